@@ -1,0 +1,1 @@
+"""Replays a dataset as shuffled messages."""

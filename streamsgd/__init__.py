@@ -1,0 +1,1 @@
+"""An online learner on Apache Kafka."""

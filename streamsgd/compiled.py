@@ -1,0 +1,30 @@
+"""How the sequential loops are compiled, and the array types that they take."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: reordered arithmetic would give other bits on another processor. The GIL is
+# released because the Kafka client's heartbeats need it. Kernels allocate nothing, so Numba's
+# reference counting (`_nrt`), which costs more than a small update does, is off.
+_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop over arrays that its caller has allocated."""
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a step that kernels take once per row."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))

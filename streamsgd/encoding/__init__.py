@@ -1,0 +1,1 @@
+"""Files and messages to tables, and tables to examples."""

@@ -1,0 +1,62 @@
+"""Many messages in one buffer, so that none needs a Python object of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from streamsgd.compiled import Bytes, Flags, Ints
+
+CONTROL_HEADER = "streamsgd-control"
+TOMBSTONE = -1
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Message `i` has the value `data[starts[i] : starts[i] + lengths[i]]`."""
+
+    data: Bytes
+    starts: Ints
+    lengths: Ints  # TOMBSTONE for a null value
+    offsets: Ints
+    timestamps_ms: Ints
+    is_control: Flags  # whether it has the CONTROL_HEADER
+
+    @classmethod
+    def of(cls, values: Sequence[bytes | None], first_offset: int = 0) -> Self:
+        lengths = np.array([TOMBSTONE if v is None else len(v) for v in values], np.int64)
+        sizes = np.maximum(lengths, 0)
+        data = np.frombuffer(b"".join(v or b"" for v in values), np.uint8)
+        return cls._numbered(data, np.cumsum(sizes) - sizes, lengths, first_offset)
+
+    @classmethod
+    def of_lines(cls, text: bytes | memoryview, first_offset: int = 0) -> Self:
+        """One message for each line that ends in a newline."""
+        data = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(data == ord("\n"))
+        starts = np.concatenate(([0], ends + 1))[:-1]
+        return cls._numbered(data, starts, ends - starts, first_offset)
+
+    @classmethod
+    def _numbered(cls, data: Bytes, starts: Ints, lengths: Ints, first_offset: int) -> Self:
+        count = len(starts)
+        offsets = np.arange(first_offset, first_offset + count)
+        return cls(data, starts, lengths, offsets, np.zeros(count, np.int64), np.zeros(count, bool))
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Ints | Flags) -> Self:
+        return replace(
+            self,
+            starts=self.starts[rows],
+            lengths=self.lengths[rows],
+            offsets=self.offsets[rows],
+            timestamps_ms=self.timestamps_ms[rows],
+            is_control=self.is_control[rows],
+        )
+
+    def value(self, row: int) -> bytes | None:
+        start, length = self.starts.item(row), self.lengths.item(row)
+        return None if length == TOMBSTONE else self.data[start : start + length].tobytes()

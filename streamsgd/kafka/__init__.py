@@ -1,0 +1,1 @@
+"""The Kafka adapter, and the only importer of kafka-python."""

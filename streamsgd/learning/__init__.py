@@ -1,0 +1,1 @@
+"""Losses, optimizers, scaling and merging: NumPy and Numba, with no I/O."""

@@ -1,0 +1,1 @@
+"""The long-running parts: learner, monitor and local broker."""

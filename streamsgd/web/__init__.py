@@ -1,0 +1,1 @@
+"""Predictions and the dashboard over HTTP."""
