@@ -1,0 +1,201 @@
+"""The library's consumer, handing over whole fetch responses instead of single records.
+
+It keeps the connections, leader changes and the detection of truncated logs. Its `poll` is not
+used: that can spin for ever after a bad batch, and fails on markers that compaction has emptied.
+"""
+
+import threading
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from kafka import KafkaConsumer, TopicPartition
+from kafka import errors as library
+from kafka.structs import OffsetAndMetadata
+
+from streamsgd.encoding.messages import Messages
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.connection import Connection
+from streamsgd.kafka.errors import OffsetGap, Unavailable
+from streamsgd.kafka.internals.network import TIMEOUT_S, client_config, close_client
+from streamsgd.kafka.record_batches import NO_LIMIT, DamagedBatch, Records, UnreadableBatch
+
+_PARTITION_BYTES = 8 * 2**20
+_RESPONSE_BYTES = 32 * 2**20
+_LONGEST_POLL_S = 0.5
+_RETRY_S = 0.02
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """The next committed messages of one partition; none if only markers were passed."""
+
+    topic: str
+    partition: int
+    messages: Messages
+    next_offset: int  # past markers and aborted batches
+    end_offset: int  # the last stable offset
+    _records: Records
+
+    def key(self, row: int) -> bytes | None:
+        return self._records.keys.value(row)
+
+
+class Consumer:
+    def __init__(self, connection: Connection, **config: Any) -> None:
+        self.library = KafkaConsumer(
+            **client_config(connection) | config,
+            isolation_level="read_committed",
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            max_partition_fetch_bytes=_PARTITION_BYTES,
+            fetch_max_bytes=_RESPONSE_BYTES,
+            # So that every response speaks of every partition, and silence means an outage.
+            enable_incremental_fetch_sessions=False,
+            metadata_max_age_ms=3000,
+        )
+        self._fetcher = self.library._fetcher
+        self._subscription = self.library._subscription
+        self._cluster = self.library._cluster
+        # It would fail inside the library's metadata loop, where nobody hears of it.
+        self._cluster._listeners.clear()
+        self._topic_ids: dict[str, object] = {}
+        self._silent_s: dict[TopicPartition, float] = {}
+        self._checked_at = self._moved_at = self._retry_at = time.monotonic()
+        self._woken = threading.Event()
+        self._interrupted = False
+
+    def assign(self, partitions: Collection[TopicPartition]) -> None:
+        try:
+            self.library.assign(partitions)
+        except ValueError as error:
+            raise library.InvalidTopicError(str(error)) from None
+
+    def seek(self, where: TopicPartition, offset: int) -> None:
+        if state := self._touch(where):
+            state.seek(offset)
+
+    def set_paused(self, where: TopicPartition, paused: bool) -> None:
+        state = self._subscription.assignment.get(where)
+        if state and state.paused != paused:
+            self._touch(where)
+            state.paused = paused
+
+    def interrupt(self) -> None:
+        """Make the present or next `poll` return. Any thread may call this."""
+        self._interrupted = True
+        self._moved_at = time.monotonic()
+        self._woken.set()
+
+    def poll(self, timeout_s: float, end: int = NO_LIMIT) -> list[Fetched]:
+        """What has arrived below offset `end`. The next fetch is under way on return."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            self._woken.clear()
+            self._check_cluster()
+            self._check_positions()
+            fetched = self._take_responses(end)
+            if any(part.next_offset >= end for part in fetched):
+                return fetched
+            all_asked = self._send_fetches()
+            left_s = deadline - time.monotonic()
+            if fetched or left_s <= 0 or self._interrupted:
+                self._interrupted = False
+                return fetched
+            self._woken.wait(min(left_s, _LONGEST_POLL_S if all_asked else _RETRY_S))
+
+    def close(self) -> None:
+        close_client(self.library._client)
+
+    def _touch(self, where: TopicPartition) -> Any:
+        self._moved_at = time.monotonic()
+        self._silent_s.pop(where, None)
+        return self._subscription.assignment.get(where)
+
+    def _wanted(self) -> dict[TopicPartition, Any]:
+        with self._subscription._lock:
+            states = self._subscription.assignment.items()
+            return {where: state for where, state in states if state.position and not state.paused}
+
+    def _send_fetches(self) -> bool:
+        """Ask each broker that has no fetch outstanding. False if some cannot be asked yet."""
+
+        def unasked() -> bool:
+            leaders = map(self._cluster.leader_for_partition, self._wanted())
+            return not self._fetcher._nodes_with_pending_fetch_requests.issuperset(leaders)
+
+        if not unasked():
+            return True
+        if time.monotonic() < self._retry_at:
+            return False
+        # A partition that is added or resumed waits behind the long poll of the others. Such
+        # moves come in bursts, so polls are short after one and then grow.
+        wait_s = min(max((time.monotonic() - self._moved_at) / 4, 0.005), _LONGEST_POLL_S)
+        self._fetcher.config["fetch_max_wait_ms"] = int(wait_s * 1000)
+        for response in self._fetcher.send_fetches():
+            response.add_both(lambda _: self._woken.set())
+        return not unasked()
+
+    def _take_responses(self, end: int) -> list[Fetched]:
+        taken = []
+        while self._fetcher._completed_fetches:
+            response = self._fetcher._completed_fetches.popleft()
+            where, data = response.topic_partition, response.partition_data
+            with self._subscription._lock:
+                state = self._subscription.assignment.get(where)
+                is_current = self._fetcher._parse_fetched_data(response) is not None
+            if is_current:
+                self._silent_s.pop(where, None)
+                if data.records:
+                    taken.append((state, _fetched(where, data, response.fetched_offset, end)))
+            elif data.error_code:
+                self._retry_at = time.monotonic() + _RETRY_S
+        # Positions move last, so that an error in one partition skips nothing in another.
+        for state, part in taken:
+            state.position = OffsetAndMetadata(part.next_offset, "", part._records.leader_epoch)
+            # A response has a size limit, so the partitions must take turns at its front.
+            self._subscription.move_partition_to_end(TopicPartition(part.topic, part.partition))
+        return [part for _, part in taken]
+
+    def _check_positions(self) -> None:
+        """After a change of leader, the library compares logs in the background."""
+        self._fetcher.maybe_validate_positions()
+        try:
+            self._fetcher.validate_offsets_if_needed()
+        except library.LogTruncationError as error:
+            where = next(iter(error.divergent_offsets))
+            if state := self._wanted().get(where):
+                raise OffsetGap(where.topic, where.partition, state.position.offset) from None
+
+    def _check_cluster(self) -> None:
+        """Raise for the troubles that the library would only log, and retry for ever."""
+        if denied := self._cluster.unauthorized_topics & self._cluster._topics:
+            raise library.TopicAuthorizationFailedError(denied)
+        now = time.monotonic()
+        # Time that the caller spent elsewhere is not the cluster's silence.
+        waited_s, self._checked_at = min(now - self._checked_at, 1.0), now
+        self._silent_s = {
+            where: self._silent_s.get(where, 0) + waited_s for where in self._wanted()
+        }
+        for (topic, partition), silent_s in self._silent_s.items():
+            if silent_s > TIMEOUT_S:
+                raise Unavailable(
+                    f"No broker has served {topic}[{partition}] for {silent_s:.0f} s."
+                )
+        for topic, topic_id in self._cluster._topic_ids.items():
+            if self._topic_ids.setdefault(topic, topic_id) != topic_id:
+                raise Unavailable(f"Topic {topic} was deleted and created again while being read.")
+
+
+def _fetched(where: TopicPartition, data: Any, start: int, end: int) -> Fetched:
+    aborted = [(t.producer_id, t.first_offset) for t in data.aborted_transactions or ()]
+    try:
+        records = Records(data.records, start, end, aborted)
+    except UnreadableBatch as error:
+        kind = Unavailable if isinstance(error, DamagedBatch) else StreamsgdError
+        raise kind(f"Cannot read {where.topic}[{where.partition}]: {error}.") from None
+    topic, partition = where
+    return Fetched(
+        topic, partition, records.messages, records.next_offset, data.last_stable_offset, records
+    )

@@ -1,0 +1,215 @@
+"""Kafka's record format (version 2), and the compiled loops over it.
+
+The loops that read trust nothing: every position is checked against an end before it is used.
+"""
+
+import numpy as np
+
+from streamsgd.compiled import Bytes, Flags, Ints, inlined, kernel
+from streamsgd.encoding.messages import CONTROL_HEADER, TOMBSTONE
+
+HEADER = np.dtype(
+    [
+        ("base_offset", ">i8"),
+        ("length", ">i4"),  # of all that follows
+        ("leader_epoch", ">i4"),
+        ("magic", "i1"),
+        ("crc", ">u4"),  # of all that follows
+        ("attributes", ">i2"),
+        ("last_offset_delta", ">i4"),
+        ("base_timestamp", ">i8"),
+        ("max_timestamp", ">i8"),
+        ("producer_id", ">i8"),
+        ("producer_epoch", ">i2"),
+        ("base_sequence", ">i4"),
+        ("count", ">i4"),
+    ]
+)
+HEADER_BYTES = HEADER.itemsize
+LENGTH_END, MAGIC_AT, CRC_END = 12, 16, 21
+MAGIC = 2
+CODEC, LOG_APPEND_TIME, TRANSACTIONAL, MARKER = 0x07, 0x08, 0x10, 0x20  # bits of the attributes
+MIN_RECORD_BYTES = 7
+
+_CONTROL_NAME = np.frombuffer(CONTROL_HEADER.encode(), np.uint8)
+_CONTROL_NAME_BYTES = len(_CONTROL_NAME)
+_MAX_FRAMING_BYTES = 24 + _CONTROL_NAME_BYTES  # what write_records puts around a value
+
+
+def _crc32c_tables() -> Ints:
+    """Row `k` holds the checksum of each byte followed by `k` zero bytes."""
+    tables = np.empty((8, 256), np.int64)
+    remainders = np.arange(256)
+    for row in tables:
+        for _ in range(8):
+            remainders = (remainders >> 1) ^ (0x82F63B78 * (remainders & 1))
+        row[:] = remainders
+    return tables
+
+
+_CRC32C = _crc32c_tables()
+
+
+@inlined
+def _byte(data: Bytes, at: int) -> int:
+    # An unsigned index spares the test for counting from the end.
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+
+
+@inlined
+def _uint32(data: Bytes, at: int) -> int:
+    value = 0
+    for i in range(4):
+        value = value << 8 | _byte(data, at + i)
+    return value
+
+
+@inlined
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """A zigzag varint and the position after it, which is beyond `end` if it is cut off."""
+    value = shift = 0
+    while at < end and shift < 64:
+        byte = _byte(data, at)
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return (value >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(value & 1), at
+        shift += 7
+    return 0, end + 1
+
+
+@inlined
+def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """The start and length of a byte string, and the position after it, as for `_varint`."""
+    length, start = _varint(data, at, end)
+    if length < TOMBSTONE or length > end - start:
+        return 0, 0, end + 1
+    return start, length, start + max(length, 0)
+
+
+@kernel
+def find_batches(data: Bytes, bounds: Ints) -> int:
+    """Count the whole batches. Batch `i` lies between `bounds[i]` and `bounds[i + 1]`."""
+    count = at = bounds[0] = 0
+    while at + HEADER_BYTES <= len(data):
+        size = LENGTH_END + _uint32(data, at + LENGTH_END - 4)
+        if size < HEADER_BYTES or size > len(data) - at or _byte(data, at + MAGIC_AT) != MAGIC:
+            break
+        at += size
+        count += 1
+        bounds[count] = at
+    return count
+
+
+@kernel
+def checksum_batches(data: Bytes, starts: Ints, ends: Ints, checksums: Ints) -> None:
+    """CRC-32C of each span, eight bytes at a time."""
+    for span in range(len(starts)):
+        at, end, crc = starts[span], ends[span], 0xFFFFFFFF
+        while at + 8 <= end:
+            folded = 0
+            for i in range(8):
+                folded ^= _CRC32C[7 - i, (_byte(data, at + i) ^ crc >> 8 * i) & 0xFF]
+            at, crc = at + 8, folded
+        while at < end:
+            at, crc = at + 1, _CRC32C[0, (_byte(data, at) ^ crc) & 0xFF] ^ crc >> 8
+        checksums[span] = crc ^ 0xFFFFFFFF
+
+
+@kernel
+def read_records(data: Bytes, batches: Ints, keys: bool, rows: Ints, is_control: Flags) -> int:
+    """Locate each record's value, or its key. Returns the first malformed batch, or -1.
+
+    A column of `batches` is start, end, count, base offset, base timestamp and whether records
+    have timestamps of their own. A column of `rows` is start, length, offset and timestamp.
+    """
+    row = 0
+    for batch in range(batches.shape[1]):
+        at, batch_end = batches[0, batch], batches[1, batch]
+        base_offset, base_timestamp = batches[3, batch], batches[4, batch]
+        own_timestamps, previous_delta = batches[5, batch], -1
+        for _ in range(batches[2, batch]):
+            at, _, end = _field(data, at, batch_end)
+            if end > batch_end:
+                return batch
+            timestamp_delta, at = _varint(data, at + 1, end)  # after a byte of attributes
+            offset_delta, at = _varint(data, at, end)
+            key_start, key_length, at = _field(data, at, end)
+            start, length, at = _field(data, at, end)
+            headers, at = _varint(data, at, end)
+            control = False
+            while headers > 0 and at <= end:
+                name_start, name_length, at = _field(data, at, end)
+                _, _, at = _field(data, at, end)
+                control |= _is_control_name(data, name_start, name_length)
+                headers -= 1
+            if at != end or not previous_delta < offset_delta < 2**31:
+                return batch
+            previous_delta = offset_delta
+            column = np.uint64(row)
+            rows[0, column] = key_start if keys else start
+            rows[1, column] = key_length if keys else length
+            rows[2, column] = base_offset + offset_delta
+            rows[3, column] = base_timestamp + timestamp_delta * own_timestamps
+            is_control[column] = control
+            row += 1
+        if at != batch_end:
+            return batch
+    return -1
+
+
+@inlined
+def _is_control_name(data: Bytes, start: int, length: int) -> bool:
+    if length != _CONTROL_NAME_BYTES:
+        return False
+    same = 0
+    while same < length and _byte(data, start + same) == _CONTROL_NAME[same]:
+        same += 1
+    return same == length
+
+
+@inlined
+def _varint_bytes(value: int) -> int:
+    return 1 + (value >= 1 << 6) + (value >= 1 << 13) + (value >= 1 << 20)
+
+
+@inlined
+def _put_varint(out: Bytes, at: int, value: int) -> int:
+    value = value << 1 ^ value >> 63
+    while value >= 0x80:
+        out[np.uint64(at)] = value & 0x7F | 0x80
+        at, value = at + 1, value >> 7
+    out[np.uint64(at)] = value
+    return at + 1
+
+
+@inlined
+def _put_bytes(out: Bytes, at: int, data: Bytes, start: int, length: int) -> int:
+    at = _put_varint(out, at, length)
+    for i in range(length):
+        out[np.uint64(at + i)] = data[np.uint64(start + i)]
+    return at + max(length, 0)
+
+
+@kernel
+def write_records(
+    data: Bytes, starts: Ints, lengths: Ints, is_control: Flags, out: Bytes
+) -> tuple[int, int]:
+    """Write keyless records after room for a header. Returns how many fitted, and their end."""
+    at = HEADER_BYTES
+    for row in range(len(starts)):
+        length, control = lengths[row], is_control[row]
+        if at + length + _MAX_FRAMING_BYTES > len(out):
+            return row, at
+        size = 4 + _varint_bytes(row) + _varint_bytes(length) + max(length, 0)
+        at = _put_varint(out, at, size + control * (_CONTROL_NAME_BYTES + 2))
+        at = _put_varint(out, at, 0)  # attributes
+        at = _put_varint(out, at, 0)  # timestamp delta
+        at = _put_varint(out, at, row)  # offset delta
+        at = _put_varint(out, at, TOMBSTONE)  # key
+        at = _put_bytes(out, at, data, starts[row], length)
+        at = _put_varint(out, at, 1 if control else 0)  # headers
+        if control:
+            at = _put_bytes(out, at, _CONTROL_NAME, 0, _CONTROL_NAME_BYTES)
+            at = _put_varint(out, at, 0)  # its empty value
+    return len(starts), at
