@@ -9,9 +9,12 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from kafka import KafkaConsumer, TopicPartition
 from kafka import errors as library
+from kafka.consumer.fetcher import Fetcher
+from kafka.protocol.consumer import FetchRequest
 from kafka.structs import OffsetAndMetadata
 
 from streamsgd.encoding.messages import Messages
@@ -24,6 +27,7 @@ from streamsgd.kafka.record_batches import NO_LIMIT, DamagedBatch, Records, Unre
 _PARTITION_BYTES = 8 * 2**20
 _RESPONSE_BYTES = 32 * 2**20
 _LONGEST_POLL_S = 0.5
+_FETCH_BY_ID_VERSION = 13
 _RETRY_S = 0.02
 
 
@@ -55,12 +59,11 @@ class Consumer:
             enable_incremental_fetch_sessions=False,
             metadata_max_age_ms=3000,
         )
-        self._fetcher = self.library._fetcher
         self._subscription = self.library._subscription
+        self._fetcher = _Fetcher(self.library._client, self._subscription, **self.library.config)
         self._cluster = self.library._cluster
         # It would fail inside the library's metadata loop, where nobody hears of it.
         self._cluster._listeners.clear()
-        self._topic_ids: dict[str, object] = {}
         self._silent_s: dict[TopicPartition, float] = {}
         self._checked_at = self._moved_at = self._retry_at = time.monotonic()
         self._woken = threading.Event()
@@ -184,8 +187,35 @@ class Consumer:
                     f"No broker has served {topic}[{partition}] for {silent_s:.0f} s."
                 )
         for topic, topic_id in self._cluster._topic_ids.items():
-            if self._topic_ids.setdefault(topic, topic_id) != topic_id:
+            if self._fetcher.topic_ids.setdefault(topic, topic_id) != topic_id:
                 raise Unavailable(f"Topic {topic} was deleted and created again while being read.")
+
+
+class _Fetcher(Fetcher):  # type: ignore[misc]
+    """Asks for topics by the id that they first had, where the brokers allow (from Kafka 3.1).
+
+    By name, a topic that was deleted and created again would be read on from the old offset.
+    """
+
+    def __init__(self, *parts: Any, **config: Any) -> None:
+        super().__init__(*parts, **config)
+        self.topic_ids: dict[str, UUID] = {}
+
+    def _create_fetch_requests(self) -> Any:
+        requests = super()._create_fetch_requests()
+        if self._manager.broker_version_data.api_version(FetchRequest) >= _FETCH_BY_ID_VERSION:
+            for request, _ in requests.values():
+                request.API_VERSION = _FETCH_BY_ID_VERSION
+                for asked in request.topics:
+                    present_id = self._manager.cluster.topic_id(asked.topic)
+                    asked.topic_id = self.topic_ids.setdefault(asked.topic, present_id)
+        return requests
+
+    def _handle_fetch_response(self, node: int, offsets: Any, sent: float, response: Any) -> None:
+        names = {topic_id: topic for topic, topic_id in self.topic_ids.copy().items()}
+        for answered in response.responses:
+            answered.topic = answered.topic or names[answered.topic_id]
+        super()._handle_fetch_response(node, offsets, sent, response)
 
 
 def _fetched(where: TopicPartition, data: Any, start: int, end: int) -> Fetched:

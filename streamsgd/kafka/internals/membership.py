@@ -43,6 +43,7 @@ class Member:
         self._owned: dict[int, tuple[Any, int]] = {}
         self._coordinator_seen_at = time.monotonic()
         self._leaving = False
+        self._coordinator.poll_heartbeat()
         self._task = self._manager.call_soon(self._stay_in_group)
 
     @property

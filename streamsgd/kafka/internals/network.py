@@ -1,6 +1,7 @@
 """The library's network client, made to fail clearly and to receive large responses cheaply."""
 
 import io
+import itertools
 import logging
 import ssl
 import time
@@ -22,6 +23,7 @@ from streamsgd.kafka.translation import connection_failure
 
 TIMEOUT_S = 10.0  # for any one answer from the cluster
 
+_UUID_BYTES = 16
 _MAX_HEADER_BYTES = 1024
 _MAX_RESPONSE_BYTES = 2**28
 _WOULD_BLOCK = (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -109,10 +111,25 @@ def close_client(client: Client) -> None:
 class _Manager(KafkaConnectionManager):  # type: ignore[misc]
     last_failure: BaseException | None = None
 
-    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+    def __init__(self, net: NetworkSelector, **config: Any) -> None:
+        super().__init__(net, **config)
+        # The library would give one server, drawn at random, the whole time to answer.
+        servers = self.cluster.bootstrap_brokers()
+        in_turn = itertools.cycle(servers)
+        self.cluster.bootstrap_brokers = lambda: [next(in_turn)]
+        self._turn_s = config["bootstrap_timeout_ms"] / 1000 / min(len(servers), 2)
+
+    async def _connect(self, node: Any, conn: Any, timeout_at: float, **options: Any) -> None:
+        def give_up() -> None:  # the library waits for a TLS handshake for ever
+            if conn.initializing:
+                conn.close(library.KafkaTimeoutError("the connection timed out"))
+
+        if self.cluster.is_bootstrap(node.node_id):
+            timeout_at = min(timeout_at, time.monotonic() + self._turn_s)
+        self._net.call_at(timeout_at, give_up)
         conn.close_future.add_errback(self._note_failure)
         conn.connection_made = partial(_take_over_reading, conn, conn.connection_made)
-        await super()._connect(node, conn, **options)
+        await super()._connect(node, conn, timeout_at=timeout_at, **options)
 
     def _note_failure(self, error: BaseException) -> None:
         # The last attempt is often cut short by the deadline, which explains nothing.
@@ -134,6 +151,9 @@ async def _read_responses(conn: Any, transport: Any) -> None:
             if size > _MAX_RESPONSE_BYTES:
                 raise library.KafkaProtocolError("its answer is not in Kafka's protocol")
             conn.data_received(await _receive(transport, size))
+            if conn.initializing:
+                # A refused login must be heard before the end of the connection that follows it.
+                await transport._net.sleep(0)
     except OSError as error:
         transport.abort(library.KafkaConnectionError(error))
     except library.KafkaError as error:
@@ -176,4 +196,8 @@ def _fetch_decoder(version: int) -> FunctionType:
     """A copy of the library's generated decoder that leaves the records where they arrived."""
     flexible = FetchResponse.flexible_version_q(version)
     decode = FetchResponse._struct.compiled_decode_from(version, flexible, flexible, FetchResponse)
-    return FunctionType(decode.__code__, {**decode.__globals__, "bytes": memoryview})
+    return FunctionType(decode.__code__, {**decode.__globals__, "bytes": _copy_only_ids})
+
+
+def _copy_only_ids(field: memoryview) -> bytes | memoryview:
+    return field if len(field) > _UUID_BYTES else bytes(field)
