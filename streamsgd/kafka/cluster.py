@@ -22,7 +22,7 @@ from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.errors import Denied
 from streamsgd.kafka.internals.membership import leave_request
 from streamsgd.kafka.internals.network import TIMEOUT_S, Requester
-from streamsgd.kafka.translation import raise_for, translated
+from streamsgd.kafka.translation import check_topic_name, raise_for, translated
 
 Result = TypeVar("Result")
 
@@ -85,11 +85,13 @@ class Cluster(Closing):
             raise_for(found.error_code, topic)
             return TopicInfo(str(found.topic_id or ""), len(found.partitions))
 
-        with translated(f"looking up topic {quoted(topic)}", "Describe"):
+        with translated(f"looking up topic {topic}", "Describe", topic=topic):
             return _retried(attempt)
 
     def ensure(self, specs: Sequence[TopicSpec]) -> None:
         """Create the topics that are missing, and wait until they can be used."""
+        for spec in specs:
+            check_topic_name(spec.name)
         with translated("creating topics", "Describe"):
             found = _retried(lambda: self._metadata([spec.name for spec in specs])).topics
             codes = {topic.name: topic.error_code for topic in found}
@@ -130,7 +132,7 @@ class Cluster(Closing):
 
     def bounds(self, topic: str, partitions: Iterable[int]) -> dict[int, Bounds]:
         wanted = [int(partition) for partition in partitions]
-        with translated(f"asking for the offsets of {topic}", "Describe"):
+        with translated(f"asking for the offsets of {topic}", "Describe", topic=topic):
             return _retried(lambda: self._bounds(topic, wanted))
 
     def group_is_active(self, group: str) -> bool:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from kafka import errors as library
 
-from streamsgd.errors import StreamsgdError, printable, quoted
+from streamsgd.errors import StreamsgdError, UsageError, printable, quoted
 from streamsgd.kafka.errors import Denied, Fenced, OffsetGap, Unavailable
 
+_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _FENCED = (
     library.ProducerFencedError,
     library.InvalidProducerEpochError,
@@ -24,7 +25,6 @@ _REMEDIES = {
     library.MessageSizeTooLargeError: "The topic needs a max.message.bytes of 1 MiB or more",
     library.RecordListTooLargeError: "The topic needs a segment.bytes of 1 MiB or more",
     library.InvalidRecordError: "A compacted topic takes only messages that have a key",
-    library.InvalidTopicError: "A topic's name has up to 249 letters, digits, dots, _ and -",
     library.InvalidSessionTimeoutError: "Set a session.timeout.ms that the cluster allows",
     library.InconsistentGroupProtocolError: "Another program uses the group: choose another --name",
     library.UnsupportedVersionError: "streamsgd needs Kafka 2.8 or newer",
@@ -33,17 +33,24 @@ _REMEDIES = {
 
 @contextmanager
 def translated(
-    doing: str, operation: str = "Read", *, topic: str = "", group: str = "", owner: str = ""
+    doing: str,
+    operation: str = "Read",
+    *,
+    topic: str | None = None,
+    group: str = "",
+    owner: str = "",
 ) -> Iterator[None]:
     """Raise our errors instead of the library's.
 
     The broker says only which kind of resource it denied, so the caller names the `operation`
     and the topic, group or transactional id (`owner`) that it is about to use.
     """
+    if topic is not None:
+        check_topic_name(topic)
     try:
         yield
     except library.TopicAuthorizationFailedError as error:
-        named = error.args[0] if error.args and error.args[0] else topic
+        named = error.args[0] if error.args and error.args[0] else topic or ""
         topics = [named] if isinstance(named, str) else sorted(named)
         raise Denied.for_acl(operation, "topic", *topics) from None
     except library.GroupAuthorizationFailedError:
@@ -65,6 +72,13 @@ def translated(
             if isinstance(error, kind):
                 raise StreamsgdError(f"{failure} {remedy}.") from None
         raise Unavailable(failure) from None
+
+
+def check_topic_name(name: str) -> None:
+    if not _TOPIC_NAME.fullmatch(name):
+        raise UsageError(
+            f"{quoted(name)} cannot name a topic. Use up to 249 letters, digits, dots, _ and -."
+        )
 
 
 def connection_failure(servers: str, error: BaseException | None) -> StreamsgdError:

@@ -32,6 +32,7 @@ _READY = "Kafka Server started"
 
 _JAVA_OPTIONS = (
     "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",  # the optimizing compiler would take a core from the learner
     "-XX:-UsePerfData",  # or each kill would leave a file behind
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
@@ -82,6 +83,8 @@ class LocalBroker:
     With no `port` it takes a free one, and with no `directory` a temporary one that `stop`
     removes. `properties` overrule ours. The nodes of one cluster share a `cluster_id`.
     """
+
+    directory: Path  # known once started
 
     def __init__(
         self,
@@ -199,7 +202,8 @@ class LocalBroker:
         return watchdog
 
     def _server_properties(self) -> dict[str, str]:
-        controller = f"{HOST}:{free_port()}"
+        with socket.create_server((HOST, self.port)):  # or it could be drawn again
+            controller = f"{HOST}:{free_port()}"
         return {
             **_ONE_NODE,
             **_QUICK,

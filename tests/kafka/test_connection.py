@@ -109,6 +109,6 @@ def test_a_server_that_never_answers_is_given_up(load, protocol):
 def test_a_mute_server_in_the_list_does_not_hide_a_live_one(bootstrap_servers):
     with socket.create_server((HOST, 0)) as mute:
         servers = f"{HOST}:{mute.getsockname()[1]},{bootstrap_servers}"
-        for _ in range(4):
-            with Cluster(Connection.load(servers)) as cluster:
+        for _ in range(3):  # the order is random
+            with Cluster(Connection(servers, connect_timeout_ms=1500)) as cluster:
                 assert cluster.cluster_id

@@ -76,6 +76,14 @@ def test_ranges_are_exact_even_when_interleaved(bootstrap_servers, reader, topic
     assert list(reader.read(topic, 0, 5, 5)) == []
 
 
+def test_messages_that_are_kept_survive_the_reuse_of_buffers(bootstrap_servers, reader, topic):
+    sent = [b"%06d" % i * 20_000 for i in range(400)]
+    produce(bootstrap_servers, topic, sent)
+    firsts = [part.messages[:1] for part in reader.read(topic, 0, 0, len(sent))]
+    assert len(firsts) > 4
+    assert [kept.value(0) for kept in firsts] == [sent[kept.offsets[0]] for kept in firsts]
+
+
 @pytest.mark.parametrize("offset", [1, 99])
 def test_an_offset_outside_the_log_is_a_gap(bootstrap_servers, reader, topic, offset):
     produce(bootstrap_servers, topic, numbered(10), partitions=2)

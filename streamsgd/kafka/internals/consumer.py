@@ -7,7 +7,7 @@ used: that can spin for ever after a bad batch, and fails on markers that compac
 import threading
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
@@ -40,7 +40,7 @@ class Fetched:
     messages: Messages
     next_offset: int  # past markers and aborted batches
     end_offset: int  # the last stable offset
-    _records: Records
+    _records: Records = field(repr=False)
 
     def key(self, row: int) -> bytes | None:
         return self._records.keys.value(row)
@@ -70,10 +70,7 @@ class Consumer:
         self._interrupted = False
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
-        try:
-            self.library.assign(partitions)
-        except ValueError as error:
-            raise library.InvalidTopicError(str(error)) from None
+        self.library.assign(partitions)
 
     def seek(self, where: TopicPartition, offset: int) -> None:
         if state := self._touch(where):

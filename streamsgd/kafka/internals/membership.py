@@ -37,6 +37,7 @@ class Member:
             partition_assignment_strategy=[assignor],
         )
         self._topic = topic
+        self._session_s = connection.session_timeout_ms / 1000
         self._coordinator = assignor.coordinator = self.consumer.library._coordinator
         self._subscription = self.consumer.library._subscription
         self._manager = self.consumer.library._manager
@@ -72,7 +73,9 @@ class Member:
         if self._task.failed():
             raise self._task.exception
         self._coordinator.poll_heartbeat()
-        if self._coordinator.coordinator_id is None and self._silent_s() > TIMEOUT_S:
+        # A rebalance is silent too, while it waits for the session of a dead member to end.
+        is_waiting = self._coordinator.coordinator_id is not None
+        if self._silent_s() > TIMEOUT_S + is_waiting * self._session_s:
             raise Unavailable(f"No broker has served group {self._coordinator.group_id} lately.")
 
     def close(self) -> None:

@@ -1,32 +1,22 @@
-"""The library's network client, made to fail clearly and to receive large responses cheaply."""
+"""The library's network client, made to fail soon and to say why."""
 
-import io
 import itertools
 import logging
-import ssl
 import time
-from collections.abc import Callable
-from functools import cache, partial
-from types import FunctionType
+from functools import partial
 from typing import Any
 
-import numpy as np
 from kafka import errors as library
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
-from kafka.protocol.consumer import FetchResponse
 
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.errors import Denied
+from streamsgd.kafka.internals.receiving import take_over_reading
 from streamsgd.kafka.translation import connection_failure
 
 TIMEOUT_S = 10.0  # for any one answer from the cluster
-
-_UUID_BYTES = 16
-_MAX_HEADER_BYTES = 1024
-_MAX_RESPONSE_BYTES = 2**28
-_WOULD_BLOCK = (BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 # The library logs every retry as an error, and at debug level also the bytes of a login.
 if logging.getLogger("kafka").level == logging.NOTSET:
@@ -128,76 +118,10 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
             timeout_at = min(timeout_at, time.monotonic() + self._turn_s)
         self._net.call_at(timeout_at, give_up)
         conn.close_future.add_errback(self._note_failure)
-        conn.connection_made = partial(_take_over_reading, conn, conn.connection_made)
+        conn.connection_made = partial(take_over_reading, conn, conn.connection_made)
         await super()._connect(node, conn, timeout_at=timeout_at, **options)
 
     def _note_failure(self, error: BaseException) -> None:
         # The last attempt is often cut short by the deadline, which explains nothing.
         if self.last_failure is None or "timed out" not in str(error):
             self.last_failure = error
-
-
-def _take_over_reading(conn: Any, connection_made: Callable[[Any], None], transport: Any) -> None:
-    """The library reads 4,096 bytes at a time, and copies each response about five times."""
-    transport._read_from_sock = _read_responses(conn, transport)
-    connection_made(transport)
-    conn.parser.receive_bytes = partial(_decode, conn.parser)
-
-
-async def _read_responses(conn: Any, transport: Any) -> None:
-    try:
-        while transport.is_reading():
-            size = int.from_bytes(await _receive(transport, 4))
-            if size > _MAX_RESPONSE_BYTES:
-                raise library.KafkaProtocolError("its answer is not in Kafka's protocol")
-            conn.data_received(await _receive(transport, size))
-            if conn.initializing:
-                # A refused login must be heard before the end of the connection that follows it.
-                await transport._net.sleep(0)
-    except OSError as error:
-        transport.abort(library.KafkaConnectionError(error))
-    except library.KafkaError as error:
-        transport.abort(error)
-    except Exception:
-        transport.abort(library.KafkaProtocolError("its answer cannot be decoded"))
-
-
-async def _receive(transport: Any, size: int) -> memoryview:
-    """Exactly so many bytes, straight from the socket into their place."""
-    buffer = np.empty(size, np.uint8).data
-    filled = 0
-    while filled < size:
-        try:
-            received = transport._sock.recv_into(buffer[filled:])
-        except _WOULD_BLOCK:
-            await transport._net.wait_read(transport._sock)
-            continue
-        if received == 0:
-            raise library.KafkaConnectionError("it closed the connection")
-        filled += received
-    transport.last_read = time.monotonic()
-    return buffer
-
-
-def _decode(parser: Any, frame: memoryview) -> list[tuple[int, Any]]:
-    """Stands in for the parser's `receive_bytes`, given one whole response."""
-    request = parser.in_flight_requests[0]
-    if getattr(request, "request_api_key", None) != FetchResponse.API_KEY:
-        return [parser._process_response(io.BytesIO(frame))]
-    kind = parser.in_flight_requests.popleft().get_response_class()
-    front = io.BytesIO(frame[:_MAX_HEADER_BYTES])
-    correlation_id = kind.parse_header(front).correlation_id
-    response, _ = _fetch_decoder(request.request_api_version)(frame, front.tell())
-    return [(correlation_id, response)]
-
-
-@cache
-def _fetch_decoder(version: int) -> FunctionType:
-    """A copy of the library's generated decoder that leaves the records where they arrived."""
-    flexible = FetchResponse.flexible_version_q(version)
-    decode = FetchResponse._struct.compiled_decode_from(version, flexible, flexible, FetchResponse)
-    return FunctionType(decode.__code__, {**decode.__globals__, "bytes": _copy_only_ids})
-
-
-def _copy_only_ids(field: memoryview) -> bytes | memoryview:
-    return field if len(field) > _UUID_BYTES else bytes(field)

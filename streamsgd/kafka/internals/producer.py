@@ -49,14 +49,11 @@ class Producer:
     def require(self, where: TopicPartition) -> None:
         """Wait until the partition is known, which it is not at once if it was added lately."""
         deadline = time.monotonic() + TIMEOUT_S
-        try:
-            while where.partition not in self.library.partitions_for(where.topic):
-                if time.monotonic() > deadline:
-                    raise library.UnknownTopicOrPartitionError(f"no partition {where.partition}")
-                self.library._metadata.request_update()
-                time.sleep(0.02)
-        except ValueError as error:
-            raise library.InvalidTopicError(str(error)) from None
+        while where.partition not in self.library.partitions_for(where.topic):
+            if time.monotonic() > deadline:
+                raise library.UnknownTopicOrPartitionError(f"no partition {where.partition}")
+            self.library._metadata.request_update()
+            time.sleep(0.02)
 
     def send_batch(self, where: TopicPartition, batch: Batch) -> Any:
         """Queue the batch behind all that was sent before. Returns its future."""
