@@ -1,0 +1,35 @@
+"""JSON lines, decoded just as messages on a topic are."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from streamsgd.encoding.messages import Messages
+from streamsgd.encoding.sources.cells import Cells
+from streamsgd.encoding.sources.files import Block
+from streamsgd.encoding.sources.source import Source
+
+OPENING = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
+
+
+def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
+    from streamsgd.encoding.decoder import Decoder  # loads compiled code, which CSV doesn't need
+
+    decoder, cells = Decoder(), Cells(source)
+    for block in blocks:
+        lines = Messages.of_lines(block.data, block.first_line)
+        filled = np.ones(len(lines), bool)
+        for row in np.flatnonzero(lines.data[lines.starts] <= ord(" ")):
+            filled[row] = bool((lines.value(row) or b"").strip())
+        lines = lines[filled]
+        table = decoder.decode(lines)
+        if table.faults:
+            row = min(table.faults)
+            problem = f"{table.faults[row].rstrip('.')}. Write one whole JSON object to a line."
+            raise source.error(problem, lines.offsets.item(row))
+        names = source.column_names(table.frame.columns)
+        yield cells.interpret(
+            pl.DataFrame(dict(zip(names, table.frame, strict=True))), block.line_of
+        )
