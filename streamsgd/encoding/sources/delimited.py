@@ -78,10 +78,8 @@ def _has_leading_zero(data: bytes, separator: str) -> bool:
     text = np.frombuffer(data, np.uint8)
     before, digit = text[:-2], text[2:] - np.uint8(ord("0"))
     starts = (before == ord(separator)) | (before <= ord('"'))  # line feed, space or quote
-    return (
-        (data[:2].isdigit()
-        and data[0] == ord("0"))
-        or bool((starts & (text[1:-1] == ord("0")) & (digit < 10)).any())
+    return (data[:2].isdigit() and data[0] == ord("0")) or bool(
+        (starts & (text[1:-1] == ord("0")) & (digit < 10)).any()
     )
 
 

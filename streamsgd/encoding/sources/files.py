@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -64,6 +64,7 @@ def opened(source: Source) -> Iterator[io.BufferedReader]:
     """The source's bytes, unpacked if they are gzip."""
     if "://" in source.location:
         raise UsageError(f"{source.name}: a database needs --query. Other URLs are not read.")
+    stream: io.BufferedReader[Any]
     try:
         with ExitStack() as stack:
             if source.location == "-":

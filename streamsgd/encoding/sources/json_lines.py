@@ -21,7 +21,7 @@ def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
     for block in blocks:
         lines = Messages.of_lines(block.data, block.first_line)
         filled = np.ones(len(lines), bool)
-        for row in np.flatnonzero(lines.data[lines.starts] <= ord(" ")):
+        for row in np.flatnonzero(lines.data[lines.starts] <= ord(" ")).tolist():
             filled[row] = bool((lines.value(row) or b"").strip())
         lines = lines[filled]
         table = decoder.decode(lines)

@@ -50,8 +50,9 @@ def detect(source: Source, block: Block) -> Layout:
     source.check_width(fields - 1)  # before any work on each column; one may be a spare
 
     header, body = _split_at_header(source, rows, fields)
-    if body and len(rows) - len(body) > 1:
-        log.info("%s: the data starts on line %d.", source.name, block.first_line + body[0].start)
+    if body and len(rows) - len(body) > bool(header):
+        line = block.first_line + body[0].start
+        log.warning("%s: the data starts on line %d; notes above are left out.", source.name, line)
     sample = [row.cells for row in body if len(row.cells) == fields]
     width = len(header) or fields
     # A separator at the end of each line makes a column with neither name nor values.
@@ -129,7 +130,7 @@ def _split_at_header(source: Source, rows: list[Row], fields: int) -> tuple[list
         for n, row in enumerate(rows[:first])
         if mentions(row) or (is_wide(row) and tally(row)[1] >= max(tally(row)[0], 1))
     ]
-    top = next((n for n in range(first) if len(rows[n].cells) == fields or is_data(rows[n])), first)
+    top = next((n for n in range(first) if tally(rows[n])[0] or is_wide(rows[n])), first)
     if candidates and source.header is not False:
         at = max(candidates, key=merit)
     elif source.header is None and _is_named(rows[first:], expected, bool(numeric)):
@@ -139,7 +140,7 @@ def _split_at_header(source: Source, rows: list[Row], fields: int) -> tuple[list
     else:
         return [], rows[top:]
     body = rows[at + 1 :]
-    if at + 1 < first and tally(body[0])[0] == 0 and tally(body[0])[1] > len(numeric) / 2 >= 1:
+    if at + 1 < first and tally(body[0])[0] == 0 and tally(body[0])[1] and len(numeric) > 1:
         body = body[1:]  # units, under the names
     return _without_label(rows[at].cells, fields), body
 
