@@ -83,4 +83,6 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
     rows = (numbers.is_null() & column.is_not_null()).arg_true()
     text = column.gather(rows).str.strip_chars().str.to_lowercase()
     retried = text.replace(["true", "false", ""], ["1", "0", "nan"]).cast(pl.Float64, strict=False)
-    return numbers.scatter(rows, retried), rows.filter(retried.is_null()).to_numpy().astype(np.int64)
+    return numbers.scatter(rows, retried), rows.filter(retried.is_null()).to_numpy().astype(
+        np.int64
+    )

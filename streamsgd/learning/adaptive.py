@@ -1,0 +1,143 @@
+"""The diagonal adaptive method, for models too wide for a factor.
+
+Each coefficient keeps its own precision, the curvature that it has seen, and steps by the inverse
+of it. A row costs only as much as it has features.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.learning.examples import ABSENT, Rows, dot
+from streamsgd.learning.frame import Move
+from streamsgd.learning.losses import (
+    evaluate,
+    first_score,
+    follow_spread,
+    settled_score,
+    unit_curvature,
+)
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, weighted_mean
+from streamsgd.learning.state import Array, widened
+from streamsgd.learning.tracker import Tracker, track
+
+# The precision that a coefficient starts with: among thousands of categories, most matter little.
+_PRIOR = 3.0
+_KEPT_AFTER_CHANGE = 10.0  # the most precision that a coefficient keeps
+
+
+class Adaptive(Optimizer):
+    name: Literal["adaptive"] = "adaptive"
+    theta: Array
+    precision: Array  # without the prior
+    priors: float = 1.0  # how often the prior and the penalty count: once for each repeat
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(theta=np.zeros(1), precision=np.zeros(1))
+
+    def learn(self, rows: Rows, problem: Problem, tracker: Tracker | None) -> None:
+        if self.precision[0] == 0:
+            self.theta[0] = first_score(problem.loss.kind, rows.target[0])
+        watcher = tracker or Tracker.empty()
+        _adapt(
+            self.theta, self.precision, self.priors, problem.penalty.l2, problem.loss.values,
+            tracker is not None, watcher.corrections, watcher.status,
+            rows.scaled, rows.indicators, rows.target, rows.weight, rows.scores, rows.costs,
+        )  # fmt: skip
+
+    def estimate(self, problem: Problem, cost: float) -> Estimate:
+        precision = self.precision / self.priors + prior_of(problem.loss.values, problem.penalty.l2)
+        threshold = problem.penalty.l1 / precision
+        threshold[0] = 0
+        theta = np.sign(self.theta) * np.maximum(np.abs(self.theta) - threshold, 0)
+        curvature = precision[0] / max(problem.frame.scaler.counts[0], 1)
+        return Estimate(theta, np.sqrt(problem.loss.noise(cost, curvature) / precision))
+
+    def widen(self, at: int, count: int) -> None:
+        self.theta = widened(self.theta, at, count)
+        self.precision = widened(self.precision, at, count)
+
+    @classmethod
+    def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
+        precisions = [move.sums(part.precision) for part, move in parts]
+        theta = weighted_mean([move.theta(part.theta) for part, move in parts], precisions)
+        priors = max(part.priors for part, _ in parts)
+        return cls(theta=theta, precision=np.sum(precisions, axis=0), priors=priors)
+
+    def scale(self, share: float) -> None:
+        self.precision *= share
+
+    def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
+        """Nothing to do: `end_epoch` has already renewed the prior."""
+
+    def end_epoch(self, problem: Problem, cost: float) -> Stride:
+        # Rows seen again would wear the prior down, and rare categories would be fitted to noise.
+        prior = prior_of(problem.loss.values, problem.penalty.l2)
+        if self.priors > 1:
+            known = self.precision[1:] + prior * (self.priors - 1)
+            self.theta[1:] *= known / (known + prior)
+        self.priors += 1
+        return Stride(self.estimate(problem, 0.0).theta)
+
+    def forget(self) -> None:
+        np.minimum(self.precision, _KEPT_AFTER_CHANGE, out=self.precision)
+
+
+@kernel
+def prior_of(loss: Floats, l2: float) -> float:
+    return _PRIOR * unit_curvature(loss) + l2
+
+
+@kernel
+def _adapt(
+    theta: Floats,
+    precision: Floats,
+    priors: float,
+    l2: float,
+    loss: Floats,
+    tracked: bool,
+    corrections: Floats,
+    status: Floats,
+    scaled: Floats,
+    indicators: Ints,
+    target: Floats,
+    weight: Floats,
+    scores: Floats,
+    costs: Floats,
+) -> None:
+    slopes, known = theta[1:], precision[1:]
+    for i in range(len(target)):
+        x, slots, y = scaled[i], indicators[i], target[i]
+        score = scores[i] = dot(theta, x, slots)
+        follow_spread(loss, score - y, True)
+        prior = prior_of(loss, l2) * priors
+        variance = 1 / (precision[0] + prior / 100)
+        for j in range(len(x)):
+            variance += x[j] * x[j] / (known[j] + prior)
+        for slot in slots:
+            variance += (slot != ABSENT) / (precision[slot] + prior)
+
+        settled = settled_score(loss, score, y, variance * weight[i])
+        _, slope, curvature = evaluate(loss, settled, y)
+        slope, curvature = weight[i] * slope, weight[i] * curvature
+        step = -(slope + curvature * (score - settled)) / (1 + curvature * variance)
+        # What the other features leave uncertain is noise to this one, and it learns the less.
+        learned = curvature / (1 + curvature * variance / 2)
+        theta[0] += step / (precision[0] + prior / 100)
+        precision[0] += learned
+        for j in range(len(x)):
+            slopes[j] += step * x[j] / (known[j] + prior)
+            known[j] += learned * x[j] * x[j]
+        for slot in slots:
+            if slot != ABSENT:
+                theta[slot] += step / (precision[slot] + prior)
+                precision[slot] += learned
+
+        if tracked:
+            scores[i], changed = track(corrections, status, loss, x, slots, score, y)
+            for slot in range(len(precision) * changed):
+                precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE)
+        costs[i] = evaluate(loss, scores[i], y)[0]

@@ -1,0 +1,101 @@
+"""What the learner is given: rows with named features, all of them fit to learn."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints, inlined, kernel
+
+ABSENT = -1
+
+
+class Categories(NamedTuple):
+    labels: Sequence[str]
+    codes: Ints  # for each row an index into `labels`, or ABSENT
+
+
+@dataclass(frozen=True)
+class Examples:
+    names: Sequence[str]
+    numbers: Floats  # a row for each example and a column for each name; NaN where missing
+    target: Floats
+    weight: Floats
+    categories: Mapping[str, Categories] = field(default_factory=dict)
+    complete: bool = False  # true if it is known that no number is missing
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def __getitem__(self, rows: slice | Ints) -> "Examples":
+        categories = {n: Categories(c.labels, c.codes[rows]) for n, c in self.categories.items()}
+        numbers, target, weight = self.numbers[rows], self.target[rows], self.weight[rows]
+        return Examples(self.names, numbers, target, weight, categories, self.complete)
+
+    def without(self, columns: Collection[str]) -> "Examples":
+        kept = {name: found for name, found in self.categories.items() if name not in columns}
+        return replace(self, categories=kept)
+
+
+class Rows(NamedTuple):
+    """Examples as kernels take them. Slot 0 is the intercept, and number `j` is slot `j + 1`."""
+
+    scaled: Floats  # standardised numbers; a missing one is at its mean
+    shifted: Floats  # numbers less their column's first value; 0 where missing
+    indicators: Ints  # the slots of the row's categories, padded with ABSENT
+    gaps: Ints  # the slots that mark which numbers are missing, padded with ABSENT
+    target: Floats
+    weight: Floats
+    scores: Floats  # filled in by the optimizer, before it learns the row
+    costs: Floats  # likewise
+
+
+@inlined
+def dot(theta: Floats, scaled: Floats, indicators: Ints) -> float:
+    # Four sums run side by side. Each number keeps its lane when more columns arrive, so a
+    # column of zeros changes no bit.
+    slopes = theta[1:]
+    a = b = c = d = 0.0
+    whole = len(scaled) // 4
+    for block in range(whole):
+        a += slopes[4 * block] * scaled[4 * block]
+        b += slopes[4 * block + 1] * scaled[4 * block + 1]
+        c += slopes[4 * block + 2] * scaled[4 * block + 2]
+        d += slopes[4 * block + 3] * scaled[4 * block + 3]
+    j = 4 * whole
+    a += slopes[j] * scaled[j] if j < len(scaled) else 0.0
+    b += slopes[j + 1] * scaled[j + 1] if j + 1 < len(scaled) else 0.0
+    c += slopes[j + 2] * scaled[j + 2] if j + 2 < len(scaled) else 0.0
+    total: float = theta[0] + ((a + b) + (c + d))
+    for slot in indicators:
+        if slot != ABSENT:
+            total += theta[slot]
+    return total
+
+
+@inlined
+def add_scaled(theta: Floats, step: float, scaled: Floats, indicators: Ints) -> None:
+    """`theta += step * x`."""
+    theta[0] += step
+    slopes = theta[1:]
+    for j in range(len(scaled)):
+        slopes[j] += step * scaled[j]
+    for slot in indicators:
+        if slot != ABSENT:
+            theta[slot] += step
+
+
+def first_appearances(categories: Categories) -> tuple[Ints, Ints]:
+    """The codes that occur, and the row at which each first does."""
+    first_rows = np.full(len(categories.labels), ABSENT)
+    _find_first_rows(categories.codes, first_rows)
+    codes = np.flatnonzero(first_rows != ABSENT)
+    return codes, first_rows[codes]
+
+
+@kernel
+def _find_first_rows(codes: Ints, first_rows: Ints) -> None:
+    for row in range(len(codes) - 1, -1, -1):
+        if codes[row] != ABSENT:
+            first_rows[codes[row]] = row

@@ -1,0 +1,176 @@
+"""Each loss as a function of the score, `x . theta`: its cost, slope and curvature."""
+
+import math
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.learning.state import Array, State
+
+LossName = Literal["squared", "logistic", "poisson", "huber", "quantile"]
+SQUARED, LOGISTIC, POISSON, HUBER, QUANTILE = range(5)
+
+# What kernels know of a loss. Huber's threshold, and the width over which the quantile loss is
+# smoothed, are WIDTH times SPREAD. That follows MEDIAN, a running median of the absolute error
+# over SEEN rows: row by row on a stream, and in STAGES on a replay until it is FINAL.
+KIND, TAU, WIDTH, SPREAD, MEDIAN, SEEN, STAGES, FINAL = range(8)
+
+_HUBER_WIDTH = 1.345 / 0.6745  # 95% efficient under normal noise
+_QUANTILE_WIDTH = 0.2
+_MOST_STAGES = 4
+_MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
+_MIN_CURVATURE = 1e-10
+
+
+class Loss(State):
+    values: Array
+
+    @classmethod
+    def named(cls, name: LossName, quantile: float = 0.5) -> Self:
+        loss = cls(values=np.array([get_args(LossName).index(name), quantile, 0, 0, 0, 0, 0, 0.0]))
+        loss.reopen()
+        return loss
+
+    @property
+    def kind(self) -> int:
+        return int(self.values[KIND])
+
+    @property
+    def name(self) -> LossName:
+        name: LossName = get_args(LossName)[self.kind]
+        return name
+
+    @property
+    def width(self) -> float:
+        return float(self.values[WIDTH] * self.values[SPREAD])
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this is the loss to converge on, and not a stage on the way to it."""
+        return self.kind < HUBER or bool(self.values[FINAL])
+
+    def reopen(self) -> None:
+        """New rows are coming, whose errors may have another spread."""
+        self.values[WIDTH] = _HUBER_WIDTH if self.kind == HUBER else _QUANTILE_WIDTH
+        self.values[STAGES:] = 0
+
+    def refine(self) -> None:
+        """Go to the next stage: take up the spread last measured, and narrow any smoothing."""
+        values = self.values
+        steady = math.isclose(values[MEDIAN], values[SPREAD], rel_tol=0.05)
+        values[SPREAD], values[SEEN] = values[MEDIAN], 0
+        values[STAGES] += 1
+        values[WIDTH] /= 2 if self.kind == QUANTILE else 1
+        values[FINAL] = values[STAGES] >= _MOST_STAGES or (steady and self.kind == HUBER)
+
+    def noise(self, cost: float, curvature: float) -> float:
+        """What turns inverse information into variance, given a row's mean cost and curvature."""
+        if self.kind == QUANTILE:
+            return float(self.values[TAU] * (1 - self.values[TAU]) / curvature)
+        return 1.0 if self.kind in (LOGISTIC, POISSON) else 2 * cost
+
+
+@inlined
+def evaluate(loss: Floats, score: float, target: float) -> tuple[float, float, float]:
+    """The cost, its slope in the score, and the curvature that a Newton step should use."""
+    kind, error = loss[KIND], score - target
+    if kind == SQUARED:
+        return error * error / 2, error, 1.0
+    if kind == LOGISTIC:
+        softplus, chance = _softplus(score)
+        return softplus - target * score, chance - target, _floored(chance * (1 - chance))
+    if kind == POISSON:  # half the deviance, so that a perfect fit costs nothing
+        rate = math.exp(min(score, _MAX_LOG_RATE))
+        surprise = target * (math.log(target) - score) if target > 0 else 0.0
+        return rate - target + surprise, rate - target, _floored(rate)
+    width = loss[WIDTH] * loss[SPREAD]
+    if kind == HUBER:
+        if abs(error) <= width or width == 0:
+            return error * error / 2, error, 1.0
+        return width * (abs(error) - width / 2), math.copysign(width, error), width / abs(error)
+    width = width or 1.0
+    softplus, above = _softplus(error / width)
+    cost = width * softplus - loss[TAU] * error
+    # Far from the kink nothing bends, and a Newton step from a few such rows would be endless.
+    return cost, above - loss[TAU], max(above * (1 - above), 1e-4) / width
+
+
+@inlined
+def mean_of(kind: float, score: float) -> float:
+    """The prediction, in the target's units."""
+    if kind == LOGISTIC:
+        return 1 / (1 + math.exp(-score))
+    return math.exp(min(score, _MAX_LOG_RATE)) if kind == POISSON else score
+
+
+@kernel
+def means_of(kind: float, scores: Floats) -> None:
+    for row in range(len(scores)):
+        scores[row] = mean_of(kind, scores[row])
+
+
+def first_score(kind: int, target: float) -> float:
+    """Where the intercept starts, so that a target far from zero needs no long walk."""
+    if kind == POISSON:
+        return math.log(target + 0.5)
+    return 0.0 if kind == LOGISTIC else target
+
+
+@inlined
+def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
+    if loss[KIND] < HUBER or error == 0:
+        return
+    loss[SEEN] += 1
+    step = 1 + max(4 / (loss[SEEN] + 10), 0.002)
+    if loss[MEDIAN] == 0:
+        loss[MEDIAN] = abs(error)
+    else:
+        loss[MEDIAN] *= step if abs(error) > loss[MEDIAN] else 1 / step
+    if at_once:
+        loss[SPREAD] = loss[MEDIAN]
+
+
+@inlined
+def unit_curvature(loss: Floats) -> float:
+    """About what one row adds to a precision. Only the quantile loss's has the target's units."""
+    return 0.25 / (loss[SPREAD] or 1.0) if loss[KIND] == QUANTILE else 1.0
+
+
+@kernel
+def settled_score(loss: Floats, score: float, target: float, variance: float) -> float:
+    """The score after this row has been learned, given how uncertain it is now.
+
+    It solves `settled = score - variance * slope(settled)`. Taking the loss's slope and curvature
+    there, and not at `score`, is what keeps a step on a rare feature from overshooting.
+    """
+    _, slope, curvature = evaluate(loss, score, target)
+    reach = -variance * slope
+    low, high = min(score, score + reach), max(score, score + reach)
+    bend = loss[WIDTH] * loss[SPREAD] if loss[KIND] >= HUBER else 1.0
+    if loss[KIND] == SQUARED or abs(reach) < 0.1 * bend:
+        return score
+    settled = score
+    for _ in range(200):
+        excess = settled - score + variance * slope
+        low, high = (low, settled) if excess > 0 else (settled, high)
+        step = excess / (1 + variance * curvature)
+        if abs(step) < 0.01 * bend or high - low < 0.01 * bend:
+            break
+        if loss[KIND] == POISSON:  # from above, Newton comes down an exponential one unit a step
+            step = max(step, -2.0)
+        settled = settled - step if low < settled - step < high else (low + high) / 2
+        _, slope, curvature = evaluate(loss, settled, target)
+    return settled
+
+
+@inlined
+def _softplus(x: float) -> tuple[float, float]:
+    """`log(1 + exp(x))` and its derivative, without overflow."""
+    small = math.exp(-abs(x))
+    return max(x, 0.0) + math.log1p(small), (1.0 if x > 0 else small) / (1 + small)
+
+
+@inlined
+def _floored(curvature: float) -> float:
+    return max(curvature, _MIN_CURVATURE)

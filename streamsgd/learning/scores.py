@@ -1,0 +1,119 @@
+"""How well each row was predicted before it was learned, beside always predicting the mean."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from streamsgd.compiled import Floats, kernel
+from streamsgd.learning.losses import LOGISTIC, mean_of
+from streamsgd.learning.state import Array, State
+
+CURVE_ROWS = 100  # costs averaged into one point of the cost curve
+
+# Weighted sums. The model's errors start at MODEL and the baseline's at BASELINE.
+WEIGHT, COST, SCORED, MODEL, BASELINE = 0, 1, 2, 3, 5
+_SUMS = 7
+_ROWS, _CURVE_SUM, _TARGET_WEIGHT, _TARGET_MEAN, _TARGET_SQUARES = range(5)
+
+
+class Scores(State):
+    sums: Array  # two rows: of the open epoch, and of the finished ones that still count
+    window: Array  # the latest costs; a running sum would never recover from a huge one
+    running: Array
+
+    @classmethod
+    def empty(cls, window: int) -> Self:
+        return cls(sums=np.zeros((2, _SUMS)), window=np.zeros(window), running=np.zeros(5))
+
+    def add(
+        self, kind: int, scores: Floats, costs: Floats, target: Floats, weight: Floats
+    ) -> Floats:
+        """Take in some rows, and return the points of the cost curve that they complete."""
+        curve = np.empty(len(costs) // CURVE_ROWS + 1)
+        points = add_rows(
+            self.sums, self.window, self.running, kind, scores, costs, target, weight, curve
+        )
+        return curve[:points]
+
+    def end_epoch(self, replaces: bool) -> Floats:
+        """Close the open epoch, and return its sums."""
+        sums: Floats = self.sums[0].copy()
+        self.sums[1] = sums if replaces else self.sums[1] + sums
+        self.sums[0] = 0
+        return sums
+
+    def recent_costs(self) -> Floats:
+        return self.window[: int(self.running[_ROWS])]
+
+    @property
+    def target_deviation(self) -> float:
+        """Or the target's size, where it does not vary."""
+        _, _, weight, mean, squares = self.running.tolist()
+        return float((math.sqrt(squares / weight) if weight else 0) or abs(mean) or 1.0)
+
+    @property
+    def target_mean(self) -> float:
+        return self.running.item(_TARGET_MEAN)
+
+
+def metrics(kind: int, sums: Floats) -> tuple[dict[str, float], dict[str, float]]:
+    """The model's scores and the baseline's."""
+    if not sums[SCORED]:
+        return {}, {}
+    means = (sums / sums[SCORED]).tolist()
+
+    def named(first: float, second: float) -> dict[str, float]:
+        if kind == LOGISTIC:
+            return {"log_loss": first, "accuracy": second}
+        explained = 1 - first / means[BASELINE] if means[BASELINE] else 0.0
+        return {"rmse": math.sqrt(first), "mae": second, "r2": explained}
+
+    return named(*means[MODEL : MODEL + 2]), named(*means[BASELINE : BASELINE + 2])
+
+
+@kernel
+def add_rows(
+    all_sums: Floats,
+    window: Floats,
+    running: Floats,
+    kind: int,
+    scores: Floats,
+    costs: Floats,
+    target: Floats,
+    weight: Floats,
+    curve: Floats,
+) -> int:
+    sums, points = all_sums[0], 0
+    place, in_point = int(running[_ROWS]) % len(window), int(running[_ROWS]) % CURVE_ROWS
+    for i in range(len(costs)):
+        y, w, seen, mean = target[i], weight[i], running[_TARGET_WEIGHT], running[_TARGET_MEAN]
+        sums[WEIGHT] += w
+        sums[COST] += w * costs[i]
+        if seen > 0:  # for the very first row, neither has anything to go by
+            sums[SCORED] += w
+            if kind == LOGISTIC:
+                chance = (mean * seen + 0.5) / (seen + 1)
+                sums[MODEL] += w * costs[i]
+                sums[MODEL + 1] += w * ((scores[i] > 0) == (y > 0))
+                sums[BASELINE] -= w * math.log(chance if y > 0 else 1 - chance)
+                sums[BASELINE + 1] += w * ((chance > 0.5) == (y > 0))
+            else:
+                error = mean_of(kind, scores[i]) - y
+                sums[MODEL] += w * error * error
+                sums[MODEL + 1] += w * abs(error)
+                sums[BASELINE] += w * (mean - y) * (mean - y)
+                sums[BASELINE + 1] += w * abs(mean - y)
+        running[_TARGET_WEIGHT] += w
+        running[_TARGET_MEAN] += (y - mean) * (w / (seen + w))
+        running[_TARGET_SQUARES] += w * (y - mean) * (y - running[_TARGET_MEAN])
+
+        window[place] = costs[i]
+        place = place + 1 if place + 1 < len(window) else 0
+        running[_CURVE_SUM] += costs[i]
+        in_point += 1
+        if in_point == CURVE_ROWS:
+            curve[points] = running[_CURVE_SUM] / CURVE_ROWS
+            points, in_point, running[_CURVE_SUM] = points + 1, 0, 0.0
+    running[_ROWS] += len(costs)
+    return points

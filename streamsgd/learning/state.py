@@ -1,0 +1,44 @@
+"""The base of everything that a checkpoint holds."""
+
+import base64
+import copy
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from streamsgd.compiled import Floats
+
+
+def _load_array(value: Any) -> Floats:
+    if isinstance(value, np.ndarray):
+        return value
+    stored = np.frombuffer(base64.b64decode(value["float64"]), "<f8")
+    return stored.astype(np.float64).reshape(value["shape"])
+
+
+def _dump_array(array: Floats) -> dict[str, Any]:
+    return {"shape": array.shape, "float64": base64.b64encode(array.astype("<f8").tobytes())}
+
+
+Array = Annotated[Floats, PlainValidator(_load_array), PlainSerializer(_dump_array)]
+
+
+class State(BaseModel):
+    model_config = ConfigDict(extra="forbid", ser_json_inf_nan="strings", defer_build=True)
+
+    def clone(self) -> Self:
+        """A copy that shares nothing mutable; several times quicker than a deep copy."""
+        twin = copy.copy(self)
+        for name, value in self.__dict__.items():
+            if isinstance(value, State):
+                twin.__dict__[name] = value.clone()
+            elif isinstance(value, np.ndarray | list | dict):
+                twin.__dict__[name] = value.copy()
+        return twin
+
+
+def widened(array: Floats, at: int, count: int, fill: float = 0.0) -> Floats:
+    """The array with `count` new slots before slot `at` of its last axis."""
+    new = np.full((*array.shape[:-1], count), fill)
+    return np.concatenate((array[..., :at], new, array[..., at:]), axis=-1)

@@ -1,0 +1,117 @@
+"""Notices when the world changes, and covers for the model while it does.
+
+Beside the model run two cheap corrections to it, one quick and one slow, that never stop
+forgetting. In a steady world they only add noise. When one of them has been cheaper than the
+model for a while it is served on top of it; when the slow one has been so beyond doubt, that is a
+change, and the model is told to forget.
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints, inlined
+from streamsgd.learning.examples import ABSENT, add_scaled, dot
+from streamsgd.learning.frame import Move
+from streamsgd.learning.losses import KIND, LOGISTIC, POISSON, evaluate
+from streamsgd.learning.state import Array, State
+
+QUICK_LEAD, SLOW_LEAD, SLOPES, CURVATURE, AGE, CHANGES = range(6)
+
+# The share of a row's error that a correction takes up. The quick one takes more into its
+# intercept, since errors that follow one another are mostly a shift of level.
+_RATES, _LEVEL_RATES = (0.3, 0.03), (0.15, 0.0)
+# A lead is the log-likelihood that a correction has gained on the model since it last trailed.
+_SERVING_LEADS = (8.0, 20.0)
+_CHANGE_LEAD = 40.0
+_LARGEST_GAIN = 4.0  # of one row, so that outliers alone are no change
+_MEMORY = 0.01
+
+
+class Tracker(State):
+    corrections: Array  # the quick and the slow one, in slots
+    status: Array
+
+    @classmethod
+    def empty(cls, size: int = 1) -> Self:
+        return cls(corrections=np.zeros((2, size)), status=np.zeros(6))
+
+    @classmethod
+    def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
+        """Each correction counts by its partition's lead: by nothing, where the world is steady."""
+        status = np.mean([part.status for part, _ in parts], axis=0)
+        status[CHANGES] = sum(part.changes for part, _ in parts)
+        corrections = np.zeros((2, parts[0][1].target.layout.size))
+        for part, move in parts:
+            for k in (QUICK_LEAD, SLOW_LEAD):
+                if part.status[k] > 0:
+                    share = part.status[k] / (status[k] * len(parts))
+                    corrections[k] += move.theta(part.corrections[k]) * share
+        return cls(corrections=corrections, status=status)
+
+    @property
+    def changes(self) -> int:
+        return int(self.status[CHANGES])
+
+    @property
+    def rows_since_change(self) -> int:
+        return int(self.status[AGE])
+
+    def served(self) -> Floats | None:
+        """The correction that is clearly better than the model alone, if any."""
+        leading = (k for k in (QUICK_LEAD, SLOW_LEAD) if self.status[k] > _SERVING_LEADS[k])
+        return next((self.corrections[k] for k in leading), None)
+
+
+@inlined
+def track(
+    corrections: Floats,
+    status: Floats,
+    loss: Floats,
+    scaled: Floats,
+    indicators: Ints,
+    score: float,
+    target: float,
+) -> tuple[float, bool]:
+    """The score that was served for this row, and whether the world has now changed."""
+    cost, slope, curvature = evaluate(loss, score, target)
+    status[AGE] += 1
+    settling = min(50.0 + 10 * corrections.shape[1], 1000.0)
+    memory = _MEMORY if status[AGE] > settling or status[CHANGES] else 0.1
+    # The noise is floored at rounding, or data without noise would seem to change.
+    noise = status[SLOPES] / status[CURVATURE] + 1e-18 * curvature * score * score
+    status[SLOPES] += memory * (slope * slope - status[SLOPES])
+    status[CURVATURE] += memory * (curvature - status[CURVATURE])
+    if memory > _MEMORY or not noise > 0:
+        return score, False
+
+    length = 1.0
+    for value in scaled:
+        length += value * value
+    for slot in indicators:
+        length += slot != ABSENT
+    gain = -1 / max(status[CURVATURE], 0.1 if loss[KIND] == LOGISTIC else 0.0)
+    noise = 1.0 if loss[KIND] == LOGISTIC else max(noise, 1.0 * (loss[KIND] == POISSON))
+    served, per_noise, per_length = score, 1 / noise, 1 / length
+    for k in range(SLOW_LEAD, QUICK_LEAD - 1, -1):
+        corrected = score + dot(corrections[k], scaled, indicators)
+        served = corrected if status[k] > _SERVING_LEADS[k] else served
+        own_cost, own_slope, _ = evaluate(loss, corrected, target)
+        lead = status[k] + _clipped((cost - own_cost) * per_noise, _LARGEST_GAIN)
+        status[k] = min(max(lead, 0.0), _CHANGE_LEAD)
+        step = _clipped(gain * own_slope, 3.0 if loss[KIND] == POISSON else np.inf)
+        add_scaled(corrections[k], step * (_RATES[k] * per_length), scaled, indicators)
+        corrections[k, 0] += step * _LEVEL_RATES[k]
+
+    changed = status[SLOW_LEAD] >= _CHANGE_LEAD and status[AGE] > settling
+    if changed:
+        corrections[:] = 0.0
+        status[QUICK_LEAD] = status[SLOW_LEAD] = status[AGE] = 0.0
+        status[CHANGES] += 1
+    return served, changed
+
+
+@inlined
+def _clipped(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
