@@ -13,6 +13,7 @@ import polars as pl
 
 from streamsgd.compiled import Ints
 from streamsgd.encoding import connect
+from streamsgd.encoding.avro.registry import Registry
 from streamsgd.encoding.fields import UnreadableError, flatten, parse_object
 from streamsgd.encoding.lines import UNFIT, Lines
 from streamsgd.encoding.messages import TOMBSTONE, Messages
@@ -27,7 +28,8 @@ _SAMPLED_MISFITS = 32
 class Decoder:
     """Safe to call from several threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, registry: Registry | None = None) -> None:
+        self._registry = registry
         self._shapes: dict[bytes, Shape] = {}  # by Connect wrapper; bare messages under b""
 
     def decode(self, messages: Messages) -> Table:
