@@ -4,15 +4,17 @@ Each coefficient keeps its own precision, the curvature that it has seen, and st
 of it. A row costs only as much as it has features.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
-from streamsgd.learning.examples import ABSENT, Rows, dot
+from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.examples import ABSENT, Rows, dot, squared_length
 from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import (
+    Loss,
     evaluate,
     first_score,
     follow_spread,
@@ -25,6 +27,7 @@ from streamsgd.learning.tracker import Tracker, track
 
 # The precision that a coefficient starts with: among thousands of categories, most matter little.
 _PRIOR = 3.0
+_PATIENCE = 20.0  # the precision, for each feature of a row, from which steps shrink more slowly
 _KEPT_AFTER_CHANGE = 10.0  # the most precision that a coefficient keeps
 
 
@@ -82,13 +85,28 @@ class Adaptive(Optimizer):
         self.priors += 1
         return Stride(self.estimate(problem, 0.0).theta)
 
-    def forget(self) -> None:
-        np.minimum(self.precision, _KEPT_AFTER_CHANGE, out=self.precision)
+    def forget(self, loss: Loss) -> None:
+        _forget(self.precision, loss.values)
 
 
 @kernel
 def prior_of(loss: Floats, l2: float) -> float:
     return _PRIOR * unit_curvature(loss) + l2
+
+
+@kernel
+def _forget(precision: Floats, loss: Floats) -> None:
+    for slot in range(len(precision)):
+        precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE * unit_curvature(loss))
+
+
+@inlined
+def _rate(precision: float, prior: float, patience: float) -> float:
+    """The inverse of the precision at first, and later only of its root, as in AdaGrad.
+
+    Correlated features tell less than their precisions say, and would stop far from the optimum.
+    """
+    return 1 / (prior + min(precision, math.sqrt(precision * patience)))
 
 
 @kernel
@@ -114,11 +132,12 @@ def _adapt(
         score = scores[i] = dot(theta, x, slots)
         follow_spread(loss, score - y, True)
         prior = prior_of(loss, l2) * priors
-        variance = 1 / (precision[0] + prior / 100)
+        patience = _PATIENCE * unit_curvature(loss) * squared_length(x, slots)
+        variance = _rate(precision[0], prior / 100, patience)
         for j in range(len(x)):
-            variance += x[j] * x[j] / (known[j] + prior)
+            variance += x[j] * x[j] * _rate(known[j], prior, patience)
         for slot in slots:
-            variance += (slot != ABSENT) / (precision[slot] + prior)
+            variance += (slot != ABSENT) * _rate(precision[slot], prior, patience)
 
         settled = settled_score(loss, score, y, variance * weight[i])
         _, slope, curvature = evaluate(loss, settled, y)
@@ -126,18 +145,18 @@ def _adapt(
         step = -(slope + curvature * (score - settled)) / (1 + curvature * variance)
         # What the other features leave uncertain is noise to this one, and it learns the less.
         learned = curvature / (1 + curvature * variance / 2)
-        theta[0] += step / (precision[0] + prior / 100)
+        theta[0] += step * _rate(precision[0], prior / 100, patience)
         precision[0] += learned
         for j in range(len(x)):
-            slopes[j] += step * x[j] / (known[j] + prior)
+            slopes[j] += step * x[j] * _rate(known[j], prior, patience)
             known[j] += learned * x[j] * x[j]
         for slot in slots:
             if slot != ABSENT:
-                theta[slot] += step / (precision[slot] + prior)
+                theta[slot] += step * _rate(precision[slot], prior, patience)
                 precision[slot] += learned
 
         if tracked:
             scores[i], changed = track(corrections, status, loss, x, slots, score, y)
-            for slot in range(len(precision) * changed):
-                precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE)
+            if changed:
+                _forget(precision, loss)
         costs[i] = evaluate(loss, scores[i], y)[0]

@@ -75,6 +75,16 @@ def dot(theta: Floats, scaled: Floats, indicators: Ints) -> float:
 
 
 @inlined
+def squared_length(scaled: Floats, indicators: Ints) -> float:
+    length = 1.0
+    for value in scaled:
+        length += value * value
+    for slot in indicators:
+        length += slot != ABSENT
+    return length
+
+
+@inlined
 def add_scaled(theta: Floats, step: float, scaled: Floats, indicators: Ints) -> None:
     """`theta += step * x`."""
     theta[0] += step

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.compiled import Flags, Floats, inlined, kernel
 from streamsgd.learning.state import Array, State, widened
 
 _ROUNDING = 1e-11  # what is left of a value, as a share of its column's largest, is noise below
@@ -54,6 +54,12 @@ class Factor(State):
         np.fill_diagonal(self.triangle, self.triangle.diagonal() * share)
         self.count *= share
 
+    def set_aside(self, limits: Floats) -> Flags:
+        """Give no say to terms whose pivot is within its limit, and tell which they are."""
+        dependent = np.zeros(len(limits), bool)
+        _set_aside(self.triangle, limits, np.empty(len(self.triangle)), dependent)
+        return dependent
+
     def solve(self) -> Floats:
         solution = np.zeros(len(self.triangle) - 1)
         _back_substitute(self.triangle, solution)
@@ -94,12 +100,17 @@ def rotate_in(triangle: Floats, largest: Floats, row: Floats, weight: float) -> 
 
 
 @inlined
-def score_and_variance(triangle: Floats, row: Floats) -> tuple[float, float]:
-    """What the factor predicts for a row, and how unsure it is. The row is used up."""
+def score_and_variance(triangle: Floats, row: Floats, caution: float) -> tuple[float, float]:
+    """What the factor predicts for a row, and how unsure it is. The row is used up.
+
+    Where the factor knows less of a term than `caution` such rows would tell, it is made that
+    sure of what it now predicts. This is the prior: it needs no scale, and real rows outweigh it.
+    """
     variance = row[-1] = 0.0
     for i in range(len(row) - 1):
         value = row[i]
-        if value != 0 and triangle[i, i] > 0:
+        if caution * value * value > _UNDERFLOW:
+            triangle[i, i] = max(triangle[i, i], caution * value * value)
             variance += value * value / triangle[i, i]
             above, rest = triangle[i, i + 1 :], row[i + 1 :]
             for k in range(len(rest)):
@@ -118,6 +129,18 @@ def _take_rows(triangle: Floats, rows: Floats, weights: Floats) -> None:
     for i in range(len(rows)):
         if weights[i] > 0:
             rotate_in(triangle, nothing, rows[i], weights[i])
+
+
+@kernel
+def _set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -> None:
+    for i in range(len(limits)):
+        dependent[i] = triangle[i, i] <= limits[i]
+        if dependent[i] and triangle[i, i] > 0:
+            # A pivot of rounding noise has absorbed a real row, which the later terms need.
+            weight, triangle[i, i] = triangle[i, i], 0.0
+            for k in range(len(row)):
+                row[k], triangle[i, k] = triangle[i, k], 0.0
+            rotate_in(triangle, triangle[-1], row, weight)
 
 
 @kernel

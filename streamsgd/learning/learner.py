@@ -139,11 +139,11 @@ class Learner(State):
         ]
         if ids:
             self.dropped = sorted(self.dropped + ids)
-            self._become(merge([self]))
+            self._become(_rebuilt([self]))
         elif overflow.kind == "terms":
             self.optimizer = _as_adaptive(self).optimizer
         else:
-            self._become(merge([self], hashed=[overflow.column]))
+            self._become(_rebuilt([self], hashed=[overflow.column]))
 
     def _become(self, other: "Learner") -> None:
         self.__dict__.update(other.__dict__)
@@ -168,9 +168,14 @@ class Learner(State):
         return part
 
 
-def merge(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learner:
-    """One learner that knows what all these do. Their order decides only the rounding."""
+def merged(learners: Sequence[Learner]) -> Learner:
+    """One learner that knows what all these do; the very same one, if only it knows anything."""
     learners = [learner for learner in learners if learner.rows] or learners[:1]
+    return learners[0] if len(learners) == 1 else _rebuilt(learners)
+
+
+def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learner:
+    """Rewrite the learners in one frame. Their order decides only the rounding."""
     dropped = sorted({column for learner in learners for column in learner.dropped})
     frames = [Frame(learner.layout, learner.scaler) for learner in learners]
     frame = united(frames, hashed, dropped)

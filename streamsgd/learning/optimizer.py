@@ -80,7 +80,7 @@ class Optimizer(State):
     def go_live(self) -> None:
         """Rows that belong to no replay follow."""
 
-    def forget(self) -> None:
+    def forget(self, loss: Loss) -> None:
         """The world has changed: keep what is known only as a starting point."""
 
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from streamsgd.compiled import Floats, kernel
+from streamsgd.learning.examples import Rows
 from streamsgd.learning.losses import LOGISTIC, mean_of
 from streamsgd.learning.state import Array, State
 
@@ -26,14 +27,13 @@ class Scores(State):
     def empty(cls, window: int) -> Self:
         return cls(sums=np.zeros((2, _SUMS)), window=np.zeros(window), running=np.zeros(5))
 
-    def add(
-        self, kind: int, scores: Floats, costs: Floats, target: Floats, weight: Floats
-    ) -> Floats:
+    def add(self, kind: int, rows: Rows) -> Floats:
         """Take in some rows, and return the points of the cost curve that they complete."""
-        curve = np.empty(len(costs) // CURVE_ROWS + 1)
+        curve = np.empty(len(rows.costs) // CURVE_ROWS + 1)
         points = add_rows(
-            self.sums, self.window, self.running, kind, scores, costs, target, weight, curve
-        )
+            self.sums, self.window, self.running, kind,
+            rows.scores, rows.costs, rows.target, rows.weight, curve,
+        )  # fmt: skip
         return curve[:points]
 
     def end_epoch(self, replaces: bool) -> Floats:

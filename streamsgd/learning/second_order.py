@@ -18,14 +18,13 @@ from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.examples import ABSENT, Rows, dot
 from streamsgd.learning.factor import Factor, rotate_in, score_and_variance
 from streamsgd.learning.frame import Move
-from streamsgd.learning.losses import evaluate, follow_spread, settled_score
+from streamsgd.learning.losses import Loss, evaluate, follow_spread, settled_score
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
-from streamsgd.learning.scaler import FIXED
 from streamsgd.learning.solver import Penalty, Solution, solve
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker, track
 
-_STREAMING_PRIOR = 0.1  # the precision of a new term, where the loss is not squared
+_CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
 
 
 class Newton(State):
@@ -34,6 +33,7 @@ class Newton(State):
     anchor: Array
     best: Array
     best_cost: float = math.inf
+    reach: float = 1.0  # the share of a whole Newton step that led from the best to the anchor
 
 
 class SecondOrder(Optimizer):
@@ -58,18 +58,18 @@ class SecondOrder(Optimizer):
             changes = watcher.changes
             done = _update(
                 self.factor.triangle, self.factor.largest, self.factor.count, self.offset, anchor,
-                problem.frame.scaler.moments[FIXED], problem.loss.values,
+                problem.loss.values,
                 tracker is not None, watcher.corrections, watcher.status, work, done, *rows,
             )  # fmt: skip
             if watcher.changes > changes:
-                self.forget()
+                self.forget(problem.loss)
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         evidence = _summed(self.factor, self.earlier)
         solution = self._solve(evidence, problem)
         theta = self.newton.anchor if self.newton else problem.frame.from_terms(solution.terms)
         if problem.loss.kind in (losses.SQUARED, losses.HUBER):
-            spare_rows = evidence.rows - len(solution.solved)
+            spare_rows = evidence.rows - solution.rank
             cost = solution.factor.triangle[-1, -1] / spare_rows / 2 if spare_rows > 0.5 else 1e200
         curvature = evidence.triangle[0, 0] / evidence.rows if evidence.rows else 1.0
         noise = problem.loss.noise(cost, curvature)
@@ -122,7 +122,7 @@ class SecondOrder(Optimizer):
                 setattr(merged, name, total)
         if first.newton and all(part.newton for part, _ in parts):
             anchor, best = map(first_move.theta, (first.newton.anchor, first.newton.best))
-            merged.newton = Newton(anchor=anchor, best=best, best_cost=first.newton.best_cost)
+            merged.newton = first.newton.model_copy(update={"anchor": anchor, "best": best})
         return merged
 
     def scale(self, share: float) -> None:
@@ -152,10 +152,12 @@ class SecondOrder(Optimizer):
         if self.earlier:
             cost += self._earlier_cost(self.earlier, problem, newton.anchor)
         if not cost <= newton.best_cost * (1 + 1e-10):
-            newton.anchor = (newton.anchor + newton.best) / 2
+            newton.anchor, newton.reach = (newton.anchor + newton.best) / 2, newton.reach / 2
             return Stride(proposal, shortfall=math.inf)
         gained = newton.best_cost - cost
-        self.newton = Newton(anchor=proposal, best=newton.anchor, best_cost=cost)
+        reach = min(2 * newton.reach, 1.0)
+        anchor = newton.anchor + reach * (proposal - newton.anchor)
+        self.newton = Newton(anchor=anchor, best=newton.anchor, best_cost=cost, reach=reach)
         if loss.is_final:
             return Stride(proposal)
         if loss.kind == losses.HUBER or gained < 1e-3 * cost:
@@ -170,7 +172,7 @@ class SecondOrder(Optimizer):
         errors = (problem.frame.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[:, -1]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
-    def forget(self) -> None:
+    def forget(self, loss: Loss) -> None:
         """Keep one row's worth, so that what the new rows say nothing about stays as it was."""
         self.go_live()
         kept = 1 / max(self.factor.rows, 1.0)
@@ -198,7 +200,6 @@ def _update(
     count: Floats,
     offset: float,
     anchor: Floats,
-    deviations: Floats,
     loss: Floats,
     tracked: bool,
     corrections: Floats,
@@ -230,10 +231,10 @@ def _update(
                 score = touch = dot(anchor, scaled[i], indicators[i])
                 follow_spread(loss, score - y, False)
             else:
-                _give_new_terms_a_prior(triangle, row, deviations, loss)
+                caution = _CAUTION * losses.unit_curvature(loss)
                 for k in range(len(row)):
                     spare[k] = row[k]
-                score, variance = score_and_variance(triangle, spare)
+                score, variance = score_and_variance(triangle, spare, caution)
                 score += offset
                 follow_spread(loss, score - y, True)
                 touch = settled_score(loss, score, y, variance * weight[i])
@@ -266,13 +267,3 @@ def _spread_out(
         for slot in slots:
             if slot != ABSENT:
                 row[slot] = largest[slot] = 1.0
-
-
-@inlined
-def _give_new_terms_a_prior(
-    triangle: Floats, row: Floats, deviations: Floats, loss: Floats
-) -> None:
-    for j in range(len(row) - 1):
-        if triangle[j, j] == 0 and row[j] != 0:
-            scale = deviations[j] or row[j]
-            triangle[j, j] = _STREAMING_PRIOR * losses.unit_curvature(loss) * scale * scale

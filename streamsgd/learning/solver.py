@@ -30,6 +30,10 @@ class Solution:
     solved: Ints  # slots that took part
     factor: Factor  # over those
 
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.factor.triangle.diagonal()[:-1]))
+
     @cached_property
     def variance_root(self) -> Floats:
         """A row for each slot; `root @ root.T` times the noise is the covariance of the terms."""
@@ -43,20 +47,12 @@ def solve(factor: Factor, frame: Frame, penalty: Penalty) -> Solution:
     columns = np.column_stack((frame.to_term_columns(rows[:, :-1]), rows[:, -1]))
     lengths = (weights[:, None] * columns * columns).sum(axis=0)
 
-    def factor_of(slots: Ints) -> Factor:
-        reduced = Factor.empty(len(slots))
-        reduced.take(columns[:, np.append(slots, -1)], weights)
-        return reduced
-
     slots = np.flatnonzero(frame.is_term)
-    reduced = factor_of(slots)
-    is_dependent = reduced.triangle.diagonal()[:-1] <= _DEPENDENT * lengths[slots]
-    dependent = slots[is_dependent]
+    reduced = Factor.empty(len(slots))
+    reduced.take(columns[:, np.append(slots, -1)], weights)
+    dependent = slots[reduced.set_aside(_DEPENDENT * lengths[slots])]
     if penalty.l2 > 0:
         reduced.take(np.eye(len(slots) + 1)[1:-1], np.full(max(len(slots) - 1, 0), penalty.l2))
-    elif len(dependent):
-        slots = slots[~is_dependent]
-        reduced = factor_of(slots)
     solution = reduced.solve()
     if penalty.l1 > 0 and len(slots):
         rows, weights = reduced.as_rows()
@@ -78,7 +74,7 @@ def _descend(columns: Floats, weights: Floats, l1: float, theta: Floats, residua
                 length += weights[i] * columns[j, i] * columns[j, i]
                 pull += weights[i] * columns[j, i] * residuals[i]
             pull += length * theta[j]
-            best = np.sign(pull) * max(abs(pull) - l1 * (j > 0), 0.0) / length
+            best = np.sign(pull) * max(abs(pull) - l1 * (j > 0), 0.0) / (length or 1.0)
             for i in range(j + 1):
                 residuals[i] -= (best - theta[j]) * columns[j, i]
             gained += length * (best - theta[j]) ** 2

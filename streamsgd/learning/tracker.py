@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined
-from streamsgd.learning.examples import ABSENT, add_scaled, dot
+from streamsgd.learning.examples import add_scaled, dot, squared_length
 from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import KIND, LOGISTIC, POISSON, evaluate
 from streamsgd.learning.state import Array, State
@@ -86,14 +86,9 @@ def track(
     if memory > _MEMORY or not noise > 0:
         return score, False
 
-    length = 1.0
-    for value in scaled:
-        length += value * value
-    for slot in indicators:
-        length += slot != ABSENT
     gain = -1 / max(status[CURVATURE], 0.1 if loss[KIND] == LOGISTIC else 0.0)
     noise = 1.0 if loss[KIND] == LOGISTIC else max(noise, 1.0 * (loss[KIND] == POISSON))
-    served, per_noise, per_length = score, 1 / noise, 1 / length
+    served, per_noise, per_length = score, 1 / noise, 1 / squared_length(scaled, indicators)
     for k in range(SLOW_LEAD, QUICK_LEAD - 1, -1):
         corrected = score + dot(corrections[k], scaled, indicators)
         served = corrected if status[k] > _SERVING_LEADS[k] else served

@@ -1,0 +1,195 @@
+"""Sends a dataset to a topic, exactly: a restart resumes, and a twin is fenced."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from pydantic import BaseModel
+
+from streamsgd.encoding.messages import Messages
+from streamsgd.engine.log import Epoch, messages_of
+from streamsgd.engine.published import Published
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Cluster, TopicSpec
+from streamsgd.kafka.reader import Reader
+from streamsgd.kafka.writer import Writer
+from streamsgd.services.following import Follower
+from streamsgd.services.outages import outlasting
+from streamsgd.services.store import committed_range
+from streamsgd.services.topics import Topics
+from streamsgd_producer.dataset import Chunk, Dataset, Schedule
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_POLLS = 20
+
+
+class Position(BaseModel):
+    """How far a replay has come. It is committed with the rows that it counts."""
+
+    sender: str  # the process that wrote it
+    topic_id: str
+    schedule: Schedule
+    epoch: Epoch  # that is being sent, or was last
+    epochs_sent: int = 0  # by this run
+    next_row: int | None = None  # None between epochs
+    is_finished: bool = False
+
+
+class Replay:
+    def __init__(self, dataset: Dataset, topics: Topics, schedule: Schedule) -> None:
+        self._dataset, self._topics, self._schedule = dataset, topics, schedule
+        self._sender = uuid.uuid4().hex
+        self._run_id: str | None = None
+        self.epochs_sent = 0
+
+    def run(
+        self, stop: threading.Event, on_epoch: Callable[[Published], None] | None = None
+    ) -> Published | None:
+        """Send until the schedule is done. Returns the last model that was awaited, if any.
+
+        Each epoch's verdict is awaited unless the schedule names its epochs and nobody listens.
+        """
+        with Cluster(self._topics.connection) as cluster:
+            wanted = self._schedule.partitions
+            cluster.ensure([TopicSpec(self._topics.input, wanted or 1), self._topics.replay_spec()])
+        return outlasting(lambda: self._attempt(stop, on_epoch), stop)
+
+    def _attempt(
+        self, stop: threading.Event, on_epoch: Callable[[Published], None] | None
+    ) -> Published | None:
+        topics, schedule, model = self._topics, self._schedule, None
+        with ExitStack() as closing:
+            cluster = closing.enter_context(Cluster(topics.connection))
+            reader = closing.enter_context(Reader(topics.connection))
+            self._give_way(cluster, reader)
+            writer = closing.enter_context(Writer(topics.connection, topics.replay))
+            position = self._resumed(cluster, reader)
+            self._commit(writer, position)
+            awaits = on_epoch is not None or not schedule.epochs
+            follower = closing.enter_context(Follower(topics)) if awaits else None
+            while not position.is_finished and not stop.is_set():
+                if position.next_row is None and position.epochs_sent and follower:
+                    if not (model := _await_verdict(follower, position.epoch, stop)):
+                        break
+                    if on_epoch:
+                        on_epoch(model)
+                verdict, loss = (
+                    (model.verdict.name, model.plan.loss) if model else ("learning", None)
+                )
+                if position.next_row is None and schedule.is_done(
+                    position.epochs_sent, verdict, loss
+                ):
+                    position.is_finished = True
+                    self._commit(writer, position)
+                else:
+                    self._send_epoch(writer, position, stop)
+                self.epochs_sent = position.epochs_sent
+        return model
+
+    def _give_way(self, cluster: Cluster, reader: Reader) -> None:
+        """After an error, don't fence a twin that has taken over."""
+        last = self._run_id and self._last_position(cluster, reader)
+        if last and last.sender != self._sender:
+            raise StreamsgdError(f"Another replay has taken over {self._topics.input}.")
+
+    def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
+        start, end = committed_range(cluster, self._topics.replay)
+        for first in (max(start, end - 16), start):
+            batches = [f.messages for f in reader.read(self._topics.replay, 0, first, end)]
+            if found := [
+                messages.value(len(messages) - 1) for messages in batches if len(messages)
+            ]:
+                return Position.model_validate_json(found[-1] or b"")
+        return None
+
+    def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
+        """The unfinished replay of the same rows in the same order, or else a new one."""
+        topic, schedule = self._topics.input, self._schedule
+        info, last = cluster.describe(topic), self._last_position(cluster, reader)
+        if info is None or schedule.partitions not in (None, info.partitions):
+            found = f"has {info.partitions} partitions" if info else "is gone"
+            raise StreamsgdError(f"Topic {topic} {found}. Check --topic and --partitions.")
+        last = last if last and last.topic_id == info.topic_id else None
+        order = schedule.seed, schedule.shuffle, self._dataset.content_hash
+        if (
+            last
+            and (last.epoch.run_id == self._run_id or not last.is_finished)
+            and order == (last.schedule.seed, last.schedule.shuffle, last.epoch.content_hash)
+        ):
+            log.info(
+                "Resuming the replay after %d epochs and %d rows.",
+                last.epochs_sent,
+                last.next_row or 0,
+            )
+            return last.model_copy(update={"sender": self._sender, "schedule": schedule})
+        epoch = Epoch(
+            run_id=uuid.uuid4().hex,
+            content_hash=self._dataset.content_hash,
+            epoch=last.epoch.epoch if last else 0,
+            partitions=info.partitions,
+        )
+        return Position(sender=self._sender, topic_id=info.topic_id, schedule=schedule, epoch=epoch)
+
+    def _send_epoch(self, writer: Writer, position: Position, stop: threading.Event) -> None:
+        """An epoch's dataset records go with its first rows, and its ends with the last."""
+        dataset, topic = self._dataset, self._topics.input
+        if position.next_row is None:
+            position.epoch = position.epoch.model_copy(update={"epoch": position.epoch.epoch + 1})
+        epoch, partitions = position.epoch, range(position.epoch.partitions)
+        chunks = dataset.chunks(epoch, self._schedule, position.next_row or 0)
+        for next_row, dealt in _encoded_ahead(chunks):
+            writer.begin()
+            for partition in partitions if position.next_row is None else ():
+                record = dataset.start_of(epoch, self._schedule).model_dump_json()
+                writer.send(topic, record.encode(), partition=partition, control=True)
+            for partition, messages in enumerate(dealt):
+                writer.send_many(topic, messages, partition)
+            position.next_row = next_row
+            if next_row == dataset.rows:
+                for partition in partitions:
+                    record = dataset.end_of(epoch, partition).model_dump_json()
+                    writer.send(topic, record.encode(), partition=partition, control=True)
+                position.next_row, position.epochs_sent = None, position.epochs_sent + 1
+            self._commit(writer, position, begun=True)
+            if stop.is_set():
+                return
+
+    def _commit(self, writer: Writer, position: Position, begun: bool = False) -> None:
+        if not begun:
+            writer.begin()
+        writer.send(self._topics.replay, position.model_dump_json().encode(), key=b"position")
+        writer.commit()
+        self._run_id = position.epoch.run_id
+
+
+def _encoded_ahead(chunks: Iterator[Chunk]) -> Iterator[tuple[int, list[Messages]]]:
+    """Each chunk as messages, the next being encoded while this one is sent."""
+
+    def encode_next() -> tuple[int, list[Messages]] | None:
+        chunk = next(chunks, None)
+        return chunk and (chunk.next_row, [messages_of(frame) for frame in chunk.frames])
+
+    with ThreadPoolExecutor(1, "encode") as pool:
+        coming = pool.submit(encode_next)
+        while encoded := coming.result():
+            coming = pool.submit(encode_next)
+            yield encoded
+
+
+def _await_verdict(follower: Follower, epoch: Epoch, stop: threading.Event) -> Published | None:
+    polls = 0
+    while not stop.is_set():
+        model = follower.model()
+        end = model.consensus.end if model and model.consensus else None
+        if end and (end.run_id, end.epoch) == (epoch.run_id, epoch.epoch):
+            return model
+        polls = 0 if follower.poll(0.5) else polls + 1
+        if polls == _PATIENCE_POLLS:
+            log.warning(
+                "Waiting for a verdict on epoch %d. Is `streamsgd learn` running?", epoch.epoch
+            )
+    return None

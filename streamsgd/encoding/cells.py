@@ -1,0 +1,78 @@
+"""A table's columns as the arrays that learning and prediction take."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.encoding.profile import MAX_MAGNITUDE
+from streamsgd.encoding.table import as_numbers, spelled
+from streamsgd.errors import quoted
+from streamsgd.learning.examples import ABSENT, Categories
+
+MAX_LABEL_LENGTH = 256
+
+
+class Numbers:
+    """Some columns side by side, NaN where missing, with what is wrong in any row."""
+
+    def __init__(self, columns: Sequence[pl.Series], rows: int) -> None:
+        self.faults: dict[int, str] = {}
+        floats = [self._floats(column) for column in columns]
+        matrix = pl.DataFrame(floats).to_numpy(order="c", writable=True) if floats else None
+        self.matrix = np.empty((rows, 0)) if matrix is None else matrix
+        self.present = np.empty(rows, np.int64)  # how many of a row's numbers are
+        if count_present(self.matrix, self.present):
+            self.faults = dict(self._absurd(columns)) | self.faults
+
+    def _floats(self, column: pl.Series) -> pl.Series:
+        if column.dtype == pl.Float64:
+            return column
+        numbers, words = as_numbers(column)
+        name = quoted(column.name)
+        for row, word in zip(words.tolist(), column.gather(words), strict=True):
+            self._add_fault(row, f"{name} is {quoted(word)}, not a number")
+        return numbers
+
+    def _add_fault(self, row: int, fault: str) -> None:
+        self.faults[row] = min(fault, self.faults.get(row, fault))  # whatever the columns' order
+
+    def _absurd(self, columns: Sequence[pl.Series]) -> Iterator[tuple[int, str]]:
+        is_absurd = np.abs(self.matrix) > MAX_MAGNITUDE
+        for row in np.flatnonzero(is_absurd.any(axis=1)).tolist():
+            name, j = min((columns[j].name, j) for j in np.flatnonzero(is_absurd[row]).tolist())
+            yield row, f"{quoted(name)} is {self.matrix[row, j]:g}, beyond the limit of 1e100"
+
+
+@kernel
+def count_present(matrix: Floats, present: Ints) -> bool:
+    """Count each row's numbers, and tell whether any is absurdly large."""
+    absurd = 0
+    for row in range(len(matrix)):
+        values, count = matrix[row], 0
+        for j in range(len(values)):
+            count += values[j] == values[j]
+            absurd += abs(values[j]) > MAX_MAGNITUDE
+        present[row] = count
+    return absurd > 0
+
+
+def label_of(text: str) -> str:
+    return text.strip()[:MAX_LABEL_LENGTH]
+
+
+def as_categories(column: pl.Series) -> Categories:
+    column = column.fill_nan(None) if column.dtype.is_float() else column
+    distinct = column.drop_nulls().unique()
+    if distinct.is_empty():
+        return Categories([], np.full(len(column), ABSENT))
+    if column.dtype == pl.String:
+        found = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(ABSENT)
+    else:
+        found = column.replace_strict(distinct, np.arange(len(distinct)), default=ABSENT)
+    labels = [label_of(text) for text in spelled(distinct).to_list()]
+    codes = found.cast(pl.Int64).to_numpy(writable=True)
+    if "" in labels:
+        codes[np.array([not label for label in labels])[codes]] = ABSENT
+    return Categories(labels, codes)

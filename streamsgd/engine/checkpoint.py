@@ -1,0 +1,151 @@
+"""The whole truth about one input partition. docs/formats.md describes how it is stored."""
+
+import json
+from typing import Any, Self
+
+import zstandard
+from pydantic import ConfigDict, Field, ValidationError
+
+from streamsgd.encoding.messages import Messages
+from streamsgd.encoding.plan import Plan, Role
+from streamsgd.engine.log import EpochEnd
+from streamsgd.engine.settings import Settings
+from streamsgd.errors import StreamsgdError
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.scores import Scores
+from streamsgd.learning.state import Array, State
+
+FORMAT = 1
+
+
+class EpochSummary(State):
+    epoch: int
+    drift: float
+    cost: float  # a row's mean
+    shortfall: float = 0.0  # the mean cost that is evidently still to be gained
+    whole: bool = True  # whether it had the very rows that the replay sent
+
+
+class Consensus(State):
+    """What the partitions of a replay agree on at an epoch's end."""
+
+    end: EpochEnd
+    learner: Learner
+    epochs: list[EpochSummary]  # the latest of this dataset
+    sums: Array  # the epoch's scores
+    first_sums: Array  # those of the dataset's first epoch, when every row was new
+    target_mean: float
+    target_deviation: float
+
+
+class OpenEpoch(State):
+    """A replay's epoch that has begun."""
+
+    content_hash: str
+    live: bool
+    messages: int = 0
+    end: EpochEnd | None = None  # once set, the partition waits for the others
+
+
+class Stream(State):
+    """The rows that belong to no replay."""
+
+    messages: int = 0
+    rows: int = 0  # those of them that were learned
+    epochs: int = 0
+    snapshots: list[Learner] = []  # at the last two epoch ends
+    summaries: list[EpochSummary] = []  # the latest few
+    settled: bool = False
+    changed_ms: int = 0  # the timestamp of the message that showed the last change
+    marks_ms: tuple[int, int] = (0, 0)  # those of two recent rows, a fixed distance apart
+
+
+class Held(State):
+    """The first messages, kept until there is a plan to learn them by."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    values: list[bytes | None] = []
+    offsets: list[int] = []
+    timestamps_ms: list[int] = []
+    reported: list[int] = []  # offsets that are in the rejected topic already
+
+    def add(self, messages: Messages) -> None:
+        self.values.extend(messages.value(row) for row in range(len(messages)))
+        self.offsets.extend(messages.offsets.tolist())
+        self.timestamps_ms.extend(messages.timestamps_ms.tolist())
+
+    def messages(self) -> Messages:
+        messages = Messages.of(self.values)
+        messages.offsets[:], messages.timestamps_ms[:] = self.offsets, self.timestamps_ms
+        return messages
+
+
+class Origin(State):
+    """Which topic this is, since a name can be used again."""
+
+    cluster_id: str = ""
+    topic_id: str = ""
+
+
+class Rewind(State):
+    """A rollback in progress: learn again below one offset, then skip below another."""
+
+    learn_until: int
+    skip_until: int
+
+
+class Checkpoint(State):
+    format: int = FORMAT
+    settings: Settings
+    partition: int = 0
+    origin: Origin = Field(default_factory=Origin)
+    generation: int = 0  # the rollbacks applied
+    next_offset: int = 0
+    rows_learned: int = 0
+    rows_rejected: int = 0
+    rows_skipped: int = 0
+    plan: Plan | None = None
+    late_roles: dict[str, Role] = {}
+    held: Held = Field(default_factory=Held)
+    learner: Learner | None = None
+    scores: Scores
+    epoch: OpenEpoch | None = None
+    consensus: Consensus | None = None
+    is_consensus: bool = False  # whether the learner knows nothing that the consensus does not
+    stream: Stream = Field(default_factory=Stream)
+    rewind: Rewind | None = None
+
+    @classmethod
+    def new(cls, settings: Settings, **fields: Any) -> Self:
+        return cls(settings=settings, scores=Scores.empty(settings.window), **fields)
+
+    @property
+    def awaited(self) -> EpochEnd | None:
+        """The epoch end at which this partition waits for the others."""
+        return self.epoch.end if self.epoch else None
+
+    def to_bytes(self) -> bytes:
+        packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        return packer.compress(self.model_dump_json().encode())
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        try:
+            fields = json.loads(text := zstandard.decompress(stored))
+            check_format(fields["format"], FORMAT, "checkpoint")
+            return cls.model_validate_json(text)
+        except (zstandard.ZstdError, ValidationError, ValueError, KeyError, TypeError):
+            raise CorruptError("it does not unpack to a valid checkpoint") from None
+
+
+class CorruptError(StreamsgdError):
+    """Stored state fails its checks."""
+
+
+def check_format(found: int, newest: int, what: str) -> None:
+    if found > newest:
+        raise StreamsgdError(
+            f"This {what} has format {found}, and this streamsgd reads formats up to {newest}. "
+            "Upgrade streamsgd."
+        )

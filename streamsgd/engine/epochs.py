@@ -1,0 +1,85 @@
+"""What happens at an epoch's end: drift, and on a replay the merge that all go on from."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.compiled import Floats
+from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary
+from streamsgd.engine.log import EpochEnd
+from streamsgd.learning.frame import Frame, Move
+from streamsgd.learning.learner import Learner, merged
+from streamsgd.learning.scores import COST, WEIGHT
+
+KEPT_SUMMARIES = 8
+
+
+class Point(NamedTuple):
+    """Where a learner stood, and how far each of its terms may move by chance."""
+
+    frame: Frame
+    theta: Floats
+    uncertainty: Floats
+    changes: int
+
+    @classmethod
+    def of(cls, learner: Learner, cost: float) -> "Point":
+        problem = learner.problem()
+        estimate = learner.estimate(problem, cost)
+        return cls(problem.frame, estimate.theta, estimate.uncertainty, learner.tracker.changes)
+
+    def moved_since(self, earlier: "Point | None") -> Floats:
+        """By how much each term has changed, both being on today's scaling."""
+        before = Move(earlier.frame, self.frame).theta(earlier.theta) if earlier else 0.0
+        return np.abs(self.frame.to_terms(self.theta - before))
+
+
+def consensus_at(end: EpochEnd, checkpoints: Iterable[Checkpoint]) -> Consensus | None:
+    """The outcome of a replay's epoch, or None while some partition has not reached its end.
+
+    One that has gone on carries the outcome with it, and can't finish the next epoch alone.
+    """
+    arrived = {}
+    for checkpoint in checkpoints:
+        if checkpoint.consensus and _is_same(checkpoint.consensus.end, end):
+            return checkpoint.consensus
+        if checkpoint.awaited and _is_same(checkpoint.awaited, end):
+            arrived[checkpoint.partition] = checkpoint
+    if len(arrived) < end.partitions:
+        return None
+    return _conclude([arrived[partition] for partition in sorted(arrived)])
+
+
+def _is_same(one: EpochEnd, other: EpochEnd) -> bool:
+    return (one.run_id, one.epoch) == (other.run_id, other.epoch)
+
+
+def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
+    first = checkpoints[0]
+    assert first.awaited
+    before = first.consensus
+    learner = merged([c.learner for c in checkpoints if c.learner]).clone()
+    sums = np.sum([c.scores.sums[0] for c in checkpoints], axis=0)
+    problem = learner.problem()
+    stride = learner.optimizer.end_epoch(problem, float(sums[COST]))
+    reached = Point(problem.frame, stride.proposal, stride.proposal, 0)
+    summary = EpochSummary(
+        epoch=before.epochs[-1].epoch + 1 if before else 1,
+        drift=reached.moved_since(Point.of(before.learner, 0.0) if before else None).max(),
+        cost=sums[COST] / (sums[WEIGHT] or 1),
+        shortfall=stride.shortfall,
+        whole=all(
+            c.epoch and c.awaited and c.epoch.messages == c.awaited.rows for c in checkpoints
+        ),
+    )
+    earlier = before if before and learner.repeating else None
+    return Consensus(
+        end=first.awaited,
+        learner=learner,
+        epochs=[*(earlier.epochs if earlier else []), summary][-KEPT_SUMMARIES:],
+        sums=sums,
+        first_sums=earlier.first_sums if earlier else sums,
+        target_mean=first.scores.target_mean,
+        target_deviation=first.scores.target_deviation,
+    )

@@ -1,0 +1,129 @@
+"""What a partition's log holds: batches of rows, and a replay's control records between them."""
+
+import io
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from streamsgd.compiled import Ints
+from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.messages import Messages
+from streamsgd.encoding.profile import Profile
+from streamsgd.encoding.table import Table, spelled
+
+
+class Epoch(BaseModel):
+    """Which epoch of which replay a control record belongs to."""
+
+    model_config = ConfigDict(frozen=True)
+
+    run_id: str
+    content_hash: str
+    epoch: int  # counted over all replays of the topic
+    partitions: Annotated[int, Field(ge=1)]
+
+
+class EpochStart(Epoch):
+    """The dataset record. Every partition gets one before each epoch's rows."""
+
+    kind: Literal["dataset"] = "dataset"
+    rows: int
+    columns: dict[str, Profile]
+    live: bool = False  # one pass in file order, in which the world may change
+
+
+class EpochEnd(Epoch):
+    kind: Literal["epoch-end"] = "epoch-end"
+    rows: int  # sent to this partition in this epoch
+
+
+_CONTROL: TypeAdapter[EpochStart | EpochEnd] = TypeAdapter(
+    Annotated[EpochStart | EpochEnd, Field(discriminator="kind")]
+)
+
+
+@dataclass(frozen=True)
+class Control:
+    record: EpochStart | EpochEnd
+    offset: int
+
+    @property
+    def next_offset(self) -> int:
+        return self.offset + 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    table: Table
+    next_offset: int
+    messages: Messages | None = None  # None for rows that never were messages
+
+    def offsets(self) -> Ints:
+        if self.messages is not None:
+            return self.messages.offsets
+        return np.arange(self.next_offset - self.table.rows, self.next_offset)
+
+    def timestamps_ms(self) -> Ints:
+        if self.messages is not None:
+            return self.messages.timestamps_ms
+        return np.zeros(self.table.rows, np.int64)
+
+    def messages_at(self, rows: Ints) -> Messages:
+        if self.messages is not None:
+            return self.messages[rows]
+        return replace(messages_of(self.table.frame[rows]), offsets=self.offsets()[rows])
+
+    def split(self, rows: int) -> tuple["Batch", "Batch"]:
+        """The first so many rows, and the rest."""
+        return self._part(0, rows), self._part(rows, self.table.rows)
+
+    def _part(self, start: int, end: int) -> "Batch":
+        table = self.table
+        faults = {row - start: fault for row, fault in table.faults.items() if start <= row < end}
+        skipped = [row - start for row in table.skipped if start <= row < end]
+        part = Table(table.frame[start:end], end - start, faults, skipped)
+        messages = None if self.messages is None else self.messages[start:end]
+        return Batch(part, self.offsets().item(end - 1) + 1, messages)
+
+
+@dataclass(frozen=True)
+class Markers:
+    """Offsets that hold no message, such as the end of a transaction."""
+
+    next_offset: int
+
+
+Entry = Control | Batch | Markers
+
+
+def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
+    entries: list[Entry] = []
+    start = 0
+    for row in [*np.flatnonzero(messages.is_control).tolist(), len(messages)]:
+        if start < row:
+            rows = messages[start:row]
+            entries.append(Batch(decoder.decode(rows), rows.offsets.item(-1) + 1, rows))
+        if row < len(messages):
+            entries.append(_control(messages[row : row + 1]))
+        start = row + 1
+    return entries
+
+
+def _control(message: Messages) -> Control | Batch:
+    offset = message.offsets.item(0)
+    try:
+        return Control(_CONTROL.validate_json(message.value(0) or b""), offset)
+    except ValidationError:
+        fault = "the message has the control header but is no control record"
+        return Batch(Table(pl.DataFrame(), 1, {0: fault}), offset + 1, message)
+
+
+def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
+    """One JSON message for each row."""
+    infinite = [c for c in frame if c.dtype.is_float() and c.is_infinite().any()]
+    text = io.BytesIO()
+    frame.with_columns(map(spelled, infinite)).write_ndjson(text)  # JSON has no infinite number
+    return Messages.of_lines(text.getbuffer().toreadonly(), first_offset)

@@ -1,0 +1,235 @@
+"""Learns one partition's log. The same log gives the same checkpoint, however it is batched."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from streamsgd.compiled import Ints
+from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.encoder import Encoded, Encoder
+from streamsgd.encoding.messages import Messages
+from streamsgd.encoding.plan import Plan, decide, role_of
+from streamsgd.engine import planning
+from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream
+from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, entries_of
+from streamsgd.engine.planning import Sample
+from streamsgd.engine.progress import Output
+from streamsgd.engine.stream import LiveEpochs
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.learner import Learner
+
+
+class Partition:
+    """Give it entries with `feed`. It stops where it needs a word from the other partitions:
+    at a `proposal` until it is told to `adopt` a plan, and at an epoch's end until `resume`.
+    """
+
+    def __init__(self, state: Checkpoint, decoder: Decoder) -> None:
+        self.state = state
+        self.output = Output()
+        self.proposal: Plan | None = None
+        self.unread: deque[Entry] = deque()
+        self._decoder = decoder
+        self._live_epochs = LiveEpochs(state)
+        self._samples: dict[int, Sample] = {}
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.proposal is not None or self.state.awaited is not None
+
+    def feed(self, entries: Iterable[Entry] = ()) -> None:
+        self.unread.extend(entries)
+        while self.unread and not self.is_blocked:
+            entry = self.unread.popleft()
+            if self.state.rewind:
+                self._rewind(entry)
+            else:
+                self._take(entry)
+
+    def _take(self, entry: Entry) -> None:
+        if isinstance(entry, Batch) and self.state.plan is None:
+            self._hold(entry)
+            return
+        if isinstance(entry, Batch):
+            self._learn(entry)
+        elif isinstance(entry, Control) and isinstance(entry.record, EpochEnd):
+            self._end_epoch(entry.record)
+        elif isinstance(entry, Control) and isinstance(entry.record, EpochStart):
+            if self.state.plan is None:
+                settings = self.state.settings
+                settings.check_against(entry.record.columns)
+                self.proposal, _ = decide(entry.record.columns, settings, settings.loss, whole=True)
+                self.unread.appendleft(entry)
+                return
+            self._begin_epoch(entry.record)
+        self.state.next_offset = max(self.state.next_offset, entry.next_offset)
+
+    # Before there is a plan
+
+    def _hold(self, batch: Batch) -> None:
+        held, size = self.state.held, planning.SAMPLE_MESSAGES
+        while size <= len(held.values):
+            size *= 2
+        room = size - len(held.values)
+        if batch.table.rows > room:
+            batch, rest = batch.split(room)
+            self.unread.appendleft(rest)
+        held.add(batch.messages_at(np.arange(batch.table.rows)))
+        self.state.next_offset = batch.next_offset
+        if len(held.values) < size:
+            return
+        sample = self.sample()
+        is_full = sum(len(value or b"") for value in held.values) > planning.MOST_HELD_BYTES / 2
+        if sample.is_enough and sample.is_learnable:
+            self.proposal = sample.plan
+        elif is_full or size >= planning.MOST_HELD_MESSAGES:
+            if not sample.is_learnable:
+                raise sample.failure()
+            self.proposal = sample.final_plan()
+
+    def sample(self, most: int | None = None) -> Sample:
+        """What the messages that are held say, or the first so many of them."""
+        count = len(self.state.held.values[:most])
+        if count not in self._samples:
+            table = self._decoder.decode(self.state.held.messages()[:count])
+            self._samples = {count: Sample(table, self.state.settings)}
+        return self._samples[count]
+
+    def adopt(self, plan: Plan) -> None:
+        """Take the model's plan, and learn the messages that were held for it."""
+        state, held = self.state, self.state.held
+        state.plan, state.held, self.proposal = plan, Held(), None
+        for batch in entries_of(held.messages(), self._decoder):
+            assert isinstance(batch, Batch)
+            self._learn(batch, reported=held.reported)
+
+    # Rows
+
+    def _learner(self, dataset_rows: int | None = None) -> Learner:
+        assert self.state.plan
+        if self.state.learner is None:
+            self.state.learner = self.state.settings.new_learner(self.state.plan, dataset_rows)
+        return self.state.learner
+
+    def _learn(self, batch: Batch, reported: Iterable[int] = ()) -> None:
+        state, learner = self.state, self._learner()
+        assert state.plan
+        encoder = Encoder(state.settings, state.plan, state.late_roles)
+        encoded = encoder.encode(batch.table, learner.layout.numbers)
+        if state.epoch:
+            state.epoch.messages += batch.table.rows
+            self._update(encoded.examples, state.epoch.live and not learner.repeating)
+        else:
+            self._learn_live(encoded, batch)
+        state.rows_learned += len(encoded.rows)
+        state.rows_rejected += len(encoded.rejected)
+        state.rows_skipped += batch.table.rows - len(encoded.rows) - len(encoded.rejected)
+        if encoded.rejected:
+            messages = batch.messages_at(np.array(list(encoded.rejected)))
+            is_new = ~np.isin(messages.offsets, list(reported))
+            reasons = np.array(list(encoded.rejected.values()), object)[is_new].tolist()
+            self.output.rejected.append((messages[is_new], reasons))
+
+    def _learn_live(self, encoded: Encoded, batch: Batch) -> None:
+        """Learn rows that no replay sent. Their epochs are so many messages."""
+        state, stream, size = self.state, self.state.stream, self.state.settings.epoch_size
+        timestamps = batch.timestamps_ms()[encoded.rows]
+        start = done = 0
+        while start < batch.table.rows:
+            end = min(start + size - stream.messages % size, batch.table.rows)
+            upto = int(encoded.rows.searchsorted(end))
+            if upto > done:
+                self._update_live(encoded.examples[done:upto], timestamps[done:upto])
+            stream.messages += end - start
+            if stream.messages % size == 0 and (summary := self._live_epochs.end()):
+                self.output.epochs.append(summary)
+            start, done = end, upto
+
+    def _update_live(self, examples: Examples, timestamps_ms: Ints) -> None:
+        learner = self._learner()
+        if self.state.is_consensus:
+            learner.go_live()
+            self.state.is_consensus = False
+        changes = learner.tracker.changes
+        self._update(examples, live=True)
+        self._live_epochs.note_times(timestamps_ms, changed=learner.tracker.changes > changes)
+
+    def _update(self, examples: Examples, live: bool) -> None:
+        state, learner = self.state, self._learner()
+        for rows in learner.learn(examples, live, unvetted=state.late_roles):
+            self.output.costs.append(state.scores.add(learner.loss.kind, rows))
+
+    # A replay's epochs
+
+    def _begin_epoch(self, record: EpochStart) -> None:
+        state, settings, consensus = self.state, self.state.settings, self.state.consensus
+        assert state.plan
+        if state.epoch and state.is_consensus and consensus:  # a repeat that was given up
+            self._go_on_from(consensus)
+        repeats = bool(
+            state.is_consensus and consensus and consensus.end.content_hash == record.content_hash
+        )
+        for name in sorted(record.columns.keys() - {settings.target, settings.weight}):
+            if name not in state.plan.roles and name not in state.late_roles:
+                state.late_roles[name] = role_of(name, record.columns[name], settings, whole=True)
+        learner = self._learner(record.rows)
+        if not learner.rows:
+            roles = state.plan.roles | state.late_roles
+            numbers = [
+                name for name in record.columns if name in roles and roles[name].kind == "number"
+            ]
+            learner.fix_scaling(
+                {n: (record.columns[n].mean, record.columns[n].deviation) for n in numbers}
+            )
+        learner.begin_epoch(repeats, record.rows // record.partitions)
+        state.scores.end_epoch(replaces=False)
+        state.epoch = OpenEpoch(content_hash=record.content_hash, live=record.live)
+        state.is_consensus = repeats
+
+    def _end_epoch(self, record: EpochEnd) -> None:
+        if self.state.plan is None:  # the log begins part way through a replay
+            return
+        self._learner()
+        self.state.epoch = self.state.epoch or OpenEpoch(
+            content_hash=record.content_hash, live=False
+        )
+        self.state.epoch.end = record
+
+    def resume(self, consensus: Consensus) -> None:
+        """Go on from an epoch's end, now that every partition has reached it."""
+        self._go_on_from(consensus)
+        self.state.scores.end_epoch(replaces=True)
+        self.state.stream = Stream()
+        self._live_epochs = LiveEpochs(self.state)
+        self.output.epochs.append(consensus.epochs[-1])
+
+    def _go_on_from(self, consensus: Consensus) -> None:
+        state = self.state
+        state.learner = consensus.learner.share(consensus.end.partitions)
+        state.consensus, state.is_consensus, state.epoch = consensus, True, None
+
+    # A rollback
+
+    def _rewind(self, entry: Entry) -> None:
+        state, rewind = self.state, self.state.rewind
+        assert rewind
+        is_learning = state.next_offset < rewind.learn_until
+        limit = rewind.learn_until if is_learning else rewind.skip_until
+        if entry.next_offset > limit:
+            self.unread.appendleft(entry)
+            rows = int(entry.offsets().searchsorted(limit)) if isinstance(entry, Batch) else 0
+            if isinstance(entry, Batch) and rows:
+                self.unread.popleft()
+                self.unread.extendleft(reversed(entry.split(rows)))
+                return
+            state.next_offset = max(state.next_offset, limit)
+        elif is_learning:
+            output, self.output = self.output, Output()  # all this was reported the first time
+            self._take(entry)
+            self.output = output
+        else:
+            state.rows_skipped += entry.table.rows if isinstance(entry, Batch) else 0
+            state.next_offset = entry.next_offset
+        if state.next_offset >= max(rewind.learn_until, rewind.skip_until):
+            state.rewind = None

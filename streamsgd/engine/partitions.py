@@ -1,0 +1,45 @@
+"""Several partitions of one model, brought to agree on its plan and at each epoch's end."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from streamsgd.encoding.plan import Plan
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.epochs import consensus_at
+from streamsgd.engine.partition import Partition
+
+Agree = Callable[[Partition], Plan | None]
+"""The model's plan, if there is one. If not, the partition's proposal, if any, becomes it."""
+
+
+def advance(
+    partitions: Collection[Partition],
+    agree: Agree,
+    elsewhere: Callable[[], Iterable[Checkpoint]] = tuple,
+    resumed: Callable[[Partition], None] = lambda partition: None,
+) -> None:
+    """Learn all that has been fed, as far as the partitions `elsewhere` allow."""
+    moved = True
+    while moved:
+        moved = False
+        for partition in partitions:
+            state = partition.state
+            partition.feed()
+            if state.plan is None and (plan := agree(partition)):
+                partition.adopt(plan)
+                moved = True
+            elif state.awaited:
+                known = [*elsewhere(), *(other.state for other in partitions)]
+                peers = [peer for peer in known if peer.generation == state.generation]
+                if consensus := consensus_at(state.awaited, peers):
+                    partition.resume(consensus)
+                    resumed(partition)
+                    moved = True
+
+
+def first_proposal(partitions: Collection[Partition]) -> Agree:
+    """How partitions agree when they are all in one process."""
+
+    def agree(partition: Partition) -> Plan | None:
+        return next((p.state.plan for p in partitions if p.state.plan), partition.proposal)
+
+    return agree

@@ -1,0 +1,100 @@
+"""Everything that the user decides about a model."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from streamsgd.encoding.columns import Columns
+from streamsgd.encoding.plan import Plan
+from streamsgd.errors import StreamsgdError, quoted
+from streamsgd.learning.adaptive import Adaptive
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.losses import Loss, LossName
+from streamsgd.learning.scaler import Scaler
+from streamsgd.learning.second_order import SecondOrder
+from streamsgd.learning.sgd import Schedule, Sgd
+from streamsgd.learning.solver import Penalty
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+DEFAULT_ALPHA = 0.001
+_DEFAULT_RIDGE = 0.01  # keeps a category that separates the classes finite
+# A row costs the second-order optimizer the square of the terms, which only a short file can bear.
+_TERMS, _TERMS_OF_A_SHORT_FILE, _SHORT_FILE_ROWS, _MOST_TERMS = 256, 1024, 100_000, 4096
+_FREE_TO_CHANGE = {"epsilon", "updates"}
+
+
+class Settings(Columns):
+    loss: LossName | None = None
+    quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
+    optimizer: Literal["second-order", "sgd", "adaptive"] | None = None
+    alpha: Positive | None = None
+    schedule: Schedule = "constant"
+    average: bool = False
+    l1: NonNegative = 0.0
+    l2: NonNegative | None = None
+    standardize: bool = True
+    epsilon: Positive | None = None
+    epoch_size: Annotated[int, Field(ge=1)] = 10_000
+    window: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    max_terms: Annotated[int, Field(ge=2, le=_MOST_TERMS)] | None = None
+    max_categories: Annotated[int, Field(ge=1)] = 10_000
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        """Fill in what one option implies for another, and refuse contradictions."""
+        resolved = self.__dict__
+        if self.alpha or self.average or self.schedule != "constant":
+            if self.optimizer not in (None, "sgd"):
+                raise ValueError("--alpha, --schedule and --average belong to --optimizer sgd")
+            resolved["optimizer"] = "sgd"
+        if self.optimizer == "sgd":
+            resolved["alpha"] = self.alpha or DEFAULT_ALPHA
+        resolved["optimizer"] = self.optimizer or "second-order"
+        if self.quantile and self.loss not in (None, "quantile"):
+            raise ValueError("--quantile belongs to --loss quantile")
+        if self.quantile or self.loss == "quantile":
+            resolved.update(loss="quantile", quantile=self.quantile or 0.5)
+        if self.target in (*self.features, self.weight):
+            raise ValueError(f"the target {quoted(self.target)} can't be a feature or the weight")
+        if both := set(self.categorical) & set(self.numeric):
+            raise ValueError(f"{quoted(min(both))} can't be both --categorical and --numeric")
+        return self
+
+    def new_learner(self, plan: Plan, dataset_rows: int | None) -> Learner:
+        optimizer: SecondOrder | Sgd | Adaptive = SecondOrder.empty()
+        if self.alpha:
+            optimizer = Sgd.empty(self.alpha, self.schedule, self.average)
+        elif self.optimizer == "adaptive":
+            optimizer = Adaptive.empty()
+        needs_ridge = plan.loss in ("logistic", "poisson") and not self.alpha
+        is_short = dataset_rows is not None and dataset_rows <= _SHORT_FILE_ROWS
+        return Learner(
+            loss=Loss.named(plan.loss, self.quantile or 0.5),
+            penalty=Penalty(
+                l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2
+            ),
+            optimizer=optimizer,
+            scaler=Scaler.empty(self.standardize),
+            max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),
+            max_categories=self.max_categories,
+        )
+
+    def check_continues(self, stored: "Settings", plan: Plan | None) -> None:
+        """Refuse to go on with a model that was begun under other settings."""
+        for name in Settings.model_fields:
+            new, old = getattr(self, name), getattr(stored, name)
+            if name == "loss":  # naming the loss that was chosen, or not yet chosen, is no change
+                old = plan.loss if plan else old or new
+                new = new or (
+                    old if stored.loss is None or old in ("squared", "logistic") else None
+                )
+            if isinstance(new, tuple):
+                new, old = ",".join(sorted(new)), ",".join(sorted(old))
+            if new != old and name not in _FREE_TO_CHANGE:
+                was, now = (quoted(v, 200) if v not in (None, "") else "unset" for v in (old, new))
+                raise StreamsgdError(
+                    f"This model was begun with --{name.replace('_', '-')} {was}, and now it is "
+                    f"{now}. Use the same settings, or begin another model with --name."
+                )

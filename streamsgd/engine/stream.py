@@ -1,0 +1,61 @@
+"""The epochs of rows that no replay sent, and the times that tell fresh evidence from stale."""
+
+from streamsgd.compiled import Ints
+from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
+from streamsgd.engine.epochs import KEPT_SUMMARIES, Point
+from streamsgd.engine.verdict import WITHDRAWING_MOVE, Target, default_epsilon, standard_moves
+from streamsgd.learning.scores import COST, WEIGHT
+
+MARK_ROWS = 256
+
+
+class LiveEpochs:
+    def __init__(self, state: Checkpoint) -> None:
+        self._state = state
+        self._last: Point | None = None  # of the last snapshot, to save solving it again
+
+    def end(self) -> EpochSummary | None:
+        state, stream, learner = self._state, self._state.stream, self._state.learner
+        if learner is None or not learner.rows or state.is_consensus:
+            return None
+        sums = state.scores.end_epoch(replaces=False)
+        cost = float(sums[COST] / (sums[WEIGHT] or 1))
+        before = self._last or (Point.of(stream.snapshots[-1], cost) if stream.snapshots else None)
+        snapshot = learner.clone()
+        now = self._last = Point.of(snapshot, cost)
+        target = Target(state.scores.target_mean, state.scores.target_deviation)
+        moves = standard_moves(now, before, default_epsilon(learner, target))
+        stream.epochs += 1
+        summary = EpochSummary(
+            epoch=stream.epochs + (state.consensus.epochs[-1].epoch if state.consensus else 0),
+            drift=now.moved_since(before).max(),
+            cost=cost,
+            shortfall=learner.optimizer.end_live_epoch(learner.problem()),
+        )
+        stream.settled = moves <= (WITHDRAWING_MOVE if stream.settled else 1)
+        stream.snapshots = [*stream.snapshots[-1:], snapshot]
+        stream.summaries = [*stream.summaries, summary][-KEPT_SUMMARIES:]
+        return summary
+
+    def note_times(self, timestamps_ms: Ints, changed: bool) -> None:
+        """Keep what `is_stale` needs of the rows that were just learned."""
+        stream, learner = self._state.stream, self._state.learner
+        assert learner
+        if changed:
+            stream.changed_ms = timestamps_ms.item(-1 - learner.tracker.rows_since_change)
+        marks = timestamps_ms[-stream.rows % MARK_ROWS :: MARK_ROWS].tolist()
+        older, newer = [*stream.marks_ms, *marks][-2:]
+        stream.marks_ms = older, newer
+        stream.rows += len(timestamps_ms)
+
+
+def is_stale(state: Checkpoint, changed_ms: int) -> bool:
+    """Whether this partition's evidence is from before a change that another one saw then.
+
+    Some hundreds of rows since, with no change of its own, clear it.
+    """
+    if not state.learner or not changed_ms or state.stream.changed_ms == changed_ms:
+        return False
+    tracker = state.learner.tracker
+    is_young = tracker.changes > 0 and tracker.rows_since_change <= 2 * MARK_ROWS
+    return not is_young and state.stream.marks_ms[0] <= changed_ms

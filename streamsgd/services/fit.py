@@ -1,0 +1,75 @@
+"""A replay's learning, in this process and with no broker."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import polars as pl
+
+from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.plan import decide
+from streamsgd.encoding.table import Table
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.log import Batch, Control, Epoch, EpochEnd, EpochStart
+from streamsgd.engine.partition import Partition
+from streamsgd.engine.partitions import advance, first_proposal
+from streamsgd.engine.planning import unused
+from streamsgd.engine.progress import Curves, Output
+from streamsgd.engine.published import Published
+from streamsgd.engine.settings import Settings
+from streamsgd.errors import StreamsgdError
+from streamsgd_producer.dataset import Dataset, Schedule
+
+_KEPT_REASONS = 5
+
+
+def check_learnable(dataset: Dataset, settings: Settings) -> None:
+    """Raise now what a learner would raise on seeing the dataset record."""
+    settings.check_against(dataset.columns)
+    plan, _ = decide(dataset.columns, settings, settings.loss, whole=True)
+    if all(role.kind == "ignored" for role in plan.roles.values()):
+        raise StreamsgdError(f"There is no feature to learn from{unused(plan)}.")
+
+
+class Fitting:
+    """Iterating over it learns, and yields the model after each epoch."""
+
+    def __init__(self, dataset: Dataset, settings: Settings, schedule: Schedule) -> None:
+        check_learnable(dataset, settings)
+        self.curves = Curves()
+        self.rejections: list[str] = []  # the first few reasons
+        self._dataset, self._schedule = dataset, schedule
+        self._partitions = [
+            Partition(Checkpoint.new(settings, partition=number), Decoder())
+            for number in range(schedule.partitions or 1)
+        ]
+
+    def __iter__(self) -> Iterator[Published]:
+        dataset, partitions = self._dataset, range(len(self._partitions))
+        for number in count(1):
+            epoch = Epoch(run_id="fit", content_hash="", epoch=number, partitions=len(partitions))
+            self._learn([dataset.start_of(epoch, self._schedule)] * len(partitions))
+            for chunk in dataset.chunks(epoch, self._schedule):
+                self._learn([*chunk.frames])
+            self._learn([dataset.end_of(epoch, partition) for partition in partitions])
+            model = Published(partition.state.clone() for partition in self._partitions)
+            if not model.learner.rows:
+                raise StreamsgdError(
+                    f"No row can be learned: {[*self.rejections, 'all are skipped'][0]}."
+                )
+            yield model
+            if self._schedule.is_done(number, model.verdict.name, model.plan.loss):
+                return
+
+    def _learn(self, items: list[pl.DataFrame | EpochStart | EpochEnd]) -> None:
+        for partition, item in zip(self._partitions, items, strict=True):
+            offset = partition.state.next_offset
+            if not isinstance(item, pl.DataFrame):
+                partition.unread.append(Control(item, offset))
+            elif item.height:
+                partition.unread.append(Batch(Table.of(item), offset + item.height))
+        advance(self._partitions, first_proposal(self._partitions))
+        for partition in self._partitions:
+            output, partition.output = partition.output, Output()
+            self.curves.add(output.progress(partition.state, from_offset=0))
+            reasons = (reason for _, reasons in output.rejected for reason in reasons)
+            self.rejections = list(dict.fromkeys([*self.rejections, *reasons]))[:_KEPT_REASONS]

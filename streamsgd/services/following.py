@@ -1,0 +1,128 @@
+"""Reading a model from its topics: once, or as it changes."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+from typing import Self
+
+from streamsgd.encoding.avro.registry import Registry
+from streamsgd.encoding.decoder import Decoder
+from streamsgd.engine.progress import Curves, Progress, Rejection
+from streamsgd.engine.published import Published
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Cluster
+from streamsgd.kafka.reader import Fetched, Reader
+from streamsgd.services.store import Latest
+from streamsgd.services.topics import Topics
+
+_RECENT_REJECTIONS = 20
+_RECENT_PROGRESS = 20_000  # records
+_LOOK_FOR_TOPICS_S = 0.25
+
+
+def no_model(topics: Topics) -> StreamsgdError:
+    return StreamsgdError(
+        f"There is no model in {topics.state} yet. Check --topic and --name, or start one with "
+        f"`streamsgd learn --topic {topics.input} --target COLUMN`."
+    )
+
+
+def decoder_for(topics: Topics) -> Decoder:
+    properties = topics.connection.registry_properties
+    return Decoder(Registry.from_properties(topics.schema_registry, properties))
+
+
+def latest_model(topics: Topics) -> Published:
+    with Follower(topics) as follower:
+        follower.catch_up()
+        if model := follower.model(even_rolling_back=True):
+            return model
+    raise no_model(topics)
+
+
+class Follower:
+    """Follows a model, which need not exist yet. After an Unavailable error, make a new one."""
+
+    def __init__(self, topics: Topics, details: bool = False, epsilon: float | None = None) -> None:
+        """With `details`, it follows the cost curve and the rejected messages too."""
+        self.curves = Curves()
+        self.rejections: deque[Rejection] = deque(maxlen=_RECENT_REJECTIONS)
+        self._topics, self._details, self._epsilon = topics, details, epsilon
+        self._decoder = decoder_for(topics)
+        self._closing = ExitStack()
+        self.cluster = self._closing.enter_context(Cluster(topics.connection))
+        self._reader = self._closing.enter_context(Reader(topics.connection))
+        self._latest = Latest(self.cluster, self._reader, topics.state)
+        self._offsets: dict[str, int] = {}
+        self._is_following = False
+        self._model: Published | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    @property
+    def generation(self) -> int:
+        return min((stored.head.generation for stored in self._latest.stored.values()), default=0)
+
+    @property
+    def written_ms(self) -> int | None:
+        """When a learner last wrote a checkpoint."""
+        return max((s.head.written_ms for s in self._latest.stored.values()), default=None)
+
+    def catch_up(self) -> bool:
+        """Read all that is committed now. Tells whether the model's topics exist."""
+        topics = self._topics
+        recent = {topics.progress: _RECENT_PROGRESS, topics.rejected: 2 * _RECENT_REJECTIONS}
+        recent = recent if self._details else {}
+        if not all(self.cluster.describe(topic) for topic in (topics.state, *recent)):
+            return False
+        self._latest.catch_up()
+        for topic, records in recent.items():
+            bounds = self.cluster.bounds(topic, [0])[0]
+            start = max(bounds.start, self._offsets.get(topic, bounds.stable_end - records))
+            self._offsets[topic] = start
+            for fetched in self._reader.read(topic, 0, start, bounds.stable_end):
+                self._add(fetched)
+        self._model, self._is_following = None, False
+        return True
+
+    def poll(self, timeout_s: float) -> bool:
+        """Wait for news, and tell whether there was any."""
+        if not self._is_following:
+            if not self.catch_up():
+                time.sleep(min(timeout_s, _LOOK_FOR_TOPICS_S))
+                return False
+            self._reader.assign(self._topics.state, {0: self._latest.next_offset or 0})
+            for topic, offset in self._offsets.items():
+                self._reader.assign(topic, {0: offset})
+            self._is_following = True
+            return True
+        news = self._reader.poll(timeout_s)
+        for fetched in news:
+            self._add(fetched)
+        return any(len(fetched.messages) for fetched in news)
+
+    def _add(self, fetched: Fetched) -> None:
+        if fetched.topic == self._topics.state:
+            self._latest.add(fetched)
+            self._model = None if len(fetched.messages) else self._model
+            return
+        self._offsets[fetched.topic] = fetched.next_offset
+        is_progress = fetched.topic == self._topics.progress
+        messages = fetched.messages if is_progress else fetched.messages[-_RECENT_REJECTIONS:]
+        for value in filter(None, map(messages.value, range(len(messages)))):
+            if is_progress:
+                self.curves.add(Progress.model_validate_json(value))
+            else:
+                self.rejections.append(Rejection.model_validate_json(value))
+
+    def model(self, even_rolling_back: bool = False) -> Published | None:
+        """The latest model, unless there is none or it is half way through a rollback."""
+        if self._model is None and self._latest.stored:
+            self._model = Published(self._latest.checkpoints(), self._decoder, self._epsilon)
+        if self._model and self._model.is_rolling_back and not even_rolling_back:
+            return None
+        return self._model
