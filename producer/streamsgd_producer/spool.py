@@ -13,7 +13,7 @@ from typing import IO, Self, cast
 import numpy as np
 import polars as pl
 
-from streamsgd.encoding.sources.cells import spelled
+from streamsgd.encoding.table import spelled
 from streamsgd.errors import StreamsgdError
 
 MEMORY_BYTES = 96 << 20

@@ -4,25 +4,24 @@ Each row depends on its own message alone, never on its neighbours or on earlier
 the decoder remembers only decides which messages Polars can take and which are decoded singly.
 """
 
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Ints
 from streamsgd.encoding import connect
-from streamsgd.encoding.avro.registry import Registry
-from streamsgd.encoding.fields import UnreadableError, flatten, parse_object
-from streamsgd.encoding.lines import UNFIT, Lines
+from streamsgd.encoding.avro.framing import UNFRAMED, rows_by_schema, unframe
+from streamsgd.encoding.avro.registry import Registered, Registry
+from streamsgd.encoding.batch import Batch
+from streamsgd.encoding.fields import UnreadableError
+from streamsgd.encoding.lines import Lines
 from streamsgd.encoding.messages import TOMBSTONE, Messages
 from streamsgd.encoding.shape import Shape
-from streamsgd.encoding.table import Fields, Table, assemble, frame_of
+from streamsgd.encoding.table import Table
 
-REGISTRY_PREFIX_BYTES = 5  # a zero byte and the schema's id
 _TOLERATED_MISFITS = 0.02  # the share of a batch that is cheaper to decode singly than to re-parse
 _SAMPLED_MISFITS = 32
+_SHAPE_LIFETIME_ROWS = 1_000_000  # so that fields and text that no longer come stop costing time
+_REMEMBERED_SHAPES = 16
 
 
 class Decoder:
@@ -33,104 +32,69 @@ class Decoder:
         self._shapes: dict[bytes, Shape] = {}  # by Connect wrapper; bare messages under b""
 
     def decode(self, messages: Messages) -> Table:
-        batch = _Batch(_without_registry_prefix(messages))
-        rows = np.flatnonzero(messages.lengths != TOMBSTONE)
-        batch.skipped.extend(np.flatnonzero(messages.lengths == TOMBSTONE).tolist())
-        while len(rows) and (wrapper := connect.Wrapper.of(batch.messages.value(rows[0]) or b"")):
-            wrapped = wrapper.wraps(batch.messages[rows])
-            if not wrapped[0]:
-                break
-            self._decode_rows(batch, rows[wrapped], wrapper)
-            rows = rows[~wrapped]
-        if len(rows):
-            self._decode_rows(batch, rows, None)
+        """Raises only for the registry: RegistryUnavailable if it is worth trying again."""
+        bodies, schema_ids = unframe(messages)
+        batch = Batch(bodies)
+        is_json = messages.lengths != TOMBSTONE
+        unknown_ids = set()
+        if self._registry:
+            for schema_id, rows in rows_by_schema(schema_ids):
+                if (registered := self._registry.lookup(schema_id)) is None:
+                    unknown_ids.add(schema_id)
+                elif registered.format != "JSON":
+                    is_json[rows] = False
+                    _decode_binary(batch, rows, registered)
+        if is_json.any():
+            self._decode_json(batch, np.flatnonzero(is_json))
+        # JSON needs no schema. So the lack of one is to blame only where that reading has failed.
+        for row, fault in batch.faults.items():
+            if (schema_id := schema_ids.item(row)) in unknown_ids:
+                batch.faults[row] = f"the Schema Registry knows no schema with the id {schema_id}"
+            elif schema_id != UNFRAMED and not self._registry:
+                batch.faults[row] = (
+                    "the message has a Schema Registry's prefix: if it is Avro, give "
+                    f"--schema-registry URL (read as JSON, {fault})"
+                )
         return batch.table()
 
-    def _decode_rows(self, batch: "_Batch", rows: Ints, wrapper: connect.Wrapper | None) -> None:
-        bodies = batch.messages if len(rows) == len(batch.messages) else batch.messages[rows]
-        prefix = wrapper.prefix if wrapper else b""
-        if wrapper:
-            lengths = bodies.lengths - len(prefix) - len(b"}")
-            bodies = replace(bodies, starts=bodies.starts + len(prefix), lengths=lengths)
-        lines = Lines(bodies)
-        frame, misfits = self._parse(lines, prefix)
-        try:
-            batch.parts.append((rows, wrapper.with_decimals(frame) if wrapper else frame))
-        except UnreadableError:
-            misfits = np.arange(len(rows))
-        for misfit in misfits.tolist():
-            # A line has its lists emptied, so the batch may have read a message that is invalid
-            # inside one. Decoded singly, it has to mean the same.
-            fit = lines.counts[misfit] != UNFIT
-            line = prefix + lines.line(misfit) + b"}" * bool(wrapper) if fit else None
-            batch.decode_singly(rows.item(misfit), line)
+    def _decode_json(self, batch: Batch, rows: Ints) -> None:
+        for wrapper, wrapped in connect.by_wrapper(batch.bodies(rows)):
+            members = rows[wrapped]
+            bodies = batch.bodies(members)
+            if wrapper:
+                frame, misfits = self._parse(Lines(wrapper.payloads(bodies)), wrapper.prefix)
+                frame, undecoded = wrapper.with_decimals(frame)
+                misfits = np.union1d(misfits, undecoded)
+            else:
+                frame, misfits = self._parse(Lines(bodies), b"")
+            batch.add(members, frame)
+            batch.decode_singly(members[misfits], connect.message_fields)
 
     def _parse(self, lines: Lines, prefix: bytes) -> tuple[pl.DataFrame, Ints]:
-        shape = self._shapes.get(prefix) or Shape({})
+        shape = self._shapes.get(prefix)
+        if shape is None or shape.rows_parsed > _SHAPE_LIFETIME_ROWS:
+            shape = Shape({})
         frame, misfits = shape.parse(lines)
-        readable = misfits[lines.counts[misfits] != UNFIT]
-        if len(readable) <= _TOLERATED_MISFITS * len(lines.counts):
+        readable = lines.readable(misfits)
+        if len(readable) <= _TOLERATED_MISFITS * len(lines):
             return frame, misfits
-        sample = readable[:: -(-len(readable) // _SAMPLED_MISFITS)]
-        extended = shape.extended(_objects(lines, sample))
+        extended = shape.extended(lines.objects(readable[:: -(-len(readable) // _SAMPLED_MISFITS)]))
         if extended is shape:
             return frame, misfits
-        self._shapes = {b"": self._shapes.get(b"", Shape({})), prefix: extended}
+        others = self._shapes if len(self._shapes) < _REMEMBERED_SHAPES else {}
+        self._shapes = others | {prefix: extended}
         return extended.parse(lines)
 
 
-class _Batch:
-    """Collects the rows of one table, whichever way each was decoded."""
+def _decode_binary(batch: Batch, rows: Ints, registered: Registered) -> None:
+    from streamsgd.encoding.avro.schema import schema_of  # JSON topics don't pay for fastavro
 
-    def __init__(self, messages: Messages) -> None:
-        self.messages = messages
-        self.parts: list[tuple[Ints, pl.DataFrame]] = []
-        self.skipped: list[int] = []
-        self._singles: dict[int, Fields] = {}
-        self._faults: dict[int, str] = {}
-
-    def decode_singly(self, row: int, line: bytes | None) -> None:
-        try:
-            message = _parse_either(self.messages.value(row) or b"", line)
-            wrapped = connect.is_wrapped(message)
-            fields = connect.payload_fields(message) if wrapped else flatten(message)
-        except UnreadableError as error:
-            self._faults[row] = str(error)
-            return
-        if fields is None:
-            self.skipped.append(row)
-        self._singles[row] = fields or {}
-
-    def table(self) -> Table:
-        singles = np.array(list(self._singles), np.int64), frame_of(list(self._singles.values()))
-        frame = assemble([*self.parts, singles], len(self.messages))
-        return Table(frame, len(self.messages), self._faults, self.skipped)
-
-
-def _parse_either(value: bytes, line: bytes | None) -> dict[str, Any]:
     try:
-        return parse_object(value)
-    except UnreadableError:
-        if line and b"[" in value:
-            with suppress(UnreadableError):
-                return parse_object(line)
-        raise
-
-
-def _objects(lines: Lines, rows: Ints) -> list[dict[str, Any]]:
-    objects = []
-    for row in rows.tolist():
-        with suppress(UnreadableError):
-            objects.append(parse_object(lines.line(row)))
-    return objects
-
-
-def _without_registry_prefix(messages: Messages) -> Messages:
-    long_enough = messages.lengths > REGISTRY_PREFIX_BYTES
-    if not long_enough.any():
-        return messages
-    framed = long_enough & (messages.data.take(messages.starts, mode="clip") == 0)
-    if not framed.any():
-        return messages
-    cut = framed * REGISTRY_PREFIX_BYTES
-    return replace(messages, starts=messages.starts + cut, lengths=messages.lengths - cut)
+        if registered.format != "AVRO":
+            name = registered.format.title()
+            raise UnreadableError(f"the message is {name}, and only JSON and Avro can be read")
+        schema = schema_of(registered.texts)
+    except UnreadableError as error:
+        batch.faults |= dict.fromkeys(rows.tolist(), str(error))
+    else:
+        schema.decode(batch, rows)

@@ -1,28 +1,49 @@
 """One message to its fields. This is what a message means; the batch decoder only equals it."""
 
 import json
-from collections.abc import Mapping
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
+from streamsgd.compiled import Flags, Floats, Ints
 from streamsgd.encoding.table import EXACT_INTEGERS, LIST, Fields
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_NESTING = 32
 MAX_FIELDS = 10_000
 
+_EXACT_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+
 
 class UnreadableError(ValueError):
     """Why a message cannot be decoded."""
 
 
-def parse_object(value: bytes) -> dict[str, Any]:
+def check_size(value: bytes) -> None:
     if len(value) > MAX_MESSAGE_BYTES:
         raise UnreadableError(f"the message has more than {MAX_MESSAGE_BYTES:,} bytes")
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Of a repeated key, the last value that is not null counts."""
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        record.update(pair for pair in pairs if pair[1] is not None)
+    return record
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_object_of)
+
+
+def parse_object(value: bytes) -> dict[str, Any]:
+    check_size(value)
     try:
-        parsed = json.loads(value.decode("utf-8-sig"))
+        parsed = _JSON.decode(value.removeprefix(BOM_UTF8).decode())
     except UnicodeDecodeError:
         raise UnreadableError("the message is not UTF-8 text") from None
     except RecursionError:
@@ -54,6 +75,17 @@ def _add_fields(fields: Fields, record: Mapping[Any, Any], prefix: str, depth: i
             _add_fields(fields, value, name + ".", depth + 1)
         elif (cell := cell_of(value)) is not None:
             fields[name] = cell
+            if isinstance(value, list):
+                _check_depth(value, depth + 1)
+
+
+def _check_depth(items: Iterable[object], depth: int) -> None:
+    """Without this, the limit within lists would be however much stack the parser had left."""
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    for item in items:
+        if isinstance(item, list | dict):
+            _check_depth(item.values() if isinstance(item, dict) else item, depth + 1)
 
 
 def cell_of(value: object) -> float | str | None:
@@ -61,15 +93,24 @@ def cell_of(value: object) -> float | str | None:
         return value if value == value else None
     if value is None:
         return None
+    if isinstance(value, str):
+        return _checked(value)
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, Integral):  # a long id would lose digits as a float
+    if isinstance(value, int | Integral):  # a long id would lose digits as a float
         return float(value) if abs(int(value)) < EXACT_INTEGERS else str(value)
     if isinstance(value, Real | Decimal):
         return cell_of(float(value))
     if isinstance(value, date | time):
         return value.isoformat()
     return LIST if isinstance(value, list | tuple) else _checked(str(value))
+
+
+def scaled(unscaled: Ints, scales: Ints | int) -> tuple[Floats, Flags]:
+    """Decimals as the nearest floats, and the rows for which one division may miss that."""
+    usable = np.clip(scales, 0, len(_EXACT_POWERS_OF_TEN) - 1)
+    inexact = (np.abs(unscaled) >= EXACT_INTEGERS) | (usable != scales)
+    return unscaled / _EXACT_POWERS_OF_TEN[usable], inexact
 
 
 def _checked(text: str) -> str:

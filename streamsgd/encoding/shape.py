@@ -1,112 +1,142 @@
 """The fields that messages are expected to have, so that Polars can parse a batch of them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from copy import deepcopy
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Ints
-from streamsgd.encoding.connect import is_wrapped
-from streamsgd.encoding.fields import MAX_FIELDS, cell_of
-from streamsgd.encoding.lines import OBJECT, Lines
-from streamsgd.encoding.table import EXACT_INTEGERS
+from streamsgd.compiled import Flags, Ints
+from streamsgd.encoding import connect
+from streamsgd.encoding.fields import MAX_FIELDS
+from streamsgd.encoding.lines import Lines
+from streamsgd.encoding.table import EXACT_INTEGERS, spelled
 
-Path = tuple[str, ...]
+Tree: TypeAlias = dict[str, "bool | Tree"]  # by key: whether it holds text, or the keys inside it
 
 
 class Shape:
     """A guess that only speed depends on: `parse` names every line that does not fit it."""
 
-    def __init__(self, is_text: Mapping[Path, bool]) -> None:
-        self._is_text = is_text
-        self._schema = _schema_of(is_text)
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._schema = _schema_of(tree)
+        self.rows_parsed = 0
 
     def extended(self, messages: Iterable[Mapping[str, Any]]) -> "Shape":
         """A shape that these messages fit too, or this one if they add nothing."""
-        is_text = dict(self._is_text)
-        names = {".".join(path) for path in is_text}
-        objects = {path[:depth] for path in is_text for depth in range(1, len(path))}
+        tree = deepcopy(self._tree)
+        names = set(_names(tree))
         for message in messages:
-            for path, cell in () if is_wrapped(message) else _leaves(message):
-                text = isinstance(cell, str) or abs(cell) >= EXACT_INTEGERS
-                parents = {path[:depth] for depth in range(1, len(path))}
-                clashes = ".".join(path) in names or path in objects or parents & is_text.keys()
-                if path in is_text:
-                    is_text[path] |= text
-                elif not clashes and len(is_text) < MAX_FIELDS:
-                    is_text[path] = text
-                    names.add(".".join(path))
-                    objects |= parents
-        return self if is_text == self._is_text else Shape(is_text)
+            if not connect.is_wrapped(message):
+                _extend(tree, message, names)
+        return self if tree == self._tree else Shape(tree)
 
     def parse(self, lines: Lines) -> tuple[pl.DataFrame, Ints]:
         """A row for each line, and the rows that are not to be trusted."""
-        every_row = np.arange(len(lines.counts))
-        nested = self._read(lines, every_row) if self._schema else None
-        if nested is None:
-            return pl.DataFrame(), every_row
-        found = np.zeros(len(every_row), np.int64)
-        columns = list(_counted_columns(nested, found))
-        doubtful = np.flatnonzero(found != lines.counts)
-        lines.count_exactly(doubtful)
-        misfit = found != lines.counts
-        for column in columns:
-            if column.dtype == pl.Float64 and _is_inexact(column):
-                misfit |= (column.abs() >= EXACT_INTEGERS).fill_null(False).to_numpy()
-        return pl.DataFrame(columns), np.flatnonzero(misfit)
+        frame = self._read(lines) if self._tree else None
+        if frame is None:
+            return pl.DataFrame(), np.arange(len(lines))
+        self.rows_parsed += len(lines)
+        found = np.zeros(len(lines), np.int64)
+        columns = dict(_counted_columns(frame, found))
+        lines.count_exactly(lines.readable(np.flatnonzero(found != lines.counts)))
+        misfit = (found != lines.counts) | self._may_be_wrapped(frame, found)
+        for column in columns.values():
+            if (misread := _misread(column)) is not None:
+                misfit |= misread.fill_null(False).to_numpy()
+        is_flat = list(columns) == frame.columns
+        return frame if is_flat else pl.DataFrame(columns), np.flatnonzero(misfit)
 
-    def _read(self, lines: Lines, every_row: Ints) -> pl.DataFrame | None:
-        """Parse, after ever closer looks for the invalid lines that fail the whole batch."""
-        for look in (lambda: None, lambda: lines.count_exactly(every_row), lines.blank_invalid):
-            look()
+    def _read(self, lines: Lines) -> pl.DataFrame | None:
+        """Parse; and if an invalid line fails the whole batch, once more without such lines."""
+        for is_retry in (False, True):
+            if is_retry:
+                lines.blank_invalid()
             try:
                 frame = pl.read_ndjson(lines.text(), schema=self._schema, ignore_errors=True)
             except pl.exceptions.PolarsError:
                 continue
-            if frame.height == len(every_row):
+            if frame.height == len(lines):
                 return frame
         return None
 
+    def _may_be_wrapped(self, frame: pl.DataFrame, found: Ints) -> Flags:
+        """The rows with no value but under Connect's two keys, which may mean something else."""
+        under_keys = np.zeros_like(found)
+        if keys := connect.KEYS & self._tree.keys():
+            list(_counted_columns(pl.DataFrame([frame[key] for key in keys]), under_keys))
+        return np.equal(found, under_keys)
 
-def _leaves(record: Mapping[str, Any], parents: Path = ()) -> Iterator[tuple[Path, float | str]]:
+
+def _extend(tree: Tree, record: Mapping[str, Any], names: set[str], prefix: str = "") -> None:
     for key, value in record.items():
-        if key.startswith("^") or key == "*":  # Polars would take the name for a pattern
+        name = prefix + key
+        if value is None:
             continue
-        if isinstance(value, dict):
-            yield from _leaves(value, (*parents, key))
-        elif (cell := cell_of(value)) is not None:
-            yield (*parents, key), cell
+        if key not in tree:
+            # Polars takes some names for patterns, and two fields can't share a dotted name.
+            if key.startswith("^") or key == "*" or name in names or len(names) >= MAX_FIELDS:
+                continue
+            names.add(name)
+            tree[key] = {} if isinstance(value, dict) else False
+        known = tree[key]
+        if isinstance(known, dict) and isinstance(value, dict):
+            _extend(known, value, names, name + ".")
+        elif known is False and not isinstance(value, dict):
+            tree[key] = type(value) not in (int, float) or abs(value) >= EXACT_INTEGERS
 
 
-def _schema_of(is_text: Mapping[Path, bool]) -> dict[str, pl.DataType]:
-    schema: dict[str, pl.DataType] = {}
-    children: dict[str, dict[Path, bool]] = {}
-    for (key, *rest), text in is_text.items():
-        if rest:
-            children.setdefault(key, {})[tuple(rest)] = text
-        else:
-            schema[key] = pl.String() if text else pl.Float64()
-    return schema | {key: pl.Struct(_schema_of(inner)) for key, inner in children.items()}
+def _names(tree: Tree, prefix: str = "") -> Iterator[str]:
+    for key, inner in tree.items():
+        yield prefix + key
+        if isinstance(inner, dict):
+            yield from _names(inner, f"{prefix}{key}.")
 
 
-def _counted_columns(frame: pl.DataFrame, found: Ints, prefix: str = "") -> Iterator[pl.Series]:
+def _schema_of(tree: Tree) -> dict[str, pl.DataType]:
+    leaves = {True: pl.String(), False: pl.Float64()}
+    return {
+        key: pl.Struct(_schema_of(inner)) if isinstance(inner, dict) else leaves[inner]
+        for key, inner in tree.items()
+    }
+
+
+def _counted_columns(
+    frame: pl.DataFrame, found: Ints, prefix: str = ""
+) -> Iterator[tuple[str, pl.Series]]:
     """The leaf columns by dotted name, while `found` counts each row's values as Lines does."""
     complete = 0
     for column in frame.get_columns():
         is_object = isinstance(column.dtype, pl.Struct)
-        worth = OBJECT if is_object else 1
+        worth = 1 + is_object
         if column.has_nulls():
-            found += column.is_not_null().to_numpy() * worth
+            present = _present(column)
+            found += present * worth if is_object else present
         else:
             complete += worth
         if is_object:
             yield from _counted_columns(column.struct.unnest(), found, f"{prefix}{column.name}.")
         else:
-            yield column.alias(prefix + column.name) if prefix else column
+            yield prefix + column.name, column
     found += complete
 
 
-def _is_inexact(column: pl.Series) -> bool:
-    ends = (column.min(), column.max())
-    return any(isinstance(end, float) and abs(end) >= EXACT_INTEGERS for end in ends)
+def _present(column: pl.Series) -> Flags:
+    if column.dtype == pl.Float64:  # spares a query, whose fixed cost tells in a wide batch
+        return np.asarray(~np.isnan(column.to_numpy()))
+    return column.is_not_null().to_numpy()
+
+
+def _misread(column: pl.Series) -> pl.Series | None:
+    """Where Polars may have rounded a long integer, or spelled a number as `spelled` would not."""
+    if column.dtype == pl.String:
+        numbers = column.cast(pl.Float64, strict=False)
+        if numbers.null_count() == len(numbers):
+            return None
+        # It keeps the sign of a zero, and of two equally near last digits it takes the other.
+        long = (column.str.len_bytes() > 16) & (numbers.abs() < EXACT_INTEGERS)
+        return (column == "-0") | (long & (spelled(numbers) != column) if long.any() else False)
+    low, high = cast("tuple[float, float]", (column.min() or 0, column.max() or 0))
+    return column.abs() >= EXACT_INTEGERS if max(-low, high) >= EXACT_INTEGERS else None

@@ -1,5 +1,6 @@
 """Decoded messages as columns, in which a number and its plain spelling mean the same."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -30,47 +31,70 @@ class Table:
 
 def frame_of(records: Sequence[Fields]) -> pl.DataFrame:
     """Flat records as a frame. A column that holds any text is all text."""
-    columns = []
-    for name in dict.fromkeys(name for record in records for name in record):
-        cells = [record.get(name) for record in records]
-        column = pl.Series(name, [None if isinstance(c, str) else c for c in cells], pl.Float64)
-        if any(isinstance(cell, str) for cell in cells):
-            words = pl.Series(name, [c if isinstance(c, str) else None for c in cells], pl.String)
-            column = words.zip_with(words.is_not_null(), spelled(column))
-        columns.append(column)
+    cells: dict[str, list[float | str | None]] = defaultdict(lambda: [None] * len(records))
+    for row, record in enumerate(records):
+        for name, cell in record.items():
+            cells[name][row] = cell
+    columns = {}
+    for name, column in cells.items():
+        kinds = set(map(type, column))
+        if str in kinds and float in kinds:
+            numbers = pl.Series(
+                [None if isinstance(c, str) else c for c in column], dtype=pl.Float64
+            )
+            column = [text or cell for text, cell in zip(spelled(numbers), column, strict=True)]
+        columns[name] = pl.Series(column, dtype=pl.String if str in kinds else pl.Float64)
     return pl.DataFrame(columns)
 
 
 def assemble(parts: Sequence[tuple[Ints, pl.DataFrame]], rows: int) -> pl.DataFrame:
     """Put each frame at its row numbers. A later part wins; a row of no part is null."""
-    parts = [(places, frame) for places, frame in parts if frame.width]
-    if not parts:
-        return pl.DataFrame()
-    if len(parts) == 1 and len(parts[0][0]) == rows:
+    if len(parts) == 1 and np.array_equal(parts[0][0], np.arange(rows)):
         return parts[0][1]
-    text = {n for _, frame in parts for n, dtype in frame.schema.items() if dtype == pl.String}
-    frames = [
-        frame.with_columns(spelled(frame[name]) for name in text.intersection(frame.columns))
-        for _, frame in parts
-    ]
-    stacked = pl.concat([*frames, frames[0].clear(1)], how="diagonal_relaxed")
-    source = np.full(rows, stacked.height - 1)
+    frames = [frame for _, frame in parts if frame.width]
+    if not frames:
+        return pl.DataFrame()
+    nowhere = sum(frame.height for frame in frames)
+    source = np.full(rows, nowhere, np.uint32)
     first = 0
-    for places, _ in parts:
-        source[places] = np.arange(first, first + len(places))
-        first += len(places)
-    return stacked[source]
+    for places, frame in parts:
+        source[places] = np.arange(first, first + len(places)) if frame.width else nowhere
+        first += frame.height
+    return _stacked(frames)[source]
+
+
+def _stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """The frames one below the other, and then a row of nulls."""
+    names = dict.fromkeys(name for frame in frames for name in frame.columns)
+    aliases = {name: str(i) for i, name in enumerate(names)}  # Polars takes "*" for a pattern
+    text = {c.name for frame in frames for c in frame.get_columns() if c.dtype == pl.String}
+    aliased = [
+        pl.DataFrame(
+            {aliases[c.name]: spelled(c) if c.name in text else c for c in f.get_columns()}
+        )
+        for f in frames
+    ]
+    stacked = pl.concat([*aliased, pl.DataFrame({"0": [None]})], how="diagonal_relaxed")
+    stacked.columns = list(names)
+    return stacked
 
 
 def spelled(column: pl.Series) -> pl.Series:
     """The column as text, with numbers in their shortest form and without an exponent."""
     if not column.dtype.is_float():
         return column.cast(pl.String)
-    text = (column + 0.0).cast(pl.String).str.strip_suffix(".0")
-    exponents = text.filter(text.str.contains("e", literal=True)).unique()
-    if exponents.is_empty():
-        return text
-    return text.replace({t: np.format_float_positional(float(t), trim="-") for t in exponents})
+    text, numbers = column.alias("").cast(pl.String), column.to_numpy()
+    # What needs mending is asked of the numbers, which is far quicker than searching the text.
+    sizes = np.abs(numbers)
+    if (sizes == np.floor(sizes)).any():
+        text = text.str.strip_suffix(".0")
+    rows = np.flatnonzero((sizes >= 1e13) | (sizes < 1e-4) & ((sizes > 0) | np.signbit(numbers)))
+    if len(rows):
+        odd = text.gather(rows).replace("-0", "0")
+        exponents = odd.filter(odd.str.contains("e", literal=True)).unique()
+        plain = {t: np.format_float_positional(float(t), trim="-") for t in exponents}
+        text = text.scatter(rows, odd.replace(plain) if plain else odd)
+    return text.alias(column.name)
 
 
 def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
@@ -83,6 +107,5 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
     rows = (numbers.is_null() & column.is_not_null()).arg_true()
     text = column.gather(rows).str.strip_chars().str.to_lowercase()
     retried = text.replace(["true", "false", ""], ["1", "0", "nan"]).cast(pl.Float64, strict=False)
-    return numbers.scatter(rows, retried), rows.filter(retried.is_null()).to_numpy().astype(
-        np.int64
-    )
+    not_numbers = rows.filter(retried.is_null()).to_numpy().astype(np.int64)
+    return numbers.scatter(rows, retried), not_numbers

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from streamsgd.encoding.sources.source import Source
+from streamsgd.encoding.table import spelled
 from streamsgd.errors import quoted
 
 MISSING = (
@@ -181,11 +182,6 @@ class Cells:
                 locate(value),
             )
         return "."
-
-
-def spelled(numbers: pl.Series) -> pl.Series:
-    """Numbers as text that reads back to the same values."""
-    return numbers.cast(pl.String).str.strip_suffix(".0")
 
 
 def _plain_spelling(parts: pl.DataFrame, mark: str) -> pl.Series:

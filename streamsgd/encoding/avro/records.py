@@ -1,0 +1,122 @@
+"""The compiled loop that walks Avro records by a list of steps, one step for each field."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsgd.compiled import Bytes, Flags, Ints, inlined, kernel
+
+DOUBLE, FLOAT, LONG, BOOLEAN, ENUM, STRING, DECIMAL, RECORD = range(8)
+ALWAYS_PRESENT = -1
+VARIABLE_SIZE = -1
+
+# `null_branch` is the index of null in the field's union. `size` is the number of an enum's
+# symbols, of a fixed decimal's bytes, or of the steps inside a record.
+STEP = np.dtype([("kind", np.int32), ("null_branch", np.int32), ("size", np.int64)])
+Steps = NDArray[np.void]
+
+MALFORMED = -1
+SEPARATOR = 0
+
+_LENGTH_BITS = 21  # enough for any length within a message; a string's cell has its start above
+_BEYOND_FLOATS = 1 << 54
+
+
+@kernel
+def read_records(
+    data: Bytes, starts: Ints, lengths: Ints, steps: Steps, cells: Ints, absent: Flags, unread: Ints
+) -> None:
+    """Fill `cells[step, row]` or mark it absent, and count each row's bytes that are left over."""
+    for row in range(len(starts)):
+        at, end = starts[row], starts[row] + lengths[row]
+        step = 0
+        while step < len(steps) and at <= end:
+            field = steps[np.uint64(step)]
+            if field["null_branch"] != ALWAYS_PRESENT:
+                branch, at = _index(data, at, end, 2)
+                if branch == field["null_branch"]:
+                    for _ in range(1 + field["size"] * (field["kind"] == RECORD)):
+                        absent[step, row] = True
+                        step += 1
+                    continue
+            if field["kind"] == DOUBLE:
+                cell, at = _little_endian(data, at, end, 8)
+            else:
+                cell, at = _value(data, at, end, field["kind"], field["size"])
+            cells[np.uint64(step), row] = cell
+            step += 1
+        unread[row] = max(end - at, MALFORMED)
+
+
+# Each reader returns a cell and the next position, which is past `end` if the value is malformed.
+
+
+@inlined
+def _value(data: Bytes, at: int, end: int, kind: int, size: int) -> tuple[int, int]:
+    if kind == FLOAT:
+        return _little_endian(data, at, end, 4)
+    if kind == RECORD:
+        return 0, at
+    if kind == BOOLEAN:
+        byte, at = _little_endian(data, at, end, 1)
+        return byte, at if byte <= 1 else end + 1
+    if kind == LONG:
+        return _long(data, at, end)
+    if kind == ENUM:
+        return _index(data, at, end, size)
+    if size == VARIABLE_SIZE:
+        size, at = _index(data, at, end, end - at)
+    if at + size > end:
+        return 0, end + 1
+    if kind == STRING:
+        return at << _LENGTH_BITS | size, at + size
+    unscaled = -1 if size > 0 and data[at] > 127 else 0
+    for i in range(at, at + size):
+        if abs(unscaled) < _BEYOND_FLOATS:  # stop short of overflow: such a cell is not used
+            unscaled = unscaled << 8 | data[i]
+    return unscaled, at + size
+
+
+@inlined
+def _little_endian(data: Bytes, at: int, end: int, size: int) -> tuple[int, int]:
+    bits = 0
+    if at + size <= end:
+        for i in range(size):  # an unsigned index lets the compiler make this one load
+            bits |= int(data[np.uint64(at + i)]) << 8 * i
+    return bits, at + size
+
+
+@inlined
+def _long(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    zigzag = shift = 0
+    while at < end and shift < 64:
+        byte = data[np.uint64(at)]
+        zigzag |= (byte & 0x7F) << shift
+        at += 1
+        shift += 7
+        if byte < 0x80:
+            return (zigzag >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(zigzag & 1), at
+    return 0, end + 1
+
+
+@inlined
+def _index(data: Bytes, at: int, end: int, limit: int) -> tuple[int, int]:
+    index, at = _long(data, at, end)
+    return (index, at) if 0 <= index < limit else (0, end + 1)
+
+
+@kernel
+def join_strings(data: Bytes, cells: Ints, text: Bytes, has_separator: Flags) -> int:
+    """Copy a step's strings into `text`, each followed by the separator, and give the length."""
+    size = 0
+    for row in range(len(cells)):
+        start = cells[row] >> _LENGTH_BITS
+        for i in range(start, start + cells[row] % (1 << _LENGTH_BITS)):
+            byte = data[np.uint64(i)]
+            if byte == SEPARATOR:
+                has_separator[row] = True
+            else:
+                text[np.uint64(size)] = byte
+                size += 1
+        text[size] = SEPARATOR
+        size += 1
+    return size
