@@ -11,7 +11,8 @@ from streamsgd.encoding.sources.cells import Cells
 from streamsgd.encoding.sources.files import Block
 from streamsgd.encoding.sources.source import Source
 
-OPENING = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
+# Also after a comment or a Markdown fence, so that the refusal names that line and the real cause.
+OPENING = re.compile(rb'((#|//|```).*\n)*\s*(\[\s*)?\{\s*["}]')
 
 
 def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
