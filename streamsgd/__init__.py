@@ -1,1 +1,3 @@
 """An online learner on Apache Kafka."""
+
+__version__ = "0.1.0"

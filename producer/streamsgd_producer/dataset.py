@@ -1,6 +1,6 @@
 """A dataset as the epochs that a replay sends. `fit` learns the very same entries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -9,13 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from streamsgd.encoding.debezium import unwrapped
 from streamsgd.encoding.profile import Profile, profile
-from streamsgd.encoding.sources import Source, read
 from streamsgd.encoding.table import Table
 from streamsgd.engine.log import Epoch, EpochEnd, EpochStart
 from streamsgd_producer.spool import Spool
 
 MAX_PARTITIONS = 1000
-_MAX_EPOCHS, _MAX_QUANTILE_EPOCHS = 40, 200
 
 
 class Schedule(BaseModel):
@@ -36,8 +34,11 @@ class Schedule(BaseModel):
     def is_done(self, epochs_sent: int, verdict: str, loss: str | None) -> bool:
         if self.epochs:
             return epochs_sent >= self.epochs
-        most = self.max_epochs or (_MAX_QUANTILE_EPOCHS if loss == "quantile" else _MAX_EPOCHS)
-        return epochs_sent >= most or verdict != "learning"
+        return epochs_sent >= (self.max_epochs or most_epochs(loss)) or verdict != "learning"
+
+
+def most_epochs(loss: str | None) -> int:
+    return 200 if loss == "quantile" else 40
 
 
 class Chunk(NamedTuple):
@@ -46,8 +47,8 @@ class Chunk(NamedTuple):
 
 
 class Dataset:
-    def __init__(self, source: Source) -> None:
-        self._spool = Spool(read(source))
+    def __init__(self, chunks: Iterable[pl.DataFrame]) -> None:
+        self._spool = Spool(chunks)
         self.rows = self._spool.rows
 
     def __enter__(self) -> Self:

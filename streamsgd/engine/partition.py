@@ -8,7 +8,6 @@ import numpy as np
 from streamsgd.compiled import Ints
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.encoder import Encoded, Encoder
-from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.plan import Plan, decide, role_of
 from streamsgd.engine import planning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream

@@ -1,12 +1,13 @@
 """Everything that the user decides about a model."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from streamsgd.encoding.columns import Columns
 from streamsgd.encoding.plan import Plan
-from streamsgd.errors import StreamsgdError, quoted
+from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import Loss, LossName
@@ -23,6 +24,19 @@ _DEFAULT_RIDGE = 0.01  # keeps a category that separates the classes finite
 # A row costs the second-order optimizer the square of the terms, which only a short file can bear.
 _TERMS, _TERMS_OF_A_SHORT_FILE, _SHORT_FILE_ROWS, _MOST_TERMS = 256, 1024, 100_000, 4096
 _FREE_TO_CHANGE = {"epsilon", "updates"}
+
+
+Options = TypeVar("Options", bound=BaseModel)
+
+
+def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    """The options as a model, or one line on the first that is wrong."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        option = f"--{str(error['loc'][0]).replace('_', '-')}: " if error["loc"] else ""
+        raise UsageError(f"{option}{error['msg'].removeprefix('Value error, ')}.") from None
 
 
 class Settings(Columns):

@@ -57,9 +57,10 @@ def judge(
         )
     is_far = last.shortfall > _NEGLIGIBLE * (last.cost + _NEGLIGIBLE * target.deviation**2)
     if is_still and not is_far:
-        near = " It is near the optimum; the default optimizer would be at it."
-        is_exact = learner.optimizer.name == "second-order"
-        return Verdict("converged", "The model is ready to use." + near * (is_sgd and not is_exact))
+        caveat = (
+            "" if learner.optimizer.name == "second-order" else ", near the optimum if not at it"
+        )
+        return Verdict("converged", f"The model is ready to use{caveat}.")
     if is_still and is_sgd:
         return Verdict(
             "stalled",

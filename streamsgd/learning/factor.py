@@ -100,17 +100,19 @@ def rotate_in(triangle: Floats, largest: Floats, row: Floats, weight: float) -> 
 
 
 @inlined
-def score_and_variance(triangle: Floats, row: Floats, caution: float) -> tuple[float, float]:
+def score_and_variance(
+    triangle: Floats, row: Floats, scales: Floats, caution: float
+) -> tuple[float, float]:
     """What the factor predicts for a row, and how unsure it is. The row is used up.
 
-    Where the factor knows less of a term than `caution` such rows would tell, it is made that
-    sure of what it now predicts. This is the prior: it needs no scale, and real rows outweigh it.
+    Where the factor knows less of a term than `caution` rows of its scale would tell, it is made
+    that sure of what it now predicts. This is the prior, and it outlasts any forgetting.
     """
     variance = row[-1] = 0.0
     for i in range(len(row) - 1):
         value = row[i]
         if caution * value * value > _UNDERFLOW:
-            triangle[i, i] = max(triangle[i, i], caution * value * value)
+            triangle[i, i] = max(triangle[i, i], caution * max(value * value, scales[i] ** 2))
             variance += value * value / triangle[i, i]
             above, rest = triangle[i, i + 1 :], row[i + 1 :]
             for k in range(len(rest)):

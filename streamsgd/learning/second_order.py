@@ -20,6 +20,7 @@ from streamsgd.learning.factor import Factor, rotate_in, score_and_variance
 from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import Loss, evaluate, follow_spread, settled_score
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
+from streamsgd.learning.scaler import FIXED
 from streamsgd.learning.solver import Penalty, Solution, solve
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker, track
@@ -53,12 +54,12 @@ class SecondOrder(Optimizer):
             self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
         done, watcher = 0, tracker or _NO_TRACKER
         anchor = self.newton.anchor if self.newton else np.empty(0)
-        work = np.empty((2, len(self.factor.largest)))
+        work = np.empty((3, len(self.factor.largest)))
         while done < len(rows.target):
             changes = watcher.changes
             done = _update(
                 self.factor.triangle, self.factor.largest, self.factor.count, self.offset, anchor,
-                problem.loss.values,
+                problem.frame.scaler.moments[FIXED], problem.loss.values,
                 tracker is not None, watcher.corrections, watcher.status, work, done, *rows,
             )  # fmt: skip
             if watcher.changes > changes:
@@ -200,6 +201,7 @@ def _update(
     count: Floats,
     offset: float,
     anchor: Floats,
+    deviations: Floats,
     loss: Floats,
     tracked: bool,
     corrections: Floats,
@@ -216,7 +218,7 @@ def _update(
     costs: Floats,
 ) -> int:
     """Learn rows from `first` on, up to the end or a change. Returns the next row."""
-    row, spare = work[0], work[1]
+    row, spare, scales = work[0], work[1], work[2]
     for i in range(first, len(target)):
         y, changed = target[i], False
         count[0] += 1
@@ -232,9 +234,9 @@ def _update(
                 follow_spread(loss, score - y, False)
             else:
                 caution = _CAUTION * losses.unit_curvature(loss)
-                for k in range(len(row)):
-                    spare[k] = row[k]
-                score, variance = score_and_variance(triangle, spare, caution)
+                for k in range(len(row) - 1):
+                    spare[k], scales[k] = row[k], deviations[k] or largest[k] / 4
+                score, variance = score_and_variance(triangle, spare, scales, caution)
                 score += offset
                 follow_spread(loss, score - y, True)
                 touch = settled_score(loss, score, y, variance * weight[i])

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Mapping
@@ -158,11 +159,11 @@ class LocalBroker:
             process.wait()
             self._watchdog.watch(None)
 
-    def wait(self) -> None:
-        """Block while the broker runs, and raise the cause if it fails."""
-        while process := self._process:
-            # Unlike a blocking wait, a sleep lets Ctrl-C through on Windows too.
-            time.sleep(0.2)
+    def wait(self, stop: threading.Event | None = None) -> None:
+        """Block while the broker runs or until `stop` is set. Raise the cause if it fails."""
+        stop = stop or threading.Event()
+        # Unlike a blocking wait, a short one lets Ctrl-C through on Windows too.
+        while (process := self._process) and not stop.wait(0.2):
             if process.poll() is not None and self._process is process:
                 raise self._failure("stopped")
 

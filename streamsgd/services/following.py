@@ -40,6 +40,12 @@ def latest_model(topics: Topics) -> Published:
     raise no_model(topics)
 
 
+def curves_of(topics: Topics) -> Curves:
+    with Follower(topics, details=True) as follower:
+        follower.catch_up()
+        return follower.curves
+
+
 class Follower:
     """Follows a model, which need not exist yet. After an Unavailable error, make a new one."""
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.connection import Connection
-from streamsgd.errors import StreamsgdError
 
 _DAY_MS = 24 * 3600 * 1000
 # `compact` alone: with `delete` as well, an idle model would expire.

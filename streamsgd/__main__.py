@@ -1,0 +1,3 @@
+from streamsgd.cli import main
+
+main()

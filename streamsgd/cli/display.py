@@ -1,0 +1,88 @@
+"""Models and their progress, as people read them."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+
+from streamsgd.cli.options import OutputOptions
+from streamsgd.engine.checkpoint import EpochSummary
+from streamsgd.engine.progress import Curves
+from streamsgd.engine.published import Published
+from streamsgd.engine.report import Report, report_of
+from streamsgd.errors import printable
+
+log = logging.getLogger("streamsgd")
+
+_SHOWN_COEFFICIENTS = 40
+
+
+def announce(epoch: EpochSummary, epsilon: float | None) -> None:
+    against = f"  epsilon {epsilon:.3g}" if epsilon else ""
+    log.info(
+        "epoch %3d  cost %-12.6g drift %-10.3g%s", epoch.epoch, epoch.cost, epoch.drift, against
+    )
+
+
+def deliver(model: Published, curves: Curves | None, output: OutputOptions) -> None:
+    if output.output:
+        from streamsgd.engine.export import export_of
+
+        export_of(model).save(output.output)
+    if output.plot and curves:
+        from streamsgd.cli.plot import draw
+
+        draw(curves, model.epsilon, output.plot)
+    report = report_of(model)
+    if output.json:
+        for note in report.notes:
+            log.info("%s", note)
+        print_json(report.model_dump(mode="json"))
+    else:
+        print_lines(_describe(report))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    text = "\n".join(map(printable, lines))
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """The first column to the left, the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return [
+        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in cells
+    ]
+
+
+def _describe(report: Report) -> Iterable[str]:
+    yield f"{report.verdict} after {report.epochs} epochs. {report.advice}"
+    yield ""
+    values = [("intercept", report.intercept), *report.coefficients.items()]
+    errors = report.standard_errors
+    predicted = report.target + (f" = {report.labels[1]}" if report.labels else "")
+    yield from table(
+        [predicted, "coefficient", "std. error" if errors else ""],
+        (
+            [name, f"{value:.6g}", f"{errors[name]:.3g}" if name in errors else ""]
+            for name, value in values[:_SHOWN_COEFFICIENTS]
+        ),
+    )
+    if len(values) > _SHOWN_COEFFICIENTS:
+        yield f"... and {len(values) - _SHOWN_COEFFICIENTS:,} more, which --json lists"
+    yield ""
+    yield (
+        f"{report.loss} loss, {report.optimizer} optimizer; {report.rows_learned:,} rows learned, "
+        f"{report.rows_rejected:,} rejected, {report.rows_skipped:,} skipped"
+    )
+    if report.scores:
+        yield ", ".join(
+            f"{name} {score:.4g} (baseline {report.baseline_scores[name]:.4g})"
+            for name, score in report.scores.items()
+        )
+    yield from report.notes

@@ -1,0 +1,159 @@
+"""Commands that learn a file from start to verdict."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamsgd.cli.app import NOT_CONVERGED, command, stop_on_signal
+from streamsgd.cli.options import (
+    FileOptions,
+    Json,
+    KafkaOptions,
+    ModelOptions,
+    OutputOptions,
+    ScheduleOptions,
+)
+from streamsgd.errors import UsageError
+
+if TYPE_CHECKING:
+    from streamsgd.engine.published import Published
+    from streamsgd.engine.settings import Settings
+    from streamsgd_producer.dataset import Dataset
+
+log = logging.getLogger("streamsgd")
+
+
+@dataclass
+class RunOptions:
+    topic: Annotated[str | None, typer.Option(help="A new topic.  [default: a fresh name]")] = None
+
+
+@command
+def demo(
+    schedule: ScheduleOptions,
+    kafka: KafkaOptions,
+    where: RunOptions,
+    output: OutputOptions,
+    alpha: Annotated[float, typer.Option(help="The learning rate.")] = 0.0001,
+    epsilon: Annotated[float, typer.Option(help="The largest drift that converges.")] = 0.0001,
+) -> None:
+    """Watch plain SGD learn weight from height, through Kafka."""
+    from streamsgd_producer.dataset import Dataset
+    from streamsgd_producer.demo import heights_and_weights
+
+    settings = ModelOptions(target="weight", alpha=alpha, epsilon=epsilon).settings()
+    with Dataset([heights_and_weights()]) as dataset:
+        _run(dataset, settings, schedule, kafka, where, output)
+
+
+@command
+def run(
+    file: FileOptions,
+    model: ModelOptions,
+    schedule: ScheduleOptions,
+    kafka: KafkaOptions,
+    where: RunOptions,
+    output: OutputOptions,
+) -> None:
+    """Replay, learn and monitor a file through Kafka, until a verdict.
+
+    Without --bootstrap-servers it starts a local broker, and stops it afterwards.
+    """
+    settings = model.settings()
+    schedule.schedule()
+    with _dataset(file, settings) as dataset:
+        _run(dataset, settings, schedule, kafka, where, output)
+
+
+@command
+def fit(
+    file: FileOptions, model: ModelOptions, schedule: ScheduleOptions, output: OutputOptions
+) -> None:
+    """Learn a file with no broker, to the same bits as `run`."""
+    from streamsgd.cli.display import announce, deliver
+    from streamsgd.services.fit import Fitting
+
+    settings, epochs = model.settings(), schedule.schedule()
+    with _dataset(file, settings) as dataset:
+        fitting = Fitting(dataset, settings, epochs)
+        for learned in fitting:
+            announce(learned.epochs[-1], learned.epsilon)
+    for reason in fitting.rejections:
+        log.warning("Rejected: %s.", reason)
+    deliver(learned, fitting.curves, output)
+    exit_by_verdict(learned, awaited=not epochs.epochs)
+
+
+@command
+def tune(
+    file: FileOptions,
+    model: ModelOptions,
+    schedule: ScheduleOptions,
+    alphas: Annotated[
+        str, typer.Option(help="The rates to try.")
+    ] = "0.1,0.01,0.001,0.0001,0.00001",
+    json: Json = False,
+) -> None:
+    """Try plain SGD at several alphas, and name the best."""
+    from streamsgd.cli.display import print_json, print_lines, table
+    from streamsgd.services.tune import tuned
+
+    try:
+        rates = [model.alpha] if model.alpha else [float(text) for text in alphas.split(",")]
+    except ValueError:
+        raise UsageError("--alphas takes numbers with commas between them.") from None
+    candidates = [replace(model, alpha=rate).settings() for rate in rates]
+    with _dataset(file, candidates[0]) as dataset:
+        result = tuned(dataset, candidates, schedule.schedule())
+    if json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        rows = ([f"{t.alpha:g}", t.verdict, str(t.epochs), f"{t.cost:.6g}"] for t in result.trials)
+        print_lines([*table(["alpha", "verdict", "epochs", "final cost"], rows), "", result.advice])
+    if result.best_alpha is None:
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def exit_by_verdict(model: "Published", awaited: bool) -> None:
+    if awaited and model.verdict.name != "converged":
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
+    from streamsgd.encoding.sources import read
+    from streamsgd_producer.dataset import Dataset
+
+    return Dataset(read(file.source(tuple(name for _, name in settings.mentioned()))))
+
+
+def _run(
+    dataset: "Dataset",
+    settings: "Settings",
+    schedule: ScheduleOptions,
+    kafka: KafkaOptions,
+    where: RunOptions,
+    output: OutputOptions,
+) -> None:
+    from streamsgd.cli.display import announce, deliver
+    from streamsgd.services.broker import LocalBroker
+    from streamsgd.services.fit import check_learnable
+    from streamsgd.services.following import curves_of
+    from streamsgd.services.run import fresh_topic, run_through_kafka
+
+    epochs = schedule.schedule()
+    check_learnable(dataset, settings)
+    with ExitStack() as closing:
+        if not kafka.bootstrap_servers and not kafka.kafka_config:
+            broker = closing.enter_context(LocalBroker())
+            log.info("Started Apache Kafka on %s.", broker.bootstrap_servers)
+            kafka = replace(kafka, bootstrap_servers=broker.bootstrap_servers)
+        topics = kafka.topics(where.topic or fresh_topic())
+        model = run_through_kafka(
+            dataset, settings, epochs, topics, stop_on_signal(),
+            on_epoch=lambda learned: announce(learned.epochs[-1], learned.epsilon),
+        )  # fmt: skip
+        deliver(model, curves_of(topics) if output.plot else None, output)
+    exit_by_verdict(model, awaited=not epochs.epochs)

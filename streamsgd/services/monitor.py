@@ -1,0 +1,41 @@
+"""Follows a model until there is a verdict on it."""
+
+import threading
+from collections.abc import Callable
+
+from streamsgd.engine.progress import Curves
+from streamsgd.engine.published import Published
+from streamsgd.kafka.cluster import Cluster
+from streamsgd.services.following import Follower
+from streamsgd.services.outages import outlasting
+from streamsgd.services.topics import Topics
+from streamsgd_producer.dataset import most_epochs
+
+
+class Monitor:
+    def __init__(
+        self, topics: Topics, epsilon: float | None, max_epochs: int | None, follow: bool
+    ) -> None:
+        self.model: Published | None = None
+        self.curves = Curves()
+        self._topics, self._epsilon = topics, epsilon
+        self._max_epochs, self._follow = max_epochs, follow
+
+    def run(self, stop: threading.Event, show: Callable[[Published, Curves], None]) -> None:
+        Cluster(self._topics.connection).close()  # a wrong address is an error, and no outage
+        outlasting(lambda: self._watch(stop, show), stop)
+
+    def _watch(self, stop: threading.Event, show: Callable[[Published, Curves], None]) -> None:
+        with Follower(self._topics, details=True, epsilon=self._epsilon) as follower:
+            while not stop.is_set():
+                if follower.poll(0.25) and (model := follower.model()):
+                    self.model, self.curves = model, follower.curves
+                    show(model, follower.curves)
+                    if self._is_decided(model) and not self._follow:
+                        follower.catch_up()  # the progress topic may be a step behind
+                        return
+
+    def _is_decided(self, model: Published) -> bool:
+        epochs = model.epochs[-1].epoch if model.epochs else 0
+        most = self._max_epochs or (None if model.is_live else most_epochs(model.plan.loss))
+        return model.verdict.name != "learning" or (most is not None and epochs >= most)
