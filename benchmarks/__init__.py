@@ -1,0 +1,1 @@
+"""Speed and quality beside other tools. Run `python -m benchmarks`."""

@@ -1,0 +1,41 @@
+"""Runs suites, and prints each as a Markdown table of ratios from this one run."""
+
+import argparse
+import importlib
+import statistics
+
+SUITES = ["learn", "shapes", "replay", "fit", "python_api", "serving", "small_work"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {min(unknown)}")
+    for name in arguments.suites or SUITES:
+        print(f"\n## {name}\n", flush=True)
+        suite = importlib.import_module(f"benchmarks.{name}")
+        if name == "small_work":
+            print("| Case | Measured |\n|---|--:|")
+            for case, result in suite.measure(arguments.repeats):
+                print(f"| {case} | {result} |", flush=True)
+            continue
+        print("| Case | Against | Ours, rows/s | Theirs | Ratio (range) |\n|---|---|--:|--:|--:|")
+        for case, peer, ours, theirs in suite.measure(arguments.repeats):
+            ratios = [own / other for own, other in zip(ours, theirs, strict=True)]
+            spread = f"{_short(min(ratios))} to {_short(max(ratios))}"
+            rates = " | ".join(
+                f"{float(f'{statistics.median(r):.3g}'):,.0f}" for r in (ours, theirs)
+            )
+            ratio = _short(statistics.median(ratios))
+            print(f"| {case} | {peer} | {rates} | **{ratio}x** ({spread}) |", flush=True)
+
+
+def _short(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 20 else f"{ratio:.1f}" if ratio >= 3 else f"{ratio:.2f}"
+
+
+if __name__ == "__main__":
+    main()

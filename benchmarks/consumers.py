@@ -1,0 +1,122 @@
+"""Ways to learn a topic. Each returns its messages a second.
+
+Ours is timed over a whole `learn --until-idle`: creating its topics, joining the group,
+checkpointing, the last commit. Peers checkpoint nothing, run without the garbage collector, and
+are timed from their first message, for a few seconds at most.
+"""
+
+import gc
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+import polars as pl
+from confluent_kafka import Consumer, Message, TopicPartition
+
+from benchmarks.data import Feed
+
+_PEER_SECONDS = 2.0
+
+
+def streamsgd(feed: Feed, registry: str | None = None, **settings: Any) -> float:
+    from streamsgd.engine.report import report_of
+    from streamsgd.engine.settings import Settings
+    from streamsgd.kafka.connection import Connection
+    from streamsgd.services.following import latest_model
+    from streamsgd.services.learn import Job, learn
+    from streamsgd.services.process import prepare_process
+    from streamsgd.services.topics import Topics
+
+    logging.disable(logging.WARNING)
+    prepare_process()
+    topics = Topics(Connection.load(feed.servers), feed.topic, uuid.uuid4().hex, registry)
+    began = time.perf_counter()
+    learn(Job(topics, Settings(target="y", **settings), until_idle=True), threading.Event())
+    seconds = time.perf_counter() - began
+    report = report_of(latest_model(topics))
+    assert report.rows_learned + report.rows_rejected == feed.rows
+    assert report.rows_rejected <= feed.rows / 50
+    return feed.rows / seconds
+
+
+def only_fetching(feed: Feed) -> float:
+    """The limit: our reader, with nothing done to the messages."""
+    from streamsgd.kafka.connection import Connection
+    from streamsgd.kafka.reader import Reader
+
+    began, rows = time.perf_counter(), 0
+    with Reader(Connection.load(feed.servers)) as reader:
+        reader.assign(feed.topic, dict.fromkeys(range(feed.partitions), 0))
+        while rows < feed.rows:
+            rows += sum(len(fetched.messages) for fetched in reader.poll(1))
+        return rows / (time.perf_counter() - began)
+
+
+def river(
+    feed: Feed, prepare: Callable[[Any], dict[str, Any]] | None = None, logistic: bool = False
+) -> float:
+    """Scale, predict, learn; by hand, which is quicker than River's pipeline."""
+    from river import linear_model, optim, preprocessing
+
+    scaler = preprocessing.StandardScaler()
+    kind = linear_model.LogisticRegression if logistic else linear_model.LinearRegression
+    model = kind(optim.SGD(0.001))
+    predict = model.predict_proba_one if logistic else model.predict_one
+
+    def learn(messages: list[Message]) -> None:
+        for message in messages:
+            try:
+                x = orjson.loads(message.value())
+                x = prepare(x) if prepare else x
+                y = x.pop("y")
+                scaler.learn_one(x)
+            except (ValueError, TypeError, AttributeError):
+                continue
+            x = scaler.transform_one(x)
+            predict(x)
+            model.learn_one(x, y)
+
+    return _drain(feed, learn, 2000)
+
+
+def tuned_script(feed: Feed) -> float:
+    """The fastest that we could assemble: whole batches through Polars into scikit-learn."""
+    from sklearn import set_config
+    from sklearn.linear_model import SGDRegressor
+
+    set_config(assume_finite=True, skip_parameter_validation=True)
+    model = SGDRegressor(penalty=None, learning_rate="constant", eta0=0.001, shuffle=False)
+    schema = dict.fromkeys([*(f"x{j}" for j in range(feed.features)), "y"], pl.Float64)
+
+    def learn(messages: list[Message]) -> None:
+        frame = pl.read_ndjson(b"\n".join(map(Message.value, messages)), schema=schema)
+        model.partial_fit(frame.drop("y").to_numpy(order="c"), frame["y"].to_numpy())
+
+    return _drain(feed, learn, 10_000)
+
+
+def _drain(feed: Feed, learn: Callable[[list[Message]], None], batch: int) -> float:
+    gc.collect()
+    gc.disable()
+    consumer = Consumer(
+        {
+            "bootstrap.servers": feed.servers,
+            "group.id": uuid.uuid4().hex,
+            "enable.auto.commit": False,
+            "fetch.queue.backoff.ms": 1,
+            "max.partition.fetch.bytes": 4 << 20,
+        }
+    )
+    consumer.assign([TopicPartition(feed.topic, p, 0) for p in range(feed.partitions)])
+    learn(first := consumer.consume(100, 30))
+    began, rows, left = time.perf_counter(), 0, feed.rows - len(first)
+    while rows < left and time.perf_counter() - began < _PEER_SECONDS:
+        learn(messages := consumer.consume(min(batch, left - rows), 30))
+        rows += len(messages)
+    seconds = time.perf_counter() - began
+    consumer.close()
+    return rows / seconds

@@ -1,0 +1,50 @@
+"""`learn` beside River and a tuned script, all draining the same topic."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+
+import httpx
+import numpy as np
+import polars as pl
+
+from benchmarks import consumers
+from benchmarks.contest import Contest, Measured
+from benchmarks.data import WIDTHS, counted, filled
+from streamsgd.encoding.messages import Messages
+from streamsgd.services.broker import LocalBroker
+from tests.support.registry import real_registry
+
+_ROWS = {1: 16_000_000, 20: 2_500_000, 100: 600_000}
+
+
+def measure(repeats: int) -> Iterator[Measured]:
+    with LocalBroker() as broker, real_registry() as registry, Contest(repeats) as contest:
+        for width in WIDTHS:
+            fill = partial(filled, broker.bootstrap_servers, _ROWS[width], width)
+            with fill() as feed, fill(partial(as_avro, registry)) as avro:
+                rates = contest.rates(
+                    {
+                        "default": partial(consumers.streamsgd, feed),
+                        "River": partial(consumers.river, feed),
+                        "sgd": partial(consumers.streamsgd, feed, optimizer="sgd"),
+                        "script": partial(consumers.tuned_script, feed),
+                        "avro": partial(consumers.streamsgd, avro, registry, optimizer="sgd"),
+                        "fetch": partial(consumers.only_fetching, feed),
+                    }
+                )
+            size = counted(width)
+            yield f"JSON, defaults, {size}", "River", rates["default"], rates["River"]
+            yield f"JSON, sgd, {size}", "River", rates["sgd"], rates["River"]
+            yield f"JSON, sgd, {size}", "tuned script", rates["sgd"], rates["script"]
+            yield f"Avro, sgd, {size}", "tuned script on JSON", rates["avro"], rates["script"]
+            yield f"JSON, sgd, {size}", "only fetching", rates["sgd"], rates["fetch"]
+
+
+def as_avro(registry: str, frame: pl.DataFrame) -> Messages:
+    """A record of doubles is just those doubles, after the registry's five bytes."""
+    fields = [{"name": name, "type": "double"} for name in frame.columns]
+    schema = json.dumps({"type": "record", "name": "Row", "fields": fields})
+    answer = httpx.post(f"{registry}/subjects/row{frame.width}/versions", json={"schema": schema})
+    prefix = b"\0" + answer.raise_for_status().json()["id"].to_bytes(4)
+    return Messages.of([prefix + row.tobytes() for row in np.asarray(frame.to_numpy(), "<f8")])

@@ -1,0 +1,153 @@
+"""`learn` at its defaults on topics as they really are, beside River on the same topic."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from benchmarks import consumers
+from benchmarks.contest import Contest, Measured
+from benchmarks.data import filled
+from streamsgd.encoding.messages import Messages
+from streamsgd.engine.log import messages_of
+from streamsgd.services.broker import LocalBroker
+
+_BAD = [
+    b"\xff\xfe",
+    b'{"x0": 1.5, "y"',
+    b"[1, 2]",
+    b"",
+    b'{"x0": "n/a", "y": 1}',
+    b'{"y": 1}{"y": 2}',
+]
+_PLAIN = "10 features"
+
+
+def categories(frame: pl.DataFrame, levels: int = 8, columns: int = 4) -> Messages:
+    random = np.random.default_rng(0)
+    drawn = (pl.Series(f"c{j}", random.integers(levels, size=len(frame))) for j in range(columns))
+    return messages_of(frame.with_columns(("level " + c.cast(str)).alias(c.name) for c in drawn))
+
+
+def missing_fields(frame: pl.DataFrame) -> Messages:
+    kept = np.random.default_rng(0).random(frame.shape) > 0.1
+    rows = (
+        {
+            name: value
+            for (name, value), keep in zip(row.items(), keeps, strict=True)
+            if keep or name == "y"
+        }
+        for row, keeps in zip(frame.iter_rows(named=True), kept.tolist(), strict=True)
+    )
+    return Messages.of([json.dumps(row).encode() for row in rows])
+
+
+def unused_text(frame: pl.DataFrame) -> Messages:
+    number = pl.int_range(pl.len())
+    return messages_of(
+        frame.with_columns(
+            request_id=number.hash().cast(str) + "-7f3a",
+            time=pl.from_epoch(number + 1_800_000_000).dt.to_string("%FT%TZ"),
+            comment="Order " + number.cast(str) + ": left at the door, as agreed.",
+        )
+    )
+
+
+def bad_messages(frame: pl.DataFrame) -> Messages:
+    good = messages_of(frame)
+    rows = range(len(good))
+    return Messages.of([good.value(i) if i % 100 else _BAD[i // 100 % len(_BAD)] for i in rows])
+
+
+def connect_envelope(frame: pl.DataFrame) -> Messages:
+    fields = [{"type": "double", "optional": False, "field": name} for name in frame.columns]
+    schema = json.dumps({"type": "struct", "fields": fields}, separators=(",", ":")).encode()
+    return _wrapped(frame, b'{"schema":' + schema + b',"payload":', b"}")
+
+
+def debezium_envelope(frame: pl.DataFrame) -> Messages:
+    source = b'"source":{"connector":"postgresql","db":"shop","table":"sales","lsn":24023128}'
+    return _wrapped(
+        frame, b'{"before":null,"after":', b"," + source + b',"op":"c","ts_ms":1800000000000}'
+    )
+
+
+def _wrapped(frame: pl.DataFrame, before: bytes, after: bytes) -> Messages:
+    return Messages.of(
+        [before + line + after for line in frame.write_ndjson().encode().splitlines()]
+    )
+
+
+def two_classes(frame: pl.DataFrame) -> Messages:
+    return messages_of(frame.with_columns((pl.col("y") > 0).cast(int)))
+
+
+def one_hot(x: dict[str, Any]) -> dict[str, Any]:
+    for name in [name for name in x if name[0] == "c"]:
+        x[f"{name}={x.pop(name)}"] = 1
+    return x
+
+
+def without_text(x: dict[str, Any]) -> dict[str, Any]:
+    del x["request_id"], x["time"], x["comment"]
+    return x
+
+
+def inside(key: str, x: dict[str, Any]) -> dict[str, Any]:
+    return x[key]
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    encode: Callable[[pl.DataFrame], Messages] = messages_of
+    prepare: Callable[[Any], dict[str, Any]] | None = None  # for River
+    features: int = 10
+    rows: int = 2_000_000
+    partitions: int = 1
+    producer: dict[str, object] | None = None
+
+
+SHAPES = [
+    Shape(_PLAIN),
+    Shape("1% bad messages", bad_messages),
+    Shape("5 features", features=5, rows=4_000_000),
+    Shape("50 features", features=50, rows=600_000),
+    Shape("300 features", features=300, rows=120_000),
+    Shape("4 columns of 8 categories", categories, one_hot, rows=1_200_000),
+    Shape(
+        "a column of 200 categories",
+        partial(categories, levels=200, columns=1),
+        one_hot,
+        rows=600_000,
+    ),
+    Shape("a column of 5,000 categories", partial(categories, levels=5000, columns=1), one_hot),
+    Shape("10% of fields missing", missing_fields),
+    Shape("three unused text fields", unused_text, without_text),
+    Shape("Connect envelope", connect_envelope, partial(inside, "payload"), rows=1_200_000),
+    Shape("Debezium envelope", debezium_envelope, partial(inside, "after"), rows=1_200_000),
+    Shape("logistic loss", two_classes),
+    Shape("12 partitions", partitions=12, rows=3_000_000),
+    Shape("lz4", producer={"compression.type": "lz4"}),
+    Shape("zstd", producer={"compression.type": "zstd"}),
+    Shape("gzip", producer={"compression.type": "gzip"}, rows=1_200_000),
+    Shape("one message a batch", producer={"batch.num.messages": 1, "acks": 1}, rows=500_000),
+]
+
+
+def measure(repeats: int) -> Iterator[Measured]:
+    ours = {}
+    with LocalBroker() as broker, Contest(repeats) as contest:
+        for shape in SHAPES:
+            size = shape.rows, shape.features, shape.encode, shape.partitions, shape.producer
+            with filled(broker.bootstrap_servers, *size) as feed:
+                river = partial(consumers.river, feed, shape.prepare, shape.encode is two_classes)
+                rates = contest.rates({"ours": partial(consumers.streamsgd, feed), "River": river})
+            ours[shape.name] = rates["ours"]
+            yield shape.name, "River", rates["ours"], rates["River"]
+            if shape.encode is bad_messages:
+                yield shape.name, "ourselves with none", rates["ours"], ours[_PLAIN]
