@@ -1,4 +1,4 @@
-"""A model as one JSON document that any language can score from. See docs/formats.md."""
+"""A model as one JSON document that any language can score from. See docs/model-file.md."""
 
 import base64
 from pathlib import Path
@@ -7,16 +7,21 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, check_format
 from streamsgd.engine.coefficients import Coefficients
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import knows_covariance
 from streamsgd.errors import StreamsgdError
+from streamsgd.learning.frame import Frame
 from streamsgd.learning.layout import HASH_BUCKETS
 from streamsgd.learning.losses import SQUARED, LossName
 
 FORMAT = 1
 _MOST_TERMS_WITH_COVARIANCE = 300
+
+Link = Literal["identity", "logistic", "exp"]
+_LINKS: dict[LossName, Link] = {"logistic": "logistic", "poisson": "exp"}
 
 
 class Number(BaseModel):
@@ -34,6 +39,7 @@ class Category(BaseModel):
     hash_buckets: int | None = None
     terms: dict[str, int] = {}
     missing_term: int | None = None
+    shares: dict[str, float] = {}  # of the rows, for each label that has a term
 
 
 class Uncertainty(BaseModel):
@@ -47,7 +53,7 @@ class Export(BaseModel):
     model_version: str
     target: str
     loss: LossName
-    link: Literal["identity", "logistic", "exp"]
+    link: Link
     labels: tuple[str, str] | None
     intercept: float
     numbers: dict[str, Number]
@@ -85,55 +91,59 @@ class _Format(BaseModel):
 
 
 def export_of(model: Published, with_state: bool = True) -> Export:
-    frame, learner = model.problem.frame, model.learner
+    frame = model.problem.frame
     layout, counts, means = frame.layout, frame.scaler.counts, frame.scaler.means()
     found = Coefficients(frame, model.estimate.theta)
     uncertainty, term_of = _uncertainty(model)
-    is_complete = counts[0] * (1 - 1e-12)
     numbers = {
         name: Number(
             coefficient=found.values[slot],
             mean=means[slot],
-            required=bool(counts[slot] >= is_complete),
+            required=is_always_present(counts[slot], counts[0]),
             term=term_of.get(slot),
         )
         for slot, name in enumerate(layout.numbers, start=1)
     }
-    categories = {}
-    for column, known in layout.labels.items():
-        slots, is_hashed = layout.slots(column), column in layout.hashed
-        values, terms = (
-            found.values[slots],
-            dict(zip(known, map(term_of.get, slots.tolist()), strict=True)),
-        )
-        missing, missing_term = 0.0, None
-        if not is_hashed:  # the baseline's slot holds the coefficient of being missing
-            baseline = list(known).index(min(known))
-            missing, values[baseline], missing_term = values[baseline], 0.0, terms.pop(min(known))
-        unseen = (
-            0.0 if is_hashed else float((values * counts[slots]).sum() / (counts[slots].sum() or 1))
-        )
-        required = bool(counts[slots].sum() >= is_complete)
-        categories[column] = Category(
-            coefficients=dict(sorted(zip(known, values.tolist(), strict=True))),
-            missing=unseen if required else missing,
-            unseen=unseen,
-            required=required,
-            hash_buckets=HASH_BUCKETS if is_hashed else None,
-            terms={label: term for label, term in terms.items() if term is not None},
-            missing_term=missing_term,
-        )
+    categories = {name: _category(frame, name, found.values, term_of) for name in layout.labels}
     return Export(
         model_version=str(model.version),
         target=model.settings.target,
         loss=model.plan.loss,
-        link={"logistic": "logistic", "poisson": "exp"}.get(model.plan.loss, "identity"),  # type: ignore[arg-type]
+        link=_LINKS.get(model.plan.loss, "identity"),
         labels=model.plan.labels,
         intercept=found.values[0],
         numbers=numbers,
         categories=categories,
         uncertainty=uncertainty,
         state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",
+    )
+
+
+def is_always_present(count: float, rows: float) -> bool:
+    """Merging partitions leaves rounding in the counts."""
+    return bool(count >= rows * (1 - 1e-12))
+
+
+def _category(frame: Frame, column: str, found: Floats, term_of: dict[int, int]) -> Category:
+    layout, counts = frame.layout, frame.scaler.counts
+    slots = dict(sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True)))
+    values, seen = found[list(slots.values())], counts[list(slots.values())]
+    shares = dict(zip(slots, (seen / (seen.sum() or 1)).tolist(), strict=True))
+    terms = {label: term_of[slot] for label, slot in slots.items() if slot in term_of}
+    missing, unseen, missing_term = 0.0, 0.0, None
+    if column not in layout.hashed:  # the baseline's slot holds the coefficient of being missing
+        missing, values[0], missing_term = values[0], 0.0, terms.pop(min(slots), None)
+        unseen = float((values * list(shares.values())).sum())
+    required = is_always_present(seen.sum(), counts[0])
+    return Category(
+        coefficients=dict(zip(slots, values.tolist(), strict=True)),
+        missing=unseen if required else missing,
+        unseen=unseen,
+        required=required,
+        hash_buckets=HASH_BUCKETS if column in layout.hashed else None,
+        terms=terms,
+        missing_term=missing_term,
+        shares={label: shares[label] for label in terms},
     )
 
 
