@@ -16,6 +16,7 @@ from streamsgd.cli.options import (
     OutputOptions,
     ScheduleOptions,
 )
+from streamsgd.cli.serve import dashboard_of
 from streamsgd.errors import UsageError
 
 if TYPE_CHECKING:
@@ -29,6 +30,9 @@ log = logging.getLogger("streamsgd")
 @dataclass
 class RunOptions:
     topic: Annotated[str | None, typer.Option(help="A new topic.  [default: a fresh name]")] = None
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Watch it in the browser, until Ctrl-C.")
+    ] = False
 
 
 @command
@@ -151,6 +155,8 @@ def _run(
             log.info("Started Apache Kafka on %s.", broker.bootstrap_servers)
             kafka = replace(kafka, bootstrap_servers=broker.bootstrap_servers)
         topics = kafka.topics(where.topic or fresh_topic())
+        if where.dashboard:
+            closing.enter_context(dashboard_of(topics))
         model = run_through_kafka(
             dataset, settings, epochs, topics, stop_on_signal(),
             on_epoch=lambda learned: announce(learned.epochs[-1], learned.epsilon),

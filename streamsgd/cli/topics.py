@@ -1,7 +1,7 @@
 """Commands that each play one part on a Kafka cluster."""
 
 import logging
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +20,7 @@ from streamsgd.cli.options import (
     ScheduleOptions,
     Topic,
 )
+from streamsgd.cli.serve import LOOPBACK
 from streamsgd.errors import StreamsgdError, UsageError
 
 log = logging.getLogger("streamsgd")
@@ -68,6 +69,10 @@ def learn(
     checkpoint_interval: Annotated[
         float, Option(min=0, max=30, help="Seconds between checkpoints.")
     ] = 0.25,
+    metrics_port: Annotated[
+        int | None, Option(min=0, max=65535, help="Answer /metrics and /healthz here.")
+    ] = None,
+    metrics_host: Annotated[str, Option(help="The address of --metrics-port.")] = LOOPBACK,
 ) -> None:
     """Learn a topic, one update for each message, and checkpoint to Kafka."""
     stop = stop_on_signal()  # before the slow imports, so that an early SIGTERM is a clean exit
@@ -78,7 +83,14 @@ def learn(
     job = service.Job(
         kafka.topics(topic), model.settings(), until_idle, accept_gap, checkpoint_interval
     )
-    service.learn(job, stop)
+    status = service.Status()
+    with ExitStack() as ports:
+        if metrics_port is not None:
+            from streamsgd.web.learner_port import learner_port
+
+            url = ports.enter_context(learner_port(status, metrics_host, metrics_port))
+            log.info("Metrics are at %s/metrics.", url)
+        service.learn(job, stop, status)
 
 
 @command

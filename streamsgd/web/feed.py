@@ -1,0 +1,111 @@
+"""Where the served model comes from: a file, or a thread that follows it in Kafka."""
+
+import logging
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamsgd.engine.progress import Rejection
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Cluster
+from streamsgd.kafka.errors import Denied
+from streamsgd.services.following import Follower
+from streamsgd.services.outages import outlasting
+from streamsgd.services.topics import Topics
+from streamsgd.web.curves import Sketch, sketch_of
+from streamsgd.web.served import Served
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.1
+_MEASURE_S = 1.0  # between looks at the lag, which also show that Kafka is there
+_KEPT_COUNTS = 120
+_REBUILD_SHARE = 0.1  # of the time, at most: requests need the same interpreter
+_AFTER_FAULT_S = 5.0
+
+
+class Count(NamedTuple):
+    time_s: float
+    rows_learned: int
+
+
+@dataclass
+class Feed:
+    """What requests read. Each field is replaced whole, so no reader needs a lock."""
+
+    name: str  # of the topic or the file
+    served: Served | None = None
+    kafka_reachable: bool | None = None  # None for a file
+    problem: str | None = None  # why the model is not being kept up to date
+    sketch: Sketch = field(default_factory=Sketch)
+    rejections: tuple[Rejection, ...] = ()
+    counts: tuple[Count, ...] = ()
+    lag: dict[int, int] = field(default_factory=dict)  # offsets, by partition
+
+
+class Following:
+    """Keeps a feed up to date. Once there is a model, no fault takes it away."""
+
+    def __init__(self, topics: Topics) -> None:
+        Cluster(topics.connection).close()  # a wrong address is an error, and no outage
+        self.feed = Feed(topics.input, kafka_reachable=True)
+        self._topics = topics
+        self._counts: deque[Count] = deque(maxlen=_KEPT_COUNTS)
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                outlasting(lambda: self._follow(stop), stop, self._on_outage)
+            except StreamsgdError as error:
+                if self.feed.served is None:
+                    raise
+                self.feed.problem = str(error)
+                log.warning("%s Still serving the last model.", error)
+                stop.wait(_AFTER_FAULT_S)
+
+    def _on_outage(self, error: Exception) -> None:
+        self.feed.kafka_reachable, self.feed.problem = False, str(error)
+
+    def _follow(self, stop: threading.Event) -> None:
+        with Follower(self._topics, details=True) as follower:
+            has_news, rebuild_s, measure_s = False, 0.0, 0.0
+            while not stop.is_set():
+                has_news |= follower.poll(_POLL_S)
+                if has_news and (began_s := time.monotonic()) >= rebuild_s:
+                    worked_s = time.thread_time()
+                    self._rebuild(follower)
+                    rebuild_s = began_s + (time.thread_time() - worked_s) / _REBUILD_SHARE
+                    has_news = False
+                if time.monotonic() >= measure_s:
+                    self._measure(follower.cluster)
+                    self.feed.kafka_reachable, self.feed.problem = True, None
+                    measure_s = time.monotonic() + _MEASURE_S
+
+    def _rebuild(self, follower: Follower) -> None:
+        feed, model = self.feed, follower.model()
+        feed.sketch, feed.rejections = sketch_of(follower.curves), tuple(follower.rejections)
+        if model is None or (feed.served and feed.served.model is model):
+            return
+        if feed.served or model.learner.rows:
+            served = Served.of(model, (follower.written_ms or 0) / 1000)
+            if feed.served is None:
+                log.info("Serving version %s, and each one after it.", model.version)
+            feed.served = served
+
+    def _measure(self, cluster: Cluster) -> None:
+        checkpoints = self.feed.served.model.checkpoints if self.feed.served else []
+        if checkpoints:
+            self._counts.append(Count(time.monotonic(), sum(c.rows_learned for c in checkpoints)))
+            self.feed.counts = tuple(self._counts)
+        try:
+            topic = cluster.describe(self._topics.input)
+        except Denied:
+            return  # serving needs no right to the input topic, and can do without the lag
+        bounds = cluster.bounds(self._topics.input, range(topic.partitions)) if topic else {}
+        reached = {checkpoint.partition: checkpoint.next_offset for checkpoint in checkpoints}
+        self.feed.lag = {
+            partition: max(log_of.stable_end - reached.get(partition, log_of.start), 0)
+            for partition, log_of in bounds.items()
+        }

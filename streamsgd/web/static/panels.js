@@ -1,0 +1,134 @@
+// Each panel of the dashboard but the coefficients, drawn from the server's state.
+
+import { lineChart } from "./chart.js";
+import { byId, element, empty, fill, placed } from "./dom.js";
+import { ago, compact, count, number, plural } from "./format.js";
+
+const VERDICTS = {
+  learning: ["Learning", "busy"],
+  converged: ["Converged", "good"],
+  noise_floor: ["At the noise floor", "warn"],
+  stalled: ["Stalled", "warn"],
+  diverged: ["Diverged", "bad"],
+  null: ["Saved model", "busy"],
+};
+const SCORES = { rmse: "RMSE", mae: "MAE", log_loss: "Log loss", accuracy: "Accuracy" };
+const NOT_IN_A_FILE = "A model file keeps no curves.";
+
+const percent = (share) => `${number(100 * share, 3)}%`;
+const isFile = (state) => state.kafka_reachable === null;
+
+function summary({ model }) {
+  const [title, tone] = VERDICTS[model.verdict];
+  const predicted = model.target + (model.labels ? ` = ${model.labels[1]}` : "");
+  const { scores, baseline_scores: baseline } = model;
+  const figure = (name, value, remark) =>
+    element("div", "", element("dt", "", name), element("dd", "figure", value), element("dd", "muted", remark));
+
+  byId("summary").className = `card ${tone}`;
+  fill("verdict", title);
+  fill("advice", model.advice);
+  fill(
+    "facts",
+    "Predicts ",
+    element("strong", "", element("bdi", "", predicted)),
+    ` · ${model.loss} loss · ${model.optimizer} · version ${model.model_version}`,
+  );
+  const rows = model.rows_learned;
+  fill(
+    "figures",
+    model.loss === "logistic"
+      ? figure("Accuracy", percent(scores.accuracy), `baseline ${percent(baseline.accuracy)}`)
+      : figure("R²", number(scores.r2, 3), "1 is a perfect fit"),
+    figure("Rolling cost", number(model.rolling_cost), `written ${ago(model.age_s)}`),
+    figure("Rows learned", rows < 1e7 ? count(rows) : compact(rows), plural(model.epochs, "epoch")),
+    figure("Rejected", count(model.rows_rejected), `${count(model.rows_skipped)} skipped`),
+  );
+}
+
+function cost(state) {
+  const lines = state.costs.map(({ points }) => points);
+  const each = lines.length > 1 ? `, in each of ${lines.length} partitions` : "";
+  fill("cost-about", `mean loss by rows learned${each}`);
+  lineChart("cost", lines, {
+    whenEmpty: isFile(state) ? NOT_IN_A_FILE : "The curve begins after 100 rows.",
+    xRange: [0, Math.max(...lines.map((points) => points.at(-1)[0]))],
+    xText: compact,
+    reading: (rows, value) => `${number(value)} at ${count(rows)} rows`,
+    logarithmic: true,
+    area: true,
+  });
+}
+
+function drift(state) {
+  const { epsilon } = state.model;
+  const goal = epsilon ? "epsilon" : "each term's standard error";
+  fill("drift-about", `largest move in each epoch, against ${goal}`);
+  lineChart("drift", [state.drifts], {
+    whenEmpty: isFile(state) ? NOT_IN_A_FILE : "No epoch has ended yet.",
+    xText: compact,
+    reading: (epoch, value) => `${number(value, 3)} in epoch ${count(epoch)}`,
+    limit: epsilon ? { value: epsilon, label: `epsilon ${number(epsilon, 3)}` } : undefined,
+    logarithmic: true,
+    dots: true,
+  });
+}
+
+function meter(kind, name, share, text) {
+  const bar = element("div", "", placed(element("div", "fill"), 0, share || 0));
+  return element("div", `meter ${kind}`, element("span", "", name), bar, element("span", "", text));
+}
+
+function scores({ model }) {
+  const pairs = Object.entries(SCORES).filter(([key]) => key in model.scores);
+  const meters = pairs.flatMap(([key, name]) => {
+    const [ours, naive] = [model.scores[key], model.baseline_scores[key]];
+    const [most, text] = key === "accuracy" ? [1, percent] : [Math.max(ours, naive), number];
+    return [meter("", name, ours / most, text(ours)), meter("baseline", "baseline", naive / most, text(naive))];
+  });
+  fill("scores", ...(meters.length ? meters : [empty("No row has been scored yet.")]));
+}
+
+function throughput({ rates }) {
+  lineChart("rates", [rates], {
+    whenEmpty: "Measuring…",
+    xText: (seconds) => (seconds ? `${count(-seconds)} s ago` : "now"),
+    xRange: [Math.min(rates[0]?.[0], -10), 0],
+    reading: (_, rate) => `${count(rate)} rows a second`,
+    area: true,
+  });
+}
+
+function lag({ lag }) {
+  const behind = lag.map(([, offsets]) => offsets);
+  const [total, most] = [behind.reduce((a, b) => a + b, 0), Math.max(...behind)];
+  const meters = lag
+    .toSorted((a, b) => b[1] - a[1])
+    .map(([partition, offsets]) =>
+      meter(offsets ? "" : "idle", `partition ${partition}`, offsets / most, offsets ? count(offsets) : "caught up"),
+    );
+  fill("lag-about", total ? `${plural(total, "offset")} still to learn` : "offsets still to learn");
+  fill("lag", ...(meters.length ? meters : [empty("The input topic's offsets are not known.")]));
+}
+
+function rejections({ rejections, model }) {
+  const rows = rejections.map(({ partition, offset, reason, message }) =>
+    element(
+      "div",
+      "rejection",
+      element("span", "", reason),
+      element("span", "muted", `partition ${partition} · offset ${count(offset)}`),
+      Object.assign(element("code", "", message), { title: message }),
+    ),
+  );
+  const total = Math.max(model.rows_rejected, rows.length);
+  fill("rejections-about", rows.length ? `the latest ${rows.length} of ${count(total)}` : "");
+  fill("rejections", ...(rows.length ? rows : [empty("None so far.")]));
+}
+
+function notes({ model }) {
+  const items = model.notes.map((note) => element("li", "", note));
+  fill("notes", items.length ? element("ul", "", ...items) : empty("Nothing to remark on."));
+}
+
+export const PANELS = [summary, cost, drift, scores, throughput, lag, rejections, notes];
