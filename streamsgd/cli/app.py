@@ -69,7 +69,9 @@ class _Everywhere:
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register a command. A parameter whose type is a dataclass stands for its fields."""
     parameters = inspect.signature(function).parameters.values()
-    groups = {p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in parameters if dataclasses.is_dataclass(p.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [
         field.replace(kind=field.KEYWORD_ONLY)
