@@ -95,7 +95,7 @@ def cell_of(value: object) -> float | str | None:
         return None
     if isinstance(value, str):
         return _checked(value)
-    if isinstance(value, bool):
+    if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, int | Integral):  # a long id would lose digits as a float
         return float(value) if abs(int(value)) < EXACT_INTEGERS else str(value)

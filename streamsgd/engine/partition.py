@@ -4,11 +4,13 @@ from collections import deque
 from collections.abc import Iterable
 
 import numpy as np
+import polars as pl
 
 from streamsgd.compiled import Ints
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.encoder import Encoded, Encoder
 from streamsgd.encoding.plan import Plan, decide, role_of
+from streamsgd.encoding.table import Table
 from streamsgd.engine import planning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream
 from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, entries_of
@@ -17,6 +19,8 @@ from streamsgd.engine.progress import Output
 from streamsgd.engine.stream import LiveEpochs
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.learner import Learner
+
+_NO_COLUMNS = pl.DataFrame()
 
 
 class Partition:
@@ -129,6 +133,14 @@ class Partition:
             is_new = ~np.isin(messages.offsets, list(reported))
             reasons = np.array(list(encoded.rejected.values()), object)[is_new].tolist()
             self.output.rejected.append((messages[is_new], reasons))
+
+    def learn_examples(self, examples: Examples) -> None:
+        """Learn live rows that need no encoding, as if each had been a message."""
+        state, rows = self.state, len(examples)
+        batch = Batch(Table(_NO_COLUMNS, rows), state.next_offset + rows)
+        self._learn_live(Encoded(examples, np.arange(rows), {}), batch)
+        state.rows_learned += rows
+        state.next_offset = batch.next_offset
 
     def _learn_live(self, encoded: Encoded, batch: Batch) -> None:
         """Learn rows that no replay sent. Their epochs are so many messages."""

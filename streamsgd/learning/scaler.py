@@ -89,6 +89,21 @@ def scale_rows(
 
 
 @kernel
+def add_in_own_units(
+    moments: Floats, standardize: bool, numbers: int, theta: Floats, values: Floats
+) -> None:
+    """Add to `values` the coefficients that score unscaled rows as `theta` scores scaled ones."""
+    for slot in range(len(theta)):
+        value = theta[slot]
+        if standardize and 0 < slot <= numbers:
+            count, shift, mean, squares, fixed = moments[:, slot]
+            deviation = _deviation(count, shift, squares, fixed)
+            value = value / deviation if deviation > 0 else 0.0
+            values[0] -= value * (shift + mean)
+        values[slot] += value
+
+
+@kernel
 def _deviation(count: float, shift: float, squares: float, fixed: float) -> float:
     deviation = math.sqrt(squares / max(count - 1, 1.0)) + fixed
     return deviation if deviation > _ROUNDING * abs(shift) else 0.0

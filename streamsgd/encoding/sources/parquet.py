@@ -20,7 +20,7 @@ def read(source: Source, stream: io.BufferedReader) -> Iterator[pl.DataFrame]:
         table = pl.scan_parquet(stream if is_file else stream.read())
         start, rows = 0, 1000
         while (frame := table.slice(start, rows).collect()).height:
-            columns = [plain for column in frame for plain in _flattened(column)]
+            columns = [plain for column in frame for plain in flattened(column)]
             names = source.column_names([column.name for column in columns])
             frame = pl.DataFrame(dict(zip(names, columns, strict=True)))
             yield cells.interpret(frame)
@@ -32,11 +32,11 @@ def read(source: Source, stream: io.BufferedReader) -> Iterator[pl.DataFrame]:
         raise source.error(f"this Parquet file is unreadable: {cause}. Write it again.") from None
 
 
-def _flattened(column: pl.Series) -> Iterator[pl.Series]:
+def flattened(column: pl.Series) -> Iterator[pl.Series]:
     dtype = column.dtype
     if dtype == pl.Struct:
         for field in column.struct.unnest():
-            yield from _flattened(field.alias(f"{column.name}.{field.name}"))
+            yield from flattened(field.alias(f"{column.name}.{field.name}"))
     elif dtype.is_nested():
         yield column.is_null().replace_strict({False: "[]", True: None}, return_dtype=pl.String)
     elif dtype.is_temporal():
