@@ -5,22 +5,23 @@ import json
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import IO, Self, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from streamsgd.encoding.table import spelled
 from streamsgd.errors import StreamsgdError
 
-MEMORY_BYTES = 96 << 20
+MEMORY_BYTES = 256 << 20
+BUCKET_BYTES = 6 << 20  # small enough to be permuted in the processor's cache
 FRAME_BYTES = 16 << 20
 
 _MAX_BUCKETS = 128  # each is an open file, and macOS allows 256
-_KEY = "\0key"
 
 
 class Spool:
@@ -28,7 +29,7 @@ class Spool:
 
     def __init__(self, chunks: Iterable[pl.DataFrame], memory_bytes: int = MEMORY_BYTES) -> None:
         self._rows = _Pile(memory_bytes)
-        self._shuffled = _Pile(0)
+        self._buckets = _Buckets(on_disk=False)
         self._seed: tuple[int, ...] | None = None
         survey = _Survey()
         try:
@@ -49,7 +50,7 @@ class Spool:
 
     def close(self) -> None:
         self._rows.close()
-        self._shuffled.close()
+        self._buckets.close()
 
     @cached_property
     def content_hash(self) -> str:
@@ -70,52 +71,61 @@ class Spool:
         ]
         return hashlib.sha256(json.dumps(summary).encode()).hexdigest()
 
+    @cached_property
+    def _size_bytes(self) -> int:
+        if pl.String() not in self.schema.dtypes():  # no need to read them back
+            return 8 * self.rows * len(self.schema)
+        return sum(map(_size_bytes, self.in_order()))
+
     def in_order(self) -> Iterator[pl.DataFrame]:
         for chunk in self._rows:
             yield from _slices(_conformed(chunk, self.schema))
 
     def shuffled(self, seed: Sequence[int]) -> Iterator[pl.DataFrame]:
-        """All rows, sorted by a random key each, so the order depends on the seed alone.
+        """A uniform shuffle of all rows: each goes to a random bucket, and each bucket is permuted.
 
-        The latest shuffle is kept for the next call. Another seed ends its iterators.
+        The buckets are kept for the next call. Another seed ends its iterators.
         """
         if tuple(seed) != self._seed:
-            self._shuffled.close()
-            self._seed, self._shuffled = None, _Pile(self._memory_for_copies)
-            rng = np.random.default_rng(list(seed))
-            keyed = (f.with_columns(pl.Series(_KEY, rng.random(len(f)))) for f in self.in_order())
-            for frame in self._sorted(keyed, self._rows.size_bytes + 8 * self.rows, 0.0, 1.0):
-                for piece in _slices(frame.drop(_KEY)):
-                    self._shuffled.append(piece)
+            self._buckets.close()
+            self._seed, self._buckets = None, _Buckets(self._rows.is_on_disk)
+            self._buckets.scatter(self.in_order(), self._size_bytes, seed)
             self._seed = tuple(seed)
-        return iter(self._shuffled)
+        return self._buckets.permuted(seed)
 
-    @property
-    def _memory_for_copies(self) -> float:
-        return 0 if self._rows.is_on_disk else math.inf
 
-    def _sorted(
-        self, frames: Iterable[pl.DataFrame], size_bytes: int, low: float, high: float
-    ) -> Iterator[pl.DataFrame]:
-        """Sorts keys in [low, high): at once if few, else by scattering them into buckets."""
-        count = min(math.ceil(size_bytes / (2 * FRAME_BYTES)), _MAX_BUCKETS)
-        if count <= 2:
-            yield from (_by_key(frame) for frame in _joined(frames, math.inf))
-            return
-        edges = np.linspace(low, high, count + 1)
-        with ExitStack() as stack:
-            buckets = [
-                stack.enter_context(closing(_Pile(self._memory_for_copies))) for _ in edges[1:]
-            ]
-            for frame in _joined(frames, 2 * FRAME_BYTES):
-                frame = _by_key(frame)
-                cuts = np.searchsorted(frame[_KEY].to_numpy(), edges).tolist()
-                for n, bucket in enumerate(buckets):
-                    bucket.append(frame[cuts[n] : cuts[n + 1]])
-            for n, bucket in enumerate(buckets):
-                size_bytes = bucket.size_bytes if bucket.rows > 1 else 0
-                yield from self._sorted(bucket, size_bytes, edges[n], edges[n + 1])
-                bucket.close()
+class _Buckets:
+    """How many there are follows from the content, so that it and the seed decide the order."""
+
+    def __init__(self, on_disk: bool) -> None:
+        self._on_disk = on_disk
+        self._piles: list[_Pile] = []
+
+    def scatter(self, frames: Iterable[pl.DataFrame], size_bytes: int, seed: Sequence[int]) -> None:
+        count = min(size_bytes // BUCKET_BYTES + 1, _MAX_BUCKETS)
+        self._piles = [_Pile(0 if self._on_disk else math.inf) for _ in range(count)]
+        random = np.random.default_rng([*seed, _MAX_BUCKETS])
+        for frame in _joined(frames, FRAME_BYTES):
+            drawn = (random.random(frame.height) * count).astype(np.uint8)
+            grouped, start = _gathered(frame, drawn.argsort(kind="stable")), 0
+            for pile, rows in zip(self._piles, np.bincount(drawn).tolist(), strict=False):
+                pile.append(grouped[start : start + rows])
+                start += rows
+
+    def permuted(self, seed: Sequence[int]) -> Iterator[pl.DataFrame]:
+        for number, pile in enumerate(self._piles):
+            own_seed = [*seed, _MAX_BUCKETS + 1 + number]
+            if pile.size_bytes > 8 * BUCKET_BYTES and pile.rows > 1:
+                with closing(_Buckets(self._on_disk)) as smaller:
+                    smaller.scatter(pile, pile.size_bytes, own_seed)
+                    yield from smaller.permuted(own_seed)
+            elif pile.rows:
+                order = np.random.default_rng(own_seed).permutation(pile.rows)
+                yield from _slices(_gathered(pl.concat(pile), order))
+
+    def close(self) -> None:
+        while self._piles:
+            self._piles.pop().close()
 
 
 class _Pile:
@@ -213,8 +223,10 @@ def _conformed(chunk: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 
 def _size_bytes(frame: pl.DataFrame) -> int:
-    """Polars leaves out the 16 bytes with which it refers to each string."""
-    return int(frame.estimated_size()) + 16 * frame.height * frame.dtypes.count(pl.String())
+    """Whatever the layout: 8 bytes a cell, and for text its length and 8 more to refer to it."""
+    texts = [column for column in frame if column.dtype == pl.String]
+    lengths = sum(int(text.str.len_bytes().sum()) for text in texts)
+    return 8 * frame.height * (frame.width + len(texts)) + lengths
 
 
 def _slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -234,5 +246,5 @@ def _joined(frames: Iterable[pl.DataFrame], size_bytes: float) -> Iterator[pl.Da
         yield pl.concat(held)
 
 
-def _by_key(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.sort(_KEY, maintain_order=True)
+def _gathered(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:
+    return frame.rechunk()[pl.Series(rows.astype(np.uint32))]

@@ -16,16 +16,28 @@ TABLE = pl.DataFrame({"n": range(3000), "word": ["a", None, "bc"] * 1000})
 def test_only_content_and_seed_decide_order_and_hash(
     monkeypatch, memory_bytes, chunk_rows, frame_bytes
 ):
+    monkeypatch.setattr(spool, "BUCKET_BYTES", 1000)
+    monkeypatch.setattr(spool, "_MAX_BUCKETS", 4)
     with Spool([TABLE]) as whole:
         content_hash = whole.content_hash
+        orders = {epoch: pl.concat(whole.shuffled([1, epoch])) for epoch in (0, 1)}
+    assert not orders[0].equals(orders[1])
     monkeypatch.setattr(spool, "FRAME_BYTES", frame_bytes)
-    monkeypatch.setattr(spool, "_MAX_BUCKETS", 4)
     with Spool(TABLE.iter_slices(chunk_rows), memory_bytes) as rows:
         assert (rows.rows, rows.content_hash) == (3000, content_hash)
-        for seed in ([1, 0], [1, 0], [1, 1]):
-            order = np.random.default_rng(seed).random(3000).argsort()
-            assert pl.concat(rows.shuffled(seed)).equals(TABLE[order])
+        for epoch in (0, 0, 1):
+            assert pl.concat(rows.shuffled([1, epoch])).equals(orders[epoch])
         assert pl.concat(rows.in_order()).equals(TABLE)
+
+
+def test_rows_beyond_memory_are_shuffled_as_a_whole(monkeypatch):
+    monkeypatch.setattr(spool, "BUCKET_BYTES", 4000)
+    with Spool(TABLE.iter_slices(100), memory_bytes=0) as rows:
+        shuffled = pl.concat(rows.shuffled([0]))
+    assert shuffled.sort("n").equals(TABLE)
+    tenths = np.histogram2d(shuffled["n"], range(3000), bins=10)[0]  # where from, and where to
+    assert ((tenths - 30) ** 2 / 30).sum() < 125  # chi-squared with 81 degrees of freedom
+    assert 0.45 < (shuffled["n"].diff() > 0).mean() < 0.55
 
 
 def test_any_change_of_content_changes_the_hash():
