@@ -17,8 +17,8 @@ from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.following import Follower
+from streamsgd.services.horizon import committed_range
 from streamsgd.services.outages import outlasting
-from streamsgd.services.store import committed_range
 from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
@@ -44,6 +44,7 @@ class Replay:
         self._dataset, self._topics, self._schedule = dataset, topics, schedule
         self._sender = uuid.uuid4().hex
         self._run_id: str | None = None
+        self._model: Published | None = None  # as of the last verdict that was awaited
         self.epochs_sent = 0
 
     def run(
@@ -56,12 +57,11 @@ class Replay:
         with Cluster(self._topics.connection) as cluster:
             wanted = self._schedule.partitions
             cluster.ensure([TopicSpec(self._topics.input, wanted or 1), self._topics.replay_spec()])
-        return outlasting(lambda: self._attempt(stop, on_epoch), stop)
+        outlasting(lambda: self._attempt(stop, on_epoch), stop)
+        return self._model
 
-    def _attempt(
-        self, stop: threading.Event, on_epoch: Callable[[Published], None] | None
-    ) -> Published | None:
-        topics, schedule, model = self._topics, self._schedule, None
+    def _attempt(self, stop: threading.Event, on_epoch: Callable[[Published], None] | None) -> None:
+        topics = self._topics
         with ExitStack() as closing:
             cluster = closing.enter_context(Cluster(topics.connection))
             reader = closing.enter_context(Reader(topics.connection))
@@ -69,41 +69,60 @@ class Replay:
             writer = closing.enter_context(Writer(topics.connection, topics.replay))
             position = self._resumed(cluster, reader)
             self._commit(writer, position)
-            awaits = on_epoch is not None or not schedule.epochs
+            awaits = on_epoch is not None or not self._schedule.epochs
             follower = closing.enter_context(Follower(topics)) if awaits else None
             while not position.is_finished and not stop.is_set():
-                if position.next_row is None and position.epochs_sent and follower:
-                    if not (model := _await_verdict(follower, position.epoch, stop)):
-                        break
+                is_between_epochs = position.next_row is None
+                if is_between_epochs and position.epochs_sent and follower:
+                    self._model = self._await_verdict(follower, position.epoch, stop)
+                    if self._model is None:
+                        return
                     if on_epoch:
-                        on_epoch(model)
-                verdict, loss = (
-                    (model.verdict.name, model.plan.loss) if model else ("learning", None)
-                )
-                if position.next_row is None and schedule.is_done(
-                    position.epochs_sent, verdict, loss
-                ):
+                        on_epoch(self._model)
+                if is_between_epochs and self._is_done(position):
                     position.is_finished = True
                     self._commit(writer, position)
                 else:
                     self._send_epoch(writer, position, stop)
-                self.epochs_sent = position.epochs_sent
-        return model
+
+    def _is_done(self, position: Position) -> bool:
+        model = self._model
+        verdict, loss = (model.verdict.name, model.plan.loss) if model else ("learning", None)
+        return self._schedule.is_done(position.epochs_sent, verdict, loss)
+
+    def _await_verdict(
+        self, follower: Follower, epoch: Epoch, stop: threading.Event
+    ) -> Published | None:
+        quiet_polls = 0
+        while not stop.is_set():
+            model = follower.model()
+            end = model.consensus.end if model and model.consensus else None
+            if end and (end.run_id, end.epoch) == (epoch.run_id, epoch.epoch):
+                return model
+            quiet_polls = 0 if follower.poll(0.5) else quiet_polls + 1
+            if quiet_polls == _PATIENCE_POLLS:
+                log.warning(
+                    "Waiting for a verdict on epoch %d. Is `streamsgd learn` running?", epoch.epoch
+                )
+            if end and end.run_id == epoch.run_id and end.epoch > epoch.epoch:
+                raise self._taken_over()
+        return None
+
+    def _taken_over(self) -> StreamsgdError:
+        return StreamsgdError(f"Another replay has taken over {self._topics.input}.")
 
     def _give_way(self, cluster: Cluster, reader: Reader) -> None:
         """After an error, don't fence a twin that has taken over."""
         last = self._run_id and self._last_position(cluster, reader)
         if last and last.sender != self._sender:
-            raise StreamsgdError(f"Another replay has taken over {self._topics.input}.")
+            raise self._taken_over()
 
     def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
         start, end = committed_range(cluster, self._topics.replay)
         for first in (max(start, end - 16), start):
-            batches = [f.messages for f in reader.read(self._topics.replay, 0, first, end)]
-            if found := [
-                messages.value(len(messages) - 1) for messages in batches if len(messages)
-            ]:
-                return Position.model_validate_json(found[-1] or b"")
+            for fetched in reversed(list(reader.read(self._topics.replay, 0, first, end))):
+                if count := len(fetched.messages):
+                    return Position.model_validate_json(fetched.messages.value(count - 1) or b"")
         return None
 
     def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
@@ -115,17 +134,12 @@ class Replay:
             raise StreamsgdError(f"Topic {topic} {found}. Check --topic and --partitions.")
         last = last if last and last.topic_id == info.topic_id else None
         order = schedule.seed, schedule.shuffle, self._dataset.content_hash
-        if (
-            last
-            and (last.epoch.run_id == self._run_id or not last.is_finished)
-            and order == (last.schedule.seed, last.schedule.shuffle, last.epoch.content_hash)
-        ):
-            log.info(
-                "Resuming the replay after %d epochs and %d rows.",
-                last.epochs_sent,
-                last.next_row or 0,
-            )
-            return last.model_copy(update={"sender": self._sender, "schedule": schedule})
+        if last and (last.epoch.run_id == self._run_id or not last.is_finished):
+            if order == (last.schedule.seed, last.schedule.shuffle, last.epoch.content_hash):
+                done = last.epochs_sent, last.next_row or 0
+                log.info("Resuming the replay after %d epochs and %d rows.", *done)
+                return last.model_copy(update={"sender": self._sender, "schedule": schedule})
+            log.warning("Giving up an unfinished replay of other rows, or in another order.")
         epoch = Epoch(
             run_id=uuid.uuid4().hex,
             content_hash=self._dataset.content_hash,
@@ -163,7 +177,7 @@ class Replay:
             writer.begin()
         writer.send(self._topics.replay, position.model_dump_json().encode(), key=b"position")
         writer.commit()
-        self._run_id = position.epoch.run_id
+        self._run_id, self.epochs_sent = position.epoch.run_id, position.epochs_sent
 
 
 def _encoded_ahead(chunks: Iterator[Chunk]) -> Iterator[tuple[int, list[Messages]]]:
@@ -178,18 +192,3 @@ def _encoded_ahead(chunks: Iterator[Chunk]) -> Iterator[tuple[int, list[Messages
         while encoded := coming.result():
             coming = pool.submit(encode_next)
             yield encoded
-
-
-def _await_verdict(follower: Follower, epoch: Epoch, stop: threading.Event) -> Published | None:
-    polls = 0
-    while not stop.is_set():
-        model = follower.model()
-        end = model.consensus.end if model and model.consensus else None
-        if end and (end.run_id, end.epoch) == (epoch.run_id, epoch.epoch):
-            return model
-        polls = 0 if follower.poll(0.5) else polls + 1
-        if polls == _PATIENCE_POLLS:
-            log.warning(
-                "Waiting for a verdict on epoch %d. Is `streamsgd learn` running?", epoch.epoch
-            )
-    return None

@@ -70,14 +70,17 @@ def rollback(
 ) -> None:
     """Return to an earlier version. Rolling back to the one it replaced undoes it."""
     from streamsgd.engine.version import Version
-    from streamsgd.services.history import roll_back
+    from streamsgd.services.rollback import roll_back
 
     if skip == relearn:
         raise UsageError(
             "Say what to do with the messages since that version: --skip or --relearn."
         )
     version = Version.parse(to)
-    if roll_back(kafka.topics(topic), version, skip):
+    outcome = roll_back(kafka.topics(topic), version, skip)
+    if outcome.is_applied:
         log.info("Rolled back to %s.", version)
     else:
         log.info("The rollback to %s is recorded, and `streamsgd learn` will apply it.", version)
+    if outcome.replaced:
+        log.info("To undo it, roll back with --to %s --relearn.", outcome.replaced)

@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from streamsgd.encoding.plan import Plan
+from streamsgd.engine.checkpoint import Checkpoint, Rewind
 from streamsgd.engine.settings import Settings
 from streamsgd.engine.version import Version
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.store import committed_range
+from streamsgd.services.horizon import Horizon, readable_range
 
 
 class Proposal(BaseModel):
@@ -23,21 +24,45 @@ class Proposal(BaseModel):
     plan: Plan
 
 
+class Enrolment(BaseModel):
+    """Committed with a partition's first checkpoint, so that nobody seeks one that is not there."""
+
+    kind: Literal["partition"] = "partition"
+    partition: int
+
+
 class Rollback(BaseModel):
     kind: Literal["rollback"] = "rollback"
     generation: int  # that it begins; of two with the same, the first counts
     to: Version
     skip_until: tuple[int, ...]  # for each partition; no more than `to` to learn it all again
 
+    def skip_offset(self, partition: int) -> int:
+        return self.skip_until[partition] if partition < len(self.skip_until) else 0
 
-_COMMAND: TypeAdapter[Proposal | Rollback] = TypeAdapter(
-    Annotated[Proposal | Rollback, Field(discriminator="kind")]
-)
+    def applied_to(self, base: Checkpoint) -> Checkpoint:
+        """A checkpoint from the history in its new generation, with the way on marked out."""
+        state = base.clone()
+        state.generation = self.generation
+        learn_until, skip_until = self.to.offset(state.partition), self.skip_offset(state.partition)
+        if state.next_offset < max(learn_until, skip_until):
+            state.rewind = Rewind(learn_until=learn_until, skip_until=skip_until)
+        return state
+
+
+Command = Proposal | Enrolment | Rollback
+_COMMAND: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
+
+
+def append(writer: Writer, topic: str, command: Command) -> None:
+    key = uuid.uuid4().hex.encode()  # of its own, so that compaction keeps it
+    writer.send(topic, command.model_dump_json().encode(), key=key)
 
 
 class Commands:
     def __init__(self, cluster: Cluster, reader: Reader, topic: str) -> None:
         self.proposal: Proposal | None = None
+        self.enrolled: set[int] = set()  # the partitions that have a checkpoint
         self.rollback: Rollback | None = None  # the latest
         self._cluster, self._reader, self._topic = cluster, reader, topic
         self._next_offset = 0
@@ -47,7 +72,7 @@ class Commands:
         return self.rollback.generation if self.rollback else 0
 
     def catch_up(self) -> None:
-        start, end = committed_range(self._cluster, self._topic)
+        start, end = readable_range(self._cluster, self._topic)
         for fetched in self._reader.read(self._topic, 0, max(start, self._next_offset), end):
             for row, offset in enumerate(fetched.messages.offsets.tolist()):
                 self._obey(fetched.messages.value(row) or b"", offset)
@@ -63,13 +88,15 @@ class Commands:
             ) from None
         if isinstance(command, Proposal):
             self.proposal = self.proposal or command
+        elif isinstance(command, Enrolment):
+            self.enrolled.add(command.partition)
         elif command.generation > self.generation:
             self.rollback = command
 
-    def send(self, writer: Writer, command: Proposal | Rollback) -> None:
+    def send(self, writer: Writer, command: Command) -> None:
         """Append a command, and read up to it."""
         writer.begin()
-        # A key of its own, so that compaction keeps it.
-        writer.send(self._topic, command.model_dump_json().encode(), key=uuid.uuid4().hex.encode())
+        append(writer, self._topic, command)
         writer.commit()
+        Horizon(self._cluster, self._topic).wait()
         self.catch_up()

@@ -2,17 +2,17 @@
 
 import time
 from collections import deque
-from contextlib import ExitStack
-from typing import Self
 
 from streamsgd.encoding.avro.registry import Registry
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.engine.progress import Curves, Progress, Rejection
 from streamsgd.engine.published import Published
 from streamsgd.errors import StreamsgdError
-from streamsgd.kafka.cluster import Cluster
-from streamsgd.kafka.reader import Fetched, Reader
-from streamsgd.services.store import Latest
+from streamsgd.kafka.closing import Closing
+from streamsgd.kafka.errors import OffsetGap, Unavailable
+from streamsgd.kafka.reader import Fetched
+from streamsgd.services.horizon import readable_range
+from streamsgd.services.ledger import Ledger
 from streamsgd.services.topics import Topics
 
 _RECENT_REJECTIONS = 20
@@ -46,7 +46,7 @@ def curves_of(topics: Topics) -> Curves:
         return follower.curves
 
 
-class Follower:
+class Follower(Closing):
     """Follows a model, which need not exist yet. After an Unavailable error, make a new one."""
 
     def __init__(self, topics: Topics, details: bool = False, epsilon: float | None = None) -> None:
@@ -55,19 +55,15 @@ class Follower:
         self.rejections: deque[Rejection] = deque(maxlen=_RECENT_REJECTIONS)
         self._topics, self._details, self._epsilon = topics, details, epsilon
         self._decoder = decoder_for(topics)
-        self._closing = ExitStack()
-        self.cluster = self._closing.enter_context(Cluster(topics.connection))
-        self._reader = self._closing.enter_context(Reader(topics.connection))
-        self._latest = Latest(self.cluster, self._reader, topics.state)
+        self._ledger = Ledger(topics)
+        self.cluster = self._ledger.cluster
+        self._reader, self._latest = self._ledger.reader, self._ledger.latest
         self._offsets: dict[str, int] = {}
         self._is_following = False
         self._model: Published | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.close()
+    def close(self) -> None:
+        self._ledger.close()
 
     @property
     def generation(self) -> int:
@@ -83,14 +79,15 @@ class Follower:
         topics = self._topics
         recent = {topics.progress: _RECENT_PROGRESS, topics.rejected: 2 * _RECENT_REJECTIONS}
         recent = recent if self._details else {}
-        if not all(self.cluster.describe(topic) for topic in (topics.state, *recent)):
+        if not all(
+            self.cluster.describe(topic) for topic in (topics.state, topics.commands, *recent)
+        ):
             return False
-        self._latest.catch_up()
+        self._ledger.read_all()
         for topic, records in recent.items():
-            bounds = self.cluster.bounds(topic, [0])[0]
-            start = max(bounds.start, self._offsets.get(topic, bounds.stable_end - records))
-            self._offsets[topic] = start
-            for fetched in self._reader.read(topic, 0, start, bounds.stable_end):
+            start, end = readable_range(self.cluster, topic)
+            start = self._offsets[topic] = max(start, self._offsets.get(topic, end - records))
+            for fetched in self._reader.read(topic, 0, start, end):
                 self._add(fetched)
         self._model, self._is_following = None, False
         return True
@@ -101,12 +98,15 @@ class Follower:
             if not self.catch_up():
                 time.sleep(min(timeout_s, _LOOK_FOR_TOPICS_S))
                 return False
-            self._reader.assign(self._topics.state, {0: self._latest.next_offset or 0})
+            self._reader.assign(self._topics.state, {0: self._latest.next_offset})
             for topic, offset in self._offsets.items():
                 self._reader.assign(topic, {0: offset})
             self._is_following = True
             return True
-        news = self._reader.poll(timeout_s)
+        try:
+            news = self._reader.poll(timeout_s)
+        except OffsetGap as gap:  # a new follower begins from what is left
+            raise Unavailable(str(gap)) from None
         for fetched in news:
             self._add(fetched)
         return any(len(fetched.messages) for fetched in news)

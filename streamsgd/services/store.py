@@ -10,13 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from streamsgd.engine.checkpoint import FORMAT, Checkpoint, CorruptError, check_format
 from streamsgd.kafka.cluster import Cluster
-from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.reader import Fetched, Reader
 from streamsgd.kafka.writer import Writer
+from streamsgd.services.horizon import readable_range
 
 _PART_BYTES = 512 << 10
-_FIRST_LOOK_BACK = 16  # offsets, for each partition of the input
-_OPEN_TRANSACTION_TIMEOUT_S = 30.0
+_FIRST_LOOK_BACK = 16  # offsets, for each partition that is sought
 
 
 class Head(BaseModel):
@@ -24,7 +23,6 @@ class Head(BaseModel):
 
     format: int = FORMAT
     partition: int
-    partitions: int  # of the input topic
     generation: int
     next_offset: int
     rows_learned: int
@@ -44,11 +42,10 @@ class Packed:
     body: bytes
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, partitions: int) -> "Packed":
+    def of(cls, checkpoint: Checkpoint) -> "Packed":
         body, costs = checkpoint.to_bytes(), checkpoint.scores.recent_costs()
         head = Head(
             partition=checkpoint.partition,
-            partitions=partitions,
             generation=checkpoint.generation,
             next_offset=checkpoint.next_offset,
             rows_learned=checkpoint.rows_learned,
@@ -84,19 +81,35 @@ class Stored:
             raise self._corrupt("its head can't be read") from None
 
     @property
-    def is_whole(self) -> bool:
-        return all(part in self.parts for part in range(self.head.parts))
+    def lacks_parts(self) -> bool:
+        """As it does where reading began between them."""
+        try:
+            return not all(part in self.parts for part in range(self.head.parts))
+        except CorruptError:
+            return False
+
+    @cached_property
+    def is_intact(self) -> bool:
+        try:
+            return self._matches_head()
+        except CorruptError:
+            return False
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """Shared by all who ask: clone it before learning on."""
-        body = b"".join(self.parts.get(part, b"") for part in range(self.head.parts))
-        if hashlib.sha256(body).hexdigest() != self.head.sha256:
+        if not self._matches_head():
             raise self._corrupt("its checksum is wrong")
         try:
-            return Checkpoint.from_bytes(body)
+            return Checkpoint.from_bytes(self._body())
         except CorruptError as error:
             raise self._corrupt(str(error)) from None
+
+    def _body(self) -> bytes:
+        return b"".join(self.parts[part] for part in range(self.head.parts))
+
+    def _matches_head(self) -> bool:
+        return not self.lacks_parts and hashlib.sha256(self._body()).hexdigest() == self.head.sha256
 
     def _corrupt(self, cause: str) -> CorruptError:
         return CorruptError(
@@ -129,7 +142,7 @@ class Latest:
 
     def __init__(self, cluster: Cluster, reader: Reader, topic: str) -> None:
         self.stored: dict[int, Stored] = {}
-        self.next_offset: int | None = None
+        self._first_offset = self.next_offset = 0  # what has been read
         self._cluster, self._reader, self._topic = cluster, reader, topic
         self._assembler = Assembler()
 
@@ -137,56 +150,35 @@ class Latest:
         self.stored.update(self._assembler.add(fetched))
         self.next_offset = fetched.next_offset
 
-    def catch_up(self, needed: Collection[int] | None = None) -> None:
-        """Read all that is committed now; or only as far back as the `needed` partitions lie.
+    def catch_up(self, needed: Collection[int]) -> None:
+        """Read to the end, from only as far back as these partitions' checkpoints lie.
 
         Owners rewrite even an idle checkpoint now and then, so the time that this takes does not
         grow with the topic's age, compacted or not.
         """
-        start, end = committed_range(self._cluster, self._topic)
-        look_back = _FIRST_LOOK_BACK * len(needed or (0,))
-        if self.next_offset is not None and start <= self.next_offset >= end - look_back:
+        start, end = readable_range(self._cluster, self._topic)
+        look_back = _FIRST_LOOK_BACK * len(needed)
+        if max(start, end - look_back) <= self.next_offset:
             self._read(self.next_offset, end)
         else:
-            self.stored = {}
-        while not self._has(needed) and look_back:
-            first = max(start, end - look_back)
-            self.stored, self._assembler = {}, Assembler()
-            self._read(first, end)
-            look_back = 0 if first == start else look_back * 4
-        # Compaction may have taken a part that a newer checkpoint replaced while we read.
-        if not self._has(self.stored) and committed_range(self._cluster, self._topic)[1] > end:
-            self._read(end, committed_range(self._cluster, self._topic)[1])
+            self._read_afresh(max(start, end - look_back), end)
+        while not self._has(needed) and self._first_offset > start:
+            look_back = 4 * max(look_back, end - self._first_offset)
+            self._read_afresh(max(start, end - look_back), end)
+        if not self._has(needed):  # compaction has taken what a newer checkpoint replaced meanwhile
+            self._read(end, readable_range(self._cluster, self._topic)[1])
+
+    def _read_afresh(self, start: int, end: int) -> None:
+        self.stored, self._assembler, self._first_offset = {}, Assembler(), start
+        self._read(start, end)
 
     def _read(self, start: int, end: int) -> None:
         for fetched in self._reader.read(self._topic, 0, start, end):
             self.add(fetched)
         self.next_offset = max(start, end)
 
-    def _has(self, needed: Collection[int] | None) -> bool:
-        try:
-            if needed is None:
-                needed = range(max((s.head.partitions for s in self.stored.values()), default=1))
-            return all(p in self.stored and self.stored[p].is_whole for p in needed)
-        except CorruptError:
-            return False
+    def _has(self, needed: Collection[int]) -> bool:
+        return all(p in self.stored and not self.stored[p].lacks_parts for p in needed)
 
     def checkpoints(self) -> list[Checkpoint]:
         return [stored.checkpoint for stored in self.stored.values()]
-
-
-def committed_range(cluster: Cluster, topic: str) -> tuple[int, int]:
-    """Offsets that hold every transaction which was committed before this call.
-
-    An open transaction hides all that follows it, so wait until those now open have ended.
-    """
-    bounds = cluster.bounds(topic, [0])[0]
-    end, deadline = bounds.end, time.monotonic() + _OPEN_TRANSACTION_TIMEOUT_S
-    pause_s = 0.002
-    while bounds.stable_end < end:
-        if time.monotonic() > deadline:
-            raise Unavailable(f"A transaction has stayed open on {topic}.")
-        time.sleep(pause_s)
-        pause_s = min(pause_s * 1.5, 0.1)
-        bounds = cluster.bounds(topic, [0])[0]
-    return bounds.start, bounds.stable_end

@@ -1,48 +1,112 @@
-"""Where a partition's new owner goes on from, and whether the log still allows it."""
+"""From winning a partition in the group to owning it. The order is what makes it exact:
 
-import logging
+1. Open a writer under the partition's transactional id. That fences every earlier owner, and
+   settles its last transaction one way or the other.
+2. Wait until no open transaction hides anything that was committed by then.
+3. Read the commands and the checkpoint, which is now certain to be the last.
+4. Apply the latest rollback, and check the settings and that the log goes on from there.
+"""
 
+from collections.abc import Mapping
+from concurrent.futures import Executor
+
+from streamsgd.encoding.decoder import Decoder
 from streamsgd.engine.checkpoint import Checkpoint, Origin
-from streamsgd.engine.settings import Settings
-from streamsgd.errors import StreamsgdError
-from streamsgd.kafka.cluster import Bounds
-from streamsgd.services.topics import Topics
-
-log = logging.getLogger(__name__)
-
-
-def continued(state: Checkpoint, settings: Settings) -> Checkpoint:
-    """A stored checkpoint, ready to learn on under these settings."""
-    settings.check_continues(state.settings, state.plan)
-    state = state.clone()
-    state.settings = settings.model_copy(update={"loss": settings.loss or state.settings.loss})
-    return state
+from streamsgd.kafka.closing import Closing
+from streamsgd.kafka.writer import Writer
+from streamsgd.services import history
+from streamsgd.services.gaps import bridge_gap
+from streamsgd.services.horizon import Horizon
+from streamsgd.services.job import Job
+from streamsgd.services.ledger import Ledger
+from streamsgd.services.owner import Owner
+from streamsgd.services.store import Stored
 
 
-def bridge_gap(
-    state: Checkpoint, topics: Topics, origin: Origin, log_now: Bounds, accept: bool
-) -> None:
-    """Refuse a log that does not go on from the checkpoint or, if told to, go on from its start."""
-    if state.rewind and state.next_offset >= state.rewind.learn_until:  # they were to be skipped
-        state.next_offset = max(state.next_offset, min(log_now.start, state.rewind.skip_until))
-    place, offset = f"{topics.input}[{state.partition}]", state.next_offset
-    if state.origin != origin:
-        gap = f"{place} is not the topic that the model has learned up to offset {offset}: it was re-created, or this is another cluster"
-    elif offset < log_now.start:
-        gap = (
-            f"The model has learned {place} up to offset {offset}, but the log now starts at "
-            f"{log_now.start}: a gap of {log_now.start - offset:,} offsets was deleted unlearned"
-        )
-    elif offset > log_now.end:
-        gap = f"The model has learned {place} up to offset {offset}, but the log was truncated to {log_now.end}"
-    else:
-        return
-    is_truncated = state.origin == origin and offset > log_now.end
-    resume_at = log_now.stable_end if is_truncated else log_now.start
-    if not accept:
-        raise StreamsgdError(
-            f"{gap}. Go on from offset {resume_at} with --accept-gap, or begin another model with "
-            "--name."
-        )
-    log.warning("%s. Going on from offset %d.", gap, resume_at)
-    state.origin, state.next_offset, state.rewind = origin, resume_at, None
+class Takeover(Closing):
+    def __init__(self, job: Job, ledger: Ledger, decoder: Decoder, threads: Executor) -> None:
+        self._job, self._ledger, self._decoder, self._threads = job, ledger, decoder, threads
+        self._writers: dict[int, Writer] = {}
+        self._claimed: set[int] = set()
+        self._horizon: Horizon | None = None
+
+    def close(self) -> None:
+        self.release(list(self._writers))
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._claimed)
+
+    def claim(self, partitions: list[int]) -> None:
+        topics = self._job.topics
+
+        def fence(partition: int) -> None:
+            self._writers[partition] = Writer(topics.connection, topics.transactional_id(partition))
+
+        # All must have ended before one may raise, or a writer would be left open.
+        fencing = [self._threads.submit(fence, partition) for partition in partitions]
+        for error in [future.exception() for future in fencing]:
+            if error:
+                raise error
+        if partitions:
+            self._claimed.update(partitions)
+            self._horizon = self._ledger.horizon()
+
+    def release(self, partitions: list[int]) -> None:
+        self._claimed.difference_update(partitions)
+        list(self._threads.map(Writer.close, [self._writers.pop(p) for p in partitions]))
+
+    def completed(self) -> list[Owner]:
+        """Owners of the claimed partitions, once it is safe. Other partitions need not wait."""
+        if not (self._claimed and self._horizon and self._horizon.is_reached()):
+            return []
+        claimed, self._claimed = sorted(self._claimed), set()
+        stored = self._ledger.stored(claimed)
+        return self.owners_from({p: self._unpacked(p, stored.get(p)) for p in claimed})
+
+    def _unpacked(self, partition: int, stored: Stored | None) -> Checkpoint | None:
+        if stored is None:
+            return None
+        if not stored.is_intact and self._ledger.commands.generation > (
+            history.last_generation(self._ledger, partition)
+        ):
+            return None  # a rollback that is still to be applied does not need it
+        return stored.checkpoint
+
+    def owners_from(self, states: Mapping[int, Checkpoint | None]) -> list[Owner]:
+        """Go on from these states, or from where the latest rollback says."""
+        job, ledger, rollback = self._job, self._ledger, self._ledger.commands.rollback
+        topic_id = ledger.describe_input().topic_id
+        origin = Origin(cluster_id=ledger.cluster.cluster_id, topic_id=topic_id)
+        bounds = ledger.cluster.bounds(job.topics.input, states)
+
+        def new(partition: int) -> Checkpoint:
+            start = bounds[partition].start
+            return Checkpoint.new(
+                job.settings, partition=partition, origin=origin, next_offset=start
+            )
+
+        starts = {p: stored or new(p) for p, stored in states.items()}
+        behind = [p for p in starts if starts[p].generation < ledger.commands.generation]
+        if rollback and behind:
+            bases = history.bases(ledger, rollback.to, behind)
+            for p in behind:
+                starts[p] = rollback.applied_to(bases[p].checkpoint if p in bases else new(p))
+        owners = []
+        for p, start in starts.items():
+            state = self._under_our_settings(start)
+            bridge_gap(state, job.topics.input, origin, bounds[p], job.accept_gap)
+            owner = Owner(job.topics, self._writers[p], state, self._decoder, stored=states[p])
+            owner.end_offset = bounds[p].stable_end
+            owner.must_archive = p in behind or state.rewind is not None
+            if state.plan is None and (proposal := ledger.commands.proposal):
+                job.settings.check_continues(proposal.settings, proposal.plan)
+                owner.partition.adopt(proposal.plan)
+            owners.append(owner)
+        return owners
+
+    def _under_our_settings(self, stored: Checkpoint) -> Checkpoint:
+        settings, state = self._job.settings, stored.clone()
+        settings.check_continues(stored.settings, stored.plan)
+        state.settings = settings.model_copy(update={"loss": settings.loss or stored.settings.loss})
+        return state

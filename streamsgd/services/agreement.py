@@ -1,0 +1,102 @@
+"""What a learner's partitions settle with those of other learners: the plan, and epoch ends."""
+
+import time
+from collections.abc import Mapping
+
+from streamsgd.encoding.plan import Plan
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.epochs import consensus_at
+from streamsgd.engine.partition import Partition
+from streamsgd.engine.planning import SAMPLE_MESSAGES
+from streamsgd.engine.settings import Settings
+from streamsgd.services.commands import Proposal
+from streamsgd.services.ledger import Ledger
+from streamsgd.services.owner import Owner
+
+_PEERS_S = 0.01  # between looks at the other learners' checkpoints
+_BENEFIT_OF_DOUBT_S = 5.0  # in which another learner may find a message to begin the model with
+
+
+class Agreement:
+    def __init__(self, settings: Settings, ledger: Ledger, owners: Mapping[int, Owner]) -> None:
+        self._settings, self._ledger, self._owners = settings, ledger, owners
+        self._commands = ledger.commands
+        self._has_learnable = False
+        self._doubted_s: float | None = None
+        self._peers: list[Checkpoint] = []
+        self._peers_s = -_PEERS_S
+
+    # The beginning
+
+    @property
+    def is_begun(self) -> bool:
+        """Whether there is a model: until some message can be learned, nothing is committed."""
+        if not (self._commands.proposal or self._commands.enrolled or self._has_learnable):
+            holding = (o.partition for o in self._owners.values() if o.state.held.values)
+            self._has_learnable = any(p.sample(SAMPLE_MESSAGES).is_learnable for p in holding)
+            return self._has_learnable
+        return True
+
+    def check_learnable(self, more_may_come: bool = True) -> None:
+        """Stop, with nothing committed, if a new model's first messages are all of no use."""
+        if self.is_begun or not self._owners:
+            return
+        held = {owner: len(owner.state.held.values) for owner in self._owners.values()}
+        fullest = max(held, key=held.__getitem__)
+        if held[fullest] < (SAMPLE_MESSAGES if more_may_come else 1):
+            return
+        if not all(owner.is_caught_up or held[owner] >= SAMPLE_MESSAGES for owner in held):
+            return
+        self._doubted_s = self._doubted_s or time.monotonic()
+        is_alone = len(self._owners) == self._ledger.describe_input().partitions
+        if is_alone or time.monotonic() - self._doubted_s > _BENEFIT_OF_DOUBT_S:
+            raise fullest.partition.sample(SAMPLE_MESSAGES).failure()
+
+    # The plan
+
+    def check_settings(self) -> None:
+        if proposal := self._commands.proposal:
+            self._settings.check_continues(proposal.settings, proposal.plan)
+
+    def plan_for(self, partition: Partition) -> Plan | None:
+        """The model's plan, if there is one. If not, this partition's proposal may become it."""
+        if partition.proposal and not self._commands.proposal:
+            owner = self._owners[partition.state.partition]
+            owner.await_commit()
+            proposal = Proposal(settings=self._settings, plan=partition.proposal)
+            self._commands.send(owner.writer, proposal)
+        self.check_settings()
+        return self._commands.proposal.plan if self._commands.proposal else None
+
+    # A replay's epoch ends
+
+    def peers_elsewhere(self) -> list[Checkpoint]:
+        """What other learners have committed for the partitions that ours are waiting for."""
+        if time.monotonic() - self._peers_s > _PEERS_S:
+            ends = filter(None, (owner.state.awaited for owner in self._owners.values()))
+            others = set(range(max(end.partitions for end in ends))) - self._owners.keys()
+            found = self._ledger.readable(others).values()
+            generation = self._commands.generation
+            self._peers = [s.checkpoint for s in found if s.head.generation == generation]
+            self._peers_s = time.monotonic()
+        return [peer for peer in self._peers if peer.partition not in self._owners]
+
+    def give_up_skipped_epochs(self) -> None:
+        """Don't wait at an epoch's end that a rollback made another partition skip."""
+        if not (rollback := self._commands.rollback):
+            return
+        for state in (owner.state for owner in self._owners.values()):
+            end, epoch = state.awaited, state.epoch
+            if not (epoch and end) or state.next_offset > rollback.skip_offset(state.partition):
+                continue
+            known = [*self.peers_elsewhere(), *(owner.state for owner in self._owners.values())]
+            peers = [peer for peer in known if peer.generation == state.generation]
+            has_passed = (
+                peer.partition < end.partitions
+                and peer.next_offset >= rollback.skip_offset(peer.partition)
+                and rollback.skip_offset(peer.partition) > rollback.to.offset(peer.partition)
+                and not (peer.awaited and peer.awaited.epoch == end.epoch)
+                for peer in peers
+            )
+            if any(has_passed) and not consensus_at(end, peers):
+                epoch.end = None

@@ -1,0 +1,37 @@
+"""Whether the input's log still goes on from a checkpoint."""
+
+import logging
+
+from streamsgd.engine.checkpoint import Checkpoint, Origin
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Bounds
+
+log = logging.getLogger(__name__)
+
+
+def bridge_gap(state: Checkpoint, topic: str, origin: Origin, now: Bounds, accept: bool) -> None:
+    """Refuse a log that does not go on from the checkpoint or, if told to, go on where it can."""
+    if (rewind := state.rewind) and state.next_offset >= rewind.learn_until:
+        # Messages that were to be skipped are not missed.
+        state.next_offset = max(state.next_offset, min(now.start, rewind.skip_until))
+        state.rewind = rewind if state.next_offset < rewind.skip_until else None
+    offset, resume_at = state.next_offset, now.start
+    if state.origin != origin:
+        cause = "the topic has been re-created since, or this is another cluster"
+    elif offset < now.start:
+        cause = (
+            f"the log now starts at {now.start}: a gap of {now.start - offset:,} offsets was "
+            "deleted unlearned"
+        )
+    elif offset > now.end:
+        cause, resume_at = f"the log was truncated to {now.end}", now.stable_end
+    else:
+        return
+    gap = f"The model has learned {topic}[{state.partition}] up to offset {offset}, but {cause}."
+    if not accept:
+        raise StreamsgdError(
+            f"{gap} Go on from offset {resume_at} with --accept-gap, or begin another model with "
+            "--name."
+        )
+    log.warning("%s Going on from offset %d.", gap, resume_at)
+    state.origin, state.next_offset, state.rewind = origin, resume_at, None
