@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from streamsgd.encoding.debezium import unwrapped
 from streamsgd.encoding.profile import Profile, profile
+from streamsgd.encoding.spellings import respelled, respellings
 from streamsgd.encoding.table import Table
 from streamsgd.engine.log import Epoch, EpochEnd, EpochStart
 from streamsgd_producer.spool import Spool
@@ -50,6 +51,8 @@ class Dataset:
     def __init__(self, chunks: Iterable[pl.DataFrame]) -> None:
         self._spool = Spool(chunks)
         self.rows = self._spool.rows
+        has_text = pl.String() in self._spool.schema.dtypes()
+        self._respellings = respellings(self._spool.in_order()) if has_text else {}
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +66,8 @@ class Dataset:
 
     @cached_property
     def columns(self) -> dict[str, Profile]:
-        return profile(unwrapped(Table.of(frame), None).frame for frame in self._spool.in_order())
+        frames = (respelled(frame, self._respellings) for frame in self._spool.in_order())
+        return profile(unwrapped(Table.of(frame), None).frame for frame in frames)
 
     def start_of(self, epoch: Epoch, schedule: Schedule) -> EpochStart:
         described = {"rows": self.rows, "columns": self.columns, "live": schedule.is_live}
@@ -84,6 +88,6 @@ class Dataset:
         for frame in frames:
             start, end = max(end, first_row), end + frame.height
             if start < end:
-                rest = frame.tail(end - start)
+                rest = respelled(frame.tail(end - start), self._respellings)
                 dealt = [rest.gather_every(hands, (p - start) % hands) for p in range(hands)]
                 yield Chunk(end, [rest] if hands == 1 else dealt)
