@@ -50,6 +50,7 @@ function route(method, path, operation) {
 }
 
 byId("access").hidden = !api.components.securitySchemes;
+byId("access").onsubmit = (event) => event.preventDefault();
 byId("token").value = sessionStorage.getItem("token") ?? "";
 fill(
   "routes",
