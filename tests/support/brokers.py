@@ -1,6 +1,6 @@
 """Real brokers for tests: one, or a cluster of three."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from typing import Self
@@ -52,15 +52,30 @@ def _docker_answers() -> bool:
         return False
 
 
+def _proxied(
+    port: int, controller: int, behind: int, proxy: Callable[[int], int]
+) -> dict[str, str]:
+    names = "PLAINTEXT", "CONTROLLER", "PROXIED"
+    own = f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}"
+    return {
+        "listeners": f"{own},PROXIED://{HOST}:{behind}",
+        "advertised.listeners": f"{own},PROXIED://{HOST}:{proxy(behind)}",
+        "listener.security.protocol.map": ",".join(f"{name}:PLAINTEXT" for name in names),
+    }
+
+
 class ThreeBrokers:
     """Three replicas of everything, two of them in sync: any one broker may be down.
 
-    `brokers[i].kill()` and `.start()` take node `i + 1` away and bring it back.
+    `brokers[i].kill()` and `.start()` take node `i + 1` away and bring it back. `proxy` is
+    given a port of each node and returns one that leads to it; clients of those stay on those.
     """
 
-    def __init__(self, properties: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, properties: Mapping[str, str] | None = None, proxy: Callable[[int], int] | None = None
+    ) -> None:
         ports: set[int] = set()
-        while len(ports) < 6:
+        while len(ports) < 9:
             ports.add(free_port())
         nodes = [(node, ports.pop(), ports.pop()) for node in (1, 2, 3)]
         voters = ",".join(f"{node}@{HOST}:{controller}" for node, _, controller in nodes)
@@ -73,6 +88,7 @@ class ThreeBrokers:
                     "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
                     "controller.quorum.voters": voters,
                     **_REPLICATED,
+                    **(_proxied(port, controller, ports.pop(), proxy) if proxy else {}),
                     **(properties or {}),
                 },
                 cluster_id=cluster_id,

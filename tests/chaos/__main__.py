@@ -1,0 +1,24 @@
+"""python -m tests.chaos --faults 1000 --seed 1"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos.run import chaos
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Break learners, and check what they learned.")
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    logs = Path(tempfile.mkdtemp(prefix="streamsgd-chaos-"))
+    print(f"Seed {arguments.seed}. The learners' logs are in {logs}.", flush=True)
+    result = chaos(arguments.faults, arguments.seed, logs)
+    print(result)
+    return 1 if result.violations else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

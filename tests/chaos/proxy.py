@@ -1,0 +1,114 @@
+"""A loopback proxy between learners and brokers, which sees their commits and can cut them off."""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from streamsgd.services.broker import HOST
+
+PRODUCE, END_TRANSACTION, COMMIT_OFFSETS = 0, 26, 28  # Kafka's numbers for these requests
+
+
+class Ambush(NamedTuple):
+    request: int
+    is_delivered: bool  # if so, the broker acts on it and only the answer is lost
+    sprung: threading.Event
+
+
+class Proxy:
+    """Tells learners apart by their client ids, up to the first dash."""
+
+    def __init__(self) -> None:
+        self.ports: list[int] = []
+        self.committed_s: dict[str, float] = {}  # when each learner last ended a transaction
+        self._ambushes: dict[str, Ambush] = {}
+        self._links: dict[str, set[asyncio.StreamWriter]] = defaultdict(set)
+        self._servers: list[asyncio.Server] = []
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._call(self._close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def lead_to(self, port: int) -> int:
+        serving = asyncio.start_server(lambda *client: self._relay(*client, port), HOST, 0)
+        self._servers.append(self._call(serving))
+        self.ports.append(self._servers[-1].sockets[0].getsockname()[1])
+        return self.ports[-1]
+
+    def cut(self, learner: str) -> bool:
+        """Drop all its connections. Tells whether it had any."""
+        return self._call(self._cut(learner))
+
+    def cut_at(self, learner: str, request: int, is_delivered: bool, timeout_s: float) -> bool:
+        """Drop them all at its next request of this kind. Tells whether one came."""
+        ambush = self._ambushes[learner] = Ambush(request, is_delivered, threading.Event())
+        ambush.sprung.wait(timeout_s)
+        return self._ambushes.pop(learner, None) is None
+
+    def _call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _close(self) -> None:
+        for server in self._servers:
+            server.close()
+        relays = asyncio.all_tasks() - {asyncio.current_task()}
+        for relay in relays:
+            relay.cancel()
+        await asyncio.gather(*relays, return_exceptions=True)
+
+    async def _cut(self, learner: str) -> bool:
+        links = self._links.pop(learner, set())
+        for link in links:
+            link.transport.abort()
+        return bool(links)
+
+    async def _relay(self, requests, to_client, port: int) -> None:
+        with suppress(OSError, EOFError, asyncio.CancelledError):
+            answers, to_broker = await asyncio.open_connection(HOST, port)
+            answering = asyncio.create_task(_copy(answers, to_client))
+            try:
+                await self._pass_requests(requests, to_broker, to_client)
+            finally:
+                answering.cancel()
+                to_broker.close()
+        to_client.close()
+        for links in self._links.values():
+            links.discard(to_client)
+
+    async def _pass_requests(self, requests, to_broker, to_client) -> None:
+        while True:
+            size = await requests.readexactly(4)
+            request = await requests.readexactly(int.from_bytes(size))
+            kind, id_bytes = int.from_bytes(request[:2]), int.from_bytes(request[8:10])
+            learner = request[10 : 10 + id_bytes].decode().partition("-")[0]
+            self._links[learner].add(to_client)
+            ambush = self._ambushes.get(learner)
+            if ambush and ambush.request == kind and self._ambushes.pop(learner, None):
+                await self._cut(learner)
+                if ambush.is_delivered:
+                    to_broker.write(size + request)
+                    await asyncio.sleep(0.05)  # a broker drops what a closed connection had sent
+                ambush.sprung.set()
+                return
+            if kind == END_TRANSACTION:
+                self.committed_s[learner] = time.monotonic()
+            to_broker.write(size + request)
+
+
+async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        while (data := await source.read(1 << 16)) and not sink.is_closing():
+            sink.write(data)
+            await sink.drain()
+    sink.close()
