@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from streamsgd.cli import files, models, serve, topics  # noqa: F401 (they register their commands)
+from streamsgd.cli import files, models, predict, serve, topics  # noqa: F401 (they register their commands)
 from streamsgd.cli.app import app
 from streamsgd.cli.logs import set_up_logging
 from streamsgd.errors import StreamsgdError, UsageError

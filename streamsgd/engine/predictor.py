@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from streamsgd.encoding.table import Table, frame_of
 from streamsgd.engine.export import Category, Export
 from streamsgd.engine.intervals import Intervals
 from streamsgd.engine.records import UNUSUAL, label_in, packer
-from streamsgd.errors import UsageError, quoted, suggestion
+from streamsgd.errors import UsageError, quoted
 from streamsgd.learning.examples import dot
 from streamsgd.learning.layout import bucket_of
 from streamsgd.learning.losses import Loss, mean_of
@@ -32,7 +34,7 @@ class PredictionError(UsageError):
 @dataclass(slots=True)
 class Predictions:
     values: Floats  # in the target's units; for logistic loss, the positive class's probability
-    _scores: Floats
+    scores: Floats  # before the link
     _numbers: Floats
     _slots: Ints
     _intervals: Intervals | None
@@ -41,7 +43,7 @@ class Predictions:
         """A low and a high end for each row, at 95%. None if the optimizer does not know them."""
         if self._intervals is None:
             return None
-        return self._intervals.around(self._scores, self._numbers, self._slots)
+        return self._intervals.around(self.scores, self._numbers, self._slots)
 
 
 class _Column:
@@ -79,6 +81,9 @@ class Predictor:
         self._pack = packer(list(export.numbers))
         first_slots = [column.missing for column in self._columns]
         self._intervals = Intervals(export, self._kind, first_slots) if export.uncertainty else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self.export,)
 
     def predict_records(
         self, records: Sequence[Mapping[str, Any]], impute: bool = False
@@ -130,24 +135,18 @@ class Predictor:
 
         def errors() -> Iterator[PredictionError]:
             refused = [] if is_refused is None else np.flatnonzero(is_refused).tolist()
-            absences: dict[str, str] = {}
+            lookalikes = cache(lambda name: self._lookalikes(name, found))
             for row in sorted({*refused, *given.faults, *table.faults} - {*table.skipped}):
                 if fault := table.faults.get(row) or given.faults.get(row):
                     named = (n for n in self.export.numbers if fault.startswith(f"{quoted(n)} is"))
                     yield PredictionError(f"{fault}.", row, next(named, None))
                 elif not impute and (name := self._first_absent(numbers[row], slots[row])):
-                    absences[name] = absences.get(name) or self._absence(name, found)
-                    yield PredictionError(absences[name], row, name)
+                    misspelt = (n for n in lookalikes(name) if found[n][row] is not None)
+                    yield PredictionError(_absence(name, next(misspelt, None)), row, name)
                 else:
                     yield PredictionError("the prediction is too large to be a number.", row)
 
         return predictions, errors()
-
-    def check_columns(self, names: Collection[str]) -> None:
-        """Refuse at once a file in which no row could be scored without imputation."""
-        for name, feature in (self.export.numbers | self.export.categories).items():
-            if feature.required and name not in names:
-                raise PredictionError(self._absence(name, names), field=name)
 
     def _score(
         self, numbers: Floats, slots: Ints, impute: bool
@@ -169,16 +168,20 @@ class Predictor:
         absent = (c for c, slot in zip(self._columns, slots, strict=True) if slot == c.missing)
         return next((column.name for column in absent if column.required), None)
 
-    def _absence(self, name: str, given: Collection[str]) -> str:
+    def _lookalikes(self, name: str, given: Collection[str]) -> list[str]:
+        """The fields that the model does not use, and that may be this name misspelt."""
         export = self.export
-        strangers = set(given) - {export.target, *export.numbers, *export.categories}
-        near = (other for other in sorted(strangers) if suggestion(other, [name]).endswith("?"))
-        misspelt = next(near, None) if name not in given else None
-        hint = f" Did you mean {quoted(name)} by {quoted(misspelt)}?" if misspelt else ""
-        return (
-            f"{quoted(name)} is missing, and every row that the model learned had it.{hint} "
-            "Give it, or ask to impute it."
-        )
+        unused = set(given) - {export.target, *export.numbers, *export.categories}
+        folded = {other.casefold(): other for other in sorted(unused)}
+        return [folded[near] for near in get_close_matches(name.casefold(), folded)]
+
+
+def _absence(name: str, misspelt: str | None) -> str:
+    hint = f" Did you mean {quoted(name)} by {quoted(misspelt)}?" if misspelt else ""
+    return (
+        f"{quoted(name)} is missing, and every row that the model learned had it.{hint} "
+        "Give it, or ask to impute it."
+    )
 
 
 def _table_of(records: Sequence[Mapping[str, Any]]) -> Table:

@@ -33,7 +33,7 @@ def packer(names: Sequence[str]) -> Callable[[Mapping[str, Any]], bytes]:
         try:
             return pack(*values_of(record))
         except (KeyError, struct.error):
-            fields = _flat(record)
+            fields = flat(record)
             return pack(*[fields.get(name, math.nan) for name in names])
 
     return packed
@@ -42,17 +42,19 @@ def packer(names: Sequence[str]) -> Callable[[Mapping[str, Any]], bytes]:
 def label_in(record: Mapping[str, Any], name: str) -> str:
     """The category as it is learned; empty if there is none."""
     value = record.get(name)
-    return label_for(_flat(record).get(name) if value is None or type(value) is dict else value)
+    return label_for(flat(record).get(name) if value is None else value)
 
 
 def label_for(value: object) -> str:
+    if isinstance(value, dict):
+        raise TypeError("an object is no category")
     cell = cell_of(value)
     if isinstance(cell, float):
         return label_of(np.format_float_positional(cell + 0.0, trim="-"))
     return label_of(cell or "")
 
 
-def _flat(record: Mapping[str, Any]) -> Mapping[str, Any]:
+def flat(record: Mapping[str, Any]) -> Mapping[str, Any]:
     if "op" in record:
         raise LookupError("it may be a change event")
     return flatten(record)

@@ -1,0 +1,86 @@
+"""The learner's own kernels, composed so that one call from Python does the work of several."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+
+from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.encoding.cells import count_present
+from streamsgd.encoding.profile import MAX_MAGNITUDE
+from streamsgd.learning.examples import dot
+from streamsgd.learning.losses import KIND, POISSON, mean_of
+from streamsgd.learning.scaler import add_in_own_units, scale_rows
+from streamsgd.learning.scores import add_rows
+from streamsgd.learning.sgd import descend
+
+REFUSED = -1
+
+
+def bound(function: Any, *arguments: Any, last: object) -> Callable[[Any], Any]:
+    """A kernel with all arguments but one like `last`. Their types are then checked only once."""
+    return partial(function.compile(tuple(map(numba.typeof, (*arguments, last)))), *arguments)
+
+
+@kernel
+def predict_row(values: Floats, numbers: Floats, slots: Ints, kind: float, extra: float) -> float:
+    """NaN if a number is missing or out of bounds."""
+    is_fit = True
+    for number in numbers:
+        is_fit &= abs(number) <= MAX_MAGNITUDE
+    score = dot(values, numbers, slots) + extra
+    return mean_of(kind, score) if is_fit and math.isfinite(score) else math.nan
+
+
+@kernel
+def fewest_present(
+    loss: Floats, numbers: Floats, target: Floats, weight: Floats, present: Ints
+) -> int:
+    """How many numbers the emptiest row has, or REFUSED if the encoder might not take one."""
+    lowest = 0.0 if loss[KIND] == POISSON else -MAX_MAGNITUDE
+    is_fit = not count_present(numbers, present)
+    fewest = numbers.shape[1]
+    for row in range(len(target)):
+        is_fit &= (lowest <= target[row] <= MAX_MAGNITUDE) & (0 < weight[row] <= MAX_MAGNITUDE)
+        fewest = min(fewest, present[row])
+    return fewest if is_fit else REFUSED
+
+
+@kernel
+def descend_and_serve(
+    moments: Floats,
+    standardize: bool,
+    thetas: Floats,
+    pace: Floats,
+    loss: Floats,
+    l1: float,
+    l2: float,
+    sums: Floats,
+    window: Floats,
+    running: Floats,
+    served: Floats,
+    values: Floats,
+    matrices: Floats,
+    vectors: Floats,
+    indicators: Ints,
+    present: Ints,
+    rows: int,
+) -> bool:
+    """Learn the first rows of a lane by plain SGD and write the coefficients to `values`.
+
+    If any of the rows lacks a number or is unfit, it does nothing and returns False.
+    """
+    numbers, scaled, shifted = matrices[0][:rows], matrices[1][:rows], matrices[2][:rows]
+    target, weight = vectors[0][:rows], vectors[1][:rows]
+    scores, costs, curve = vectors[2][:rows], vectors[3][:rows], vectors[4]
+    if fewest_present(loss, numbers, target, weight, present) < numbers.shape[1]:
+        return False
+    scale_rows(moments, standardize, True, numbers, indicators, scaled, shifted)
+    descend(thetas, pace, loss, l1, l2, scaled, indicators, target, weight, scores, costs)
+    add_rows(sums, window, running, int(loss[KIND]), scores, costs, target, weight, curve)
+    for slot in range(len(values)):
+        values[slot] = 0.0
+    add_in_own_units(moments, standardize, numbers.shape[1], served, values)
+    return True

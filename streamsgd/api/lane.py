@@ -1,0 +1,167 @@
+"""Single rows, at a fraction of what a table would cost them.
+
+A lane queues the rows that have only fields which the model knows. It learns them in place if they
+need no new slot and end no epoch, and otherwise gives them up as a block.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamsgd.api.block import Block
+from streamsgd.api.kernels import bound, descend_and_serve, fewest_present
+from streamsgd.compiled import Floats
+from streamsgd.encoding.plan import label_key
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.records import UNUSUAL, flat, getter, label_for
+from streamsgd.learning.examples import ABSENT, Rows
+from streamsgd.learning.sgd import Sgd
+
+_QUEUED_VALUES, _MOST_ROWS = 1 << 15, 1024
+
+
+class Lane:
+    """It is good until the state changes by other means, or its block has been taken."""
+
+    def __init__(self, state: Checkpoint, values: Floats) -> None:
+        """Plain SGD writes its coefficients to `values` as it learns."""
+        assert state.plan and state.learner
+        self._state, self._learner = state, state.learner
+        roles, settings = state.plan.roles | state.late_roles, state.settings
+        self._names = names = list(state.learner.layout.numbers)
+        self._labels: dict[str, list[str]] = {
+            name: [] for name, role in roles.items() if role.kind == "category"
+        }
+        ignored = (name for name, role in roles.items() if role.kind == "ignored")
+        self._known = {*names, *self._labels, *ignored, settings.target, settings.weight} - {"op"}
+        self._width, self._target = len(names) + len(self._labels), settings.target
+        self._classes = state.plan.labels and _Classes(state.plan.labels)
+
+        self.queued = 0
+        self.capacity = min(_QUEUED_VALUES // (len(names) + 1) + 1, _MOST_ROWS)
+        self._matrices = np.empty((3, self.capacity, len(names)))  # given, scaled and shifted
+        self._vectors = np.empty((5, self.capacity))  # target, weight, score, cost and curve
+        self._present = np.empty(self.capacity, np.int64)
+        self._numbers, self._targets = self._matrices[0].data, self._vectors[0].data
+        self._weights = self._vectors[1].data
+        self._values_of, self._row_bytes = getter(names), 8 * len(names)
+        self._pack_into = struct.Struct(f"{len(names)}d").pack_into
+
+        self._learned = 0  # in place, and not yet counted in the state
+        self._room = settings.epoch_size - state.stream.messages % settings.epoch_size
+        self._is_steady = not (state.is_consensus or state.learner.layout.gaps)
+        self._rows: Rows | None = None  # views of the queue, kept while its length stays the same
+        self._values = values
+        self.has_served = False  # whether the last rows learned brought `values` up to date
+        self._descend: Callable[[int], bool] | None = None
+
+    def add(self, x: Mapping[Any, Any], y: Any, weight: Any) -> bool:
+        """Queue a row, unless it takes a table to say what it means."""
+        row = self.queued
+        try:
+            self._targets[row] = self._classes[type(y), y] if self._classes else y
+            self._weights[row] = weight
+            try:
+                if len(x) - (self._target in x) != self._width:
+                    raise KeyError
+                self._pack_into(self._numbers, row * self._row_bytes, *self._values_of(x))
+                labels = self._labels and [label_for(x[column]) for column in self._labels]
+            except (KeyError, struct.error):
+                labels = self._add_uneven(x if x.keys() <= self._known else flat(x))
+        except UNUSUAL:
+            return False
+        if labels:
+            for queue, label in zip(self._labels.values(), labels, strict=True):
+                queue.append(label)
+        self.queued = row + 1
+        return True
+
+    def _add_uneven(self, x: Mapping[Any, Any]) -> list[str]:
+        """For a row with missing, ignored or nested fields."""
+        if not x.keys() <= self._known:
+            raise LookupError("it has a new field")
+        values = [math.nan if value is None else value for value in map(x.get, self._names)]
+        self._pack_into(self._numbers, self.queued * self._row_bytes, *values)
+        return [label_for(x.get(column)) for column in self._labels]
+
+    def learn_in_place(self) -> bool:
+        """Learn all the queue, or else none of it."""
+        rows = self.queued
+        if self._learned + rows >= self._room or not self._is_steady:
+            return False
+        self.has_served = self._descend is not None
+        if not (self._descend(rows) if self._descend else self._step(rows)):
+            return False
+        self._learned += rows
+        self.queued = 0
+        return True
+
+    def close(self) -> Block | None:
+        """Bring the state's counters up to date, and give up what is still queued."""
+        state, learned, rows = self._state, self._learned, self.queued
+        state.next_offset += learned
+        state.rows_learned += learned
+        state.stream.messages += learned
+        state.stream.rows += learned
+        target, weight = self._vectors[:2, :rows]
+        block = Block(self._names, self._matrices[0, :rows], target, weight, self._labels)
+        return block if rows else None
+
+    def _step(self, count: int) -> bool:
+        learner, layout = self._learner, self._learner.layout
+        if self._rows is None or len(self._rows.target) != count:
+            indicators = np.empty((count, len(layout.labels)), np.int64)
+            _, scaled, shifted = self._matrices[:, :count]
+            gaps = np.empty((count, 0), np.int64)
+            self._rows = Rows(scaled, shifted, indicators, gaps, *self._vectors[:4, :count])
+        rows, numbers = self._rows, self._matrices[0, :count]
+        loss = learner.loss.values
+        fewest = fewest_present(loss, numbers, rows.target, rows.weight, self._present)
+        if fewest < len(self._names) or (self._labels and not self._place_labels(rows)):
+            return False
+        learner.step(numbers, rows, learner.tracker)
+        self._state.scores.add(learner.loss.kind, rows)
+        for queue in self._labels.values():
+            queue.clear()
+        if self._learned and not self._labels and isinstance(learner.optimizer, Sgd):
+            self._descend = self._bind(learner.optimizer)
+        return True
+
+    def _place_labels(self, rows: Rows) -> bool:
+        """Find each label's slot. False if one has none yet, or if a row has no feature."""
+        layout = self._learner.layout
+        if self._labels.keys() - self._learner.dropped != layout.labels.keys():
+            return False
+        for j, (column, known) in enumerate(layout.labels.items()):
+            labels = self._labels[column]
+            for row, key in enumerate(layout.keys(column, labels)):
+                if labels[row] and key not in known:
+                    return False
+                rows.indicators[row, j] = (
+                    layout.first_indicator + known[key] if labels[row] else ABSENT
+                )
+        return bool(self._names or (rows.indicators != ABSENT).any(axis=1).all())
+
+    def _bind(self, optimizer: Sgd) -> Callable[[int], bool]:
+        learner, scores = self._learner, self._state.scores
+        return bound(
+            descend_and_serve, learner.scaler.moments, learner.scaler.standardize,
+            optimizer.thetas, optimizer.pace, learner.loss.values,
+            learner.penalty.l1, learner.penalty.l2, scores.sums, scores.window, scores.running,
+            optimizer.theta, self._values, self._matrices, self._vectors,
+            np.empty((self.capacity, 0), np.int64), self._present, last=0,
+        )  # fmt: skip
+
+
+class _Classes(dict[tuple[type, Any], float]):
+    """Each spelling of a class as 0 or 1. Its type is in the key, since `True == 1`."""
+
+    def __init__(self, labels: tuple[str, str]) -> None:
+        super().__init__({(str, labels[0]): 0.0, (str, labels[1]): 1.0})
+        self._keys = [label_key(label) for label in labels]
+
+    def __missing__(self, key: tuple[type, Any]) -> float:
+        return self.setdefault(key, float(self._keys.index(label_key(label_for(key[1])))))

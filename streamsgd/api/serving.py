@@ -1,0 +1,87 @@
+"""The coefficients that a learner serves, quickly enough to ask for after every row."""
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.learning.factor import back_substitute, rotate_in
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.scaler import COUNT, SHIFT, add_in_own_units
+from streamsgd.learning.second_order import SecondOrder
+
+_WELL_DETERMINED = 1e-9  # the share of a term's squared length that the others must leave
+_CERTAIN = 1e100  # the weight of a row that holds a coefficient at 0
+
+
+def served_values(learner: Learner) -> Floats:
+    """By slot, for rows in the data's own units."""
+    scaler, numbers = learner.scaler, len(learner.layout.numbers)
+    values = np.zeros(learner.layout.size)
+    theta = learner.tracker.served()
+    if not _solved_in_place(learner, values):
+        theta = learner.estimate(learner.problem(), 0.0).theta
+    if theta is not None:
+        add_in_own_units(scaler.moments, scaler.standardize, numbers, theta, values)
+    return values
+
+
+def _solved_in_place(learner: Learner, values: Floats) -> bool:
+    """Where no term needs imputing, dropping or a lasso, the factor needs no change of frame."""
+    optimizer, layout, scaler = learner.optimizer, learner.layout, learner.scaler
+    if not isinstance(optimizer, SecondOrder) or optimizer.earlier or optimizer.newton:
+        return False
+    if layout.gaps or layout.hashed or learner.penalty.l1:
+        return False
+    baselines = np.zeros(layout.size, np.int64)
+    for column, known in layout.labels.items():
+        baselines[layout.slots(column)] = layout.first_indicator + known[min(known)]
+    triangle = optimizer.factor.triangle.copy()
+    return _solve(
+        triangle, scaler.moments, scaler.deviations(), scaler.standardize, baselines,
+        learner.penalty.l2, optimizer.offset or 0.0, np.empty(len(triangle)), values,
+    )  # fmt: skip
+
+
+@kernel
+def _solve(
+    triangle: Floats,
+    moments: Floats,
+    deviations: Floats,
+    standardize: bool,
+    baselines: Ints,
+    l2: float,
+    offset: float,
+    row: Floats,
+    values: Floats,
+) -> bool:
+    """Take in the ridge as a row for each term, and solve. False if terms are nearly dependent."""
+    for slot in range(1, len(values)):
+        baseline, weight = baselines[slot], l2
+        for k in range(len(row)):
+            row[k] = 0.0
+        row[slot] = deviations[slot] if standardize and deviations[slot] else 1.0
+        if baseline and baseline != slot:
+            row[baseline] = -1.0
+        elif baseline and _rows_with(moments, baselines, slot) == moments[COUNT, 0]:
+            weight = _CERTAIN  # where the column is never missing, its baseline is no term
+        if weight:
+            rotate_in(triangle, triangle[-1], row, weight)
+    for slot in range(1, len(values)):
+        length = 0.0
+        for above in range(slot):
+            length += triangle[above, above] * triangle[above, slot] ** 2
+        is_constant = not baselines[slot] and not deviations[slot]
+        if length and (is_constant or triangle[slot, slot] <= _WELL_DETERMINED * length):
+            return False
+    back_substitute(triangle, values)
+    values[0] += offset
+    for slot in range(1, len(values)):
+        values[0] -= values[slot] * moments[SHIFT, slot]
+    return True
+
+
+@kernel
+def _rows_with(moments: Floats, baselines: Ints, baseline: int) -> float:
+    rows = 0.0
+    for slot in range(len(baselines)):
+        rows += moments[COUNT, slot] * (baselines[slot] == baseline)
+    return rows

@@ -1,0 +1,95 @@
+"""The command that scores a file, or one topic into another."""
+
+import logging
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from streamsgd.cli.app import command, stop_on_signal
+from streamsgd.cli.options import FileOptions, KafkaOptions
+from streamsgd.errors import UsageError
+
+if TYPE_CHECKING:
+    from streamsgd.engine.predictor import Predictor
+
+log = logging.getLogger("streamsgd")
+
+
+@dataclass
+class OptionalFile(FileOptions):
+    file: Annotated[
+        str, Argument(help="The rows to score, in any form that `fit` reads.", show_default=False)
+    ] = ""
+
+
+@dataclass
+class PredictOptions:
+    model: Annotated[Path | None, Option(help="A file from `export` or -o.")] = None
+    topic: Annotated[str | None, Option(help="Use the live model of this input topic.")] = None
+    intervals: Annotated[bool, Option("--intervals", help="Add 95% intervals.")] = False
+    impute: Annotated[
+        bool, Option("--impute", help="Use the mean for a feature that learning always had.")
+    ] = False
+    from_topic: Annotated[str | None, Option(help="Score this topic, and not a file.")] = None
+    to_topic: Annotated[str | None, Option(help="Where its predictions go.")] = None
+    until_idle: Annotated[bool, Option("--until-idle", help="Exit once caught up.")] = False
+
+
+@command
+def predict(file: OptionalFile, options: PredictOptions, kafka: KafkaOptions) -> None:
+    """Score a file to CSV on standard output, or one topic into another."""
+    if bool(options.model) == bool(options.topic):
+        raise UsageError("Name one model: --model FILE, or --topic T for the live one.")
+    if file.file and not (options.from_topic or options.to_topic):
+        _score_file(file, _predictor(options, kafka), options)
+    elif options.from_topic and options.to_topic and not file.file:
+        _score_topic(options.from_topic, options.to_topic, options, kafka)
+    else:
+        raise UsageError("Say what to score: a FILE, or else --from-topic IN --to-topic OUT.")
+
+
+def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
+    from streamsgd.engine.export import Export, export_of
+    from streamsgd.engine.predictor import Predictor
+
+    if options.model:
+        export = Export.load(options.model)
+    else:
+        from streamsgd.services.following import latest_model
+
+        export = export_of(latest_model(kafka.topics(options.topic or "")), with_state=False)
+    if options.intervals and not export.uncertainty:
+        log.warning("This model does not know its uncertainty, so the intervals are empty.")
+    return Predictor(export)
+
+
+def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptions) -> None:
+    from streamsgd.encoding.sources import read
+    from streamsgd.engine.predictor import PredictionError
+    from streamsgd.engine.scored import as_csv
+
+    source = file.source(expected=(*predictor.export.numbers, *predictor.export.categories))
+    try:
+        for text in as_csv(read(source), predictor, options.intervals, options.impute):
+            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.flush()
+    except PredictionError as error:
+        raise UsageError(f"{source.name} {error}") from None
+    except BrokenPipeError:  # the reader has all it wants; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOptions) -> None:
+    from streamsgd.services.scoring import Job, Scorer
+
+    model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
+    job = Job(
+        kafka.topics(source), to, model, options.intervals, options.impute, options.until_idle
+    )
+    if done := Scorer(job).run(stop_on_signal()):
+        scored, rejected = f"{done.rows_scored:,}", f"{done.rows_rejected:,}"
+        log.info("In all, %s messages are scored and %s rejected.", scored, rejected)

@@ -1,0 +1,197 @@
+"""Scores one topic into another, exactly once: the position is committed with the predictions."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from streamsgd.encoding.debezium import unwrapped
+from streamsgd.encoding.messages import Messages
+from streamsgd.engine.export import export_of
+from streamsgd.engine.log import messages_of
+from streamsgd.engine.predictor import Predictor
+from streamsgd.engine.progress import Output
+from streamsgd.engine.scored import columns_of
+from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
+from streamsgd.kafka.reader import Fetched, Reader
+from streamsgd.kafka.writer import Writer
+from streamsgd.services.following import Follower, decoder_for, no_model
+from streamsgd.services.outages import outlasting
+from streamsgd.services.store import committed_range
+from streamsgd.services.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_POLL_S, _LOOK_FOR_PARTITIONS_S = 0.2, 5.0
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Topics  # only its connection, input and registry count
+    destination: str
+    model: Predictor | Topics  # a fixed model, or the live one to follow
+    intervals: bool = False
+    impute: bool = False
+    until_idle: bool = False
+
+    @property
+    def own(self) -> Topics:
+        """Names the topics of the position and of the messages that can't be scored."""
+        name = f"{self.destination}.from.{self.source.input}"
+        return Topics(self.source.connection, self.source.input, name)
+
+
+class Position(BaseModel):
+    sender: str  # the process that wrote it
+    topic_id: str
+    next_offsets: dict[int, int] = {}
+    rows_scored: int = 0
+    rows_rejected: int = 0
+
+
+class Scorer:
+    def __init__(self, job: Job) -> None:
+        if job.destination == job.source.input:
+            raise UsageError("--from-topic and --to-topic must differ.")
+        self._job, self._decoder = job, decoder_for(job.source)
+        self._positions = job.own.transactional_id("position")  # a topic too
+        self._sender, self._has_written = uuid.uuid4().hex, False
+        self._has_warned = False
+
+    def run(self, stop: threading.Event) -> Position | None:
+        """Until `stop` is set or, if the job says so, until it has caught up."""
+        job = self._job
+        with ExitStack() as closing:
+            cluster = closing.enter_context(Cluster(job.source.connection))
+            partitions = self._input(cluster).partitions
+            self._predictors(closing)
+            positions = replace(job.own.replay_spec(), name=self._positions)
+            cluster.ensure(
+                [TopicSpec(job.destination, partitions), TopicSpec(job.own.rejected), positions]
+            )
+        return outlasting(lambda: self._attempt(stop), stop)
+
+    def _attempt(self, stop: threading.Event) -> Position:
+        job, topic = self._job, self._job.source.input
+        with ExitStack() as closing:
+            cluster = closing.enter_context(Cluster(job.source.connection))
+            reader = closing.enter_context(Reader(job.source.connection))
+            latest_predictor = self._predictors(closing)
+            last = self._has_written and self._last_position(cluster, reader)
+            if last and last.sender != self._sender:  # or two would fence each other for ever
+                raise StreamsgdError(f"Another `predict` has taken over {job.destination}.")
+            writer = closing.enter_context(Writer(job.source.connection, self._positions))
+            position = self._resumed(cluster, reader)
+            writer.begin()
+            self._commit(writer, position)
+            outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
+            ends: dict[int, int] = {}
+            looked = -_LOOK_FOR_PARTITIONS_S
+            while not stop.is_set():
+                if time.monotonic() - looked > _LOOK_FOR_PARTITIONS_S:
+                    new = [p for p in range(self._input(cluster).partitions) if p not in ends]
+                    for partition, bounds in (cluster.bounds(topic, new) if new else {}).items():
+                        offset = position.next_offsets.setdefault(partition, bounds.start)
+                        reader.assign(topic, {partition: offset})
+                        ends[partition] = bounds.stable_end
+                    looked = time.monotonic()
+                if job.until_idle and all(position.next_offsets[p] >= e for p, e in ends.items()):
+                    break
+                news = reader.poll(_POLL_S)
+                predictor = latest_predictor()
+                for fetched in news:
+                    position.next_offsets[fetched.partition] = fetched.next_offset
+                    ends[fetched.partition] = fetched.end_offset
+                if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
+                    writer.begin()
+                    for fetched, answers, rejections in scored:
+                        writer.send_many(job.destination, answers, fetched.partition % outlets)
+                        writer.send_many(job.own.rejected, rejections)
+                        position.rows_scored += len(answers)
+                        position.rows_rejected += len(rejections)
+                    self._commit(writer, position)
+        return position
+
+    def _score(self, fetched: Fetched, predictor: Predictor) -> tuple[Messages, Messages]:
+        """The messages for the destination, and those for the rejected topic."""
+        job, export = self._job, predictor.export
+        messages = fetched.messages[~fetched.messages.is_control]
+        if not len(messages):
+            return messages, messages
+        table = unwrapped(self._decoder.decode(messages), None)
+        predictions, errors = predictor.try_table(table, job.impute)
+        reasons = {error.row: str(error) for error in errors}
+        is_scored = np.ones(len(messages), bool)
+        is_scored[[*reasons, *table.skipped]] = False
+        answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
+            partition=pl.lit(fetched.partition),
+            offset=messages.offsets,
+            model_version=pl.lit(export.model_version),
+        )
+        rejected = messages[np.array(list(reasons), np.int64)]
+        if reasons and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s[%d] offset %d: %s Such messages are sent to %s.",
+                fetched.topic, fetched.partition, rejected.offsets[0],
+                reasons[min(reasons)], job.own.rejected,
+            )  # fmt: skip
+        rejections = Output(rejected=[(rejected, [*reasons.values()])]).rejections(
+            fetched.partition
+        )
+        return messages_of(answers.filter(is_scored)), Messages.of([*rejections])
+
+    def _predictors(self, closing: ExitStack) -> Callable[[], Predictor]:
+        model = self._job.model
+        if isinstance(model, Predictor):
+            return lambda: model
+        follower = closing.enter_context(Follower(model))
+        follower.catch_up()
+        if (published := follower.model(even_rolling_back=True)) is None:
+            raise no_model(model)
+        predictor = Predictor(export_of(published, with_state=False))
+
+        def latest() -> Predictor:
+            nonlocal predictor
+            if follower.poll(0) and (newer := follower.model()):
+                predictor = Predictor(export_of(newer, with_state=False))
+            return predictor
+
+        return latest
+
+    def _input(self, cluster: Cluster) -> TopicInfo:
+        if info := cluster.describe(self._job.source.input):
+            return info
+        raise StreamsgdError(f"There is no topic {self._job.source.input}. Check --from-topic.")
+
+    def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
+        topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader)
+        if last and last.topic_id != topic_id:
+            raise StreamsgdError(
+                f"Topic {self._job.source.input} has been created anew since it was scored. Delete "
+                f"{self._positions} to score it from its start, or name another --to-topic."
+            )
+        position = last or Position(sender=self._sender, topic_id=topic_id)
+        position.sender = self._sender
+        return position
+
+    def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
+        start, end = committed_range(cluster, self._positions)
+        for first in (max(start, end - 16), start):
+            batches = [f.messages for f in reader.read(self._positions, 0, first, end)]
+            if last := next((messages for messages in reversed(batches) if len(messages)), None):
+                return Position.model_validate_json(last.value(len(last) - 1) or b"")
+        return None
+
+    def _commit(self, writer: Writer, position: Position) -> None:
+        writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
+        writer.commit()
+        self._has_written = True

@@ -1,0 +1,168 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from streamsgd import Model
+from streamsgd.errors import UsageError
+from tests.api.support import LOSSES, learned_as_messages, python_blocks, rows_for
+
+OPTIMIZERS = [{}, {"alpha": 0.01}, {"alpha": 0.01, "average": True}, {"optimizer": "adaptive"}]
+
+
+def bits(model):
+    return model._stream.state.model_dump(mode="json")
+
+
+def roughened(rows):
+    rows[1100]["a"], rows[1150]["a"], rows[1151]["a"] = "n/a", 1e200, "48.5"
+    rows[1200]["y"], rows[1250] = None, {"y": rows[1250]["y"]}
+    rows[1300]["zone"] = "new"
+    for row in rows[1400::2]:
+        row["late"] = {"nested": row["a"] % 1}
+    return rows
+
+
+@pytest.mark.parametrize("settings", OPTIMIZERS, ids=str)
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("zones", [0, 3])
+def test_single_rows_give_the_bits_of_learn_with_or_without_predictions(settings, loss, zones):
+    rows, settings = roughened(rows_for(loss, zones=zones)), settings | {"epoch_size": 130}
+    expected = learned_as_messages(rows, **settings).model_dump(mode="json")
+    for every in (1, 7, len(rows)):
+        model = Model(**settings)
+        for i, row in enumerate(rows):
+            if i % every == 0 and i > 980:
+                model.predict_one(rows[0], impute=True)
+            model.learn_one(row)
+        assert bits(model) == expected
+    assert model.report().rows_rejected == 3
+    assert model.rejections[0] == 'row 1100: "a" is "n/a", not a number'
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [list, pl.DataFrame, pd.DataFrame, lambda rows: pd.DataFrame(rows).convert_dtypes()],
+    ids=["dicts", "polars", "pandas", "nullable pandas"],
+)
+def test_batches_give_the_bits_of_learn(convert):
+    rows, model = rows_for("logistic", gaps=True), Model()
+    for start in range(0, len(rows), 400):
+        model.learn_many(convert(rows[start : start + 400]))
+    assert bits(model) == learned_as_messages(rows).model_dump(mode="json")
+    np.testing.assert_array_equal(model.predict_many(convert(rows)), model.predict_many(rows))
+
+
+def test_arrays_give_the_bits_of_learn():
+    X = np.random.default_rng(0).normal(size=(2500, 12))
+    y = X.sum(axis=1)
+    X[1500, 3], X[2100, 4], y[2200] = np.nan, 1e200, np.nan
+    rows = [
+        {f"c{j}": v for j, v in enumerate(x, 1)} | {"y": t}
+        for x, t in zip(X.tolist(), y.tolist(), strict=True)
+    ]
+    model = Model(alpha=0.01, epoch_size=700)
+    for part in np.array_split(np.arange(len(y)), 9):
+        model.learn_many(X[part], y[part])
+    assert bits(model) == learned_as_messages(rows, alpha=0.01, epoch_size=700).model_dump(
+        mode="json"
+    )
+
+
+@pytest.mark.parametrize(
+    "settings", [*OPTIMIZERS, {"l2": 30}, {"l2": 30, "standardize": False}, {"l1": 5}], ids=str
+)
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("zones", [0, 3])
+def test_a_single_prediction_is_the_served_model_after_every_row(settings, loss, zones):
+    rows, model = rows_for(loss, 1010, zones), Model(**settings)
+    rows[1005].pop("zone", None)
+    model.learn_many(rows[:1000])
+    for row in rows[1000:]:
+        expected = model.predict_many([rows[0]])[0]
+        assert model.predict_one(rows[0]) == pytest.approx(expected, rel=1e-9)
+        for _ in range(3):
+            model.learn_one(row)
+            single = model.predict_one(rows[0])
+        assert single == pytest.approx(model.predict_many([rows[0]])[0], rel=1e-9)
+
+
+def test_single_predictions_follow_a_change_and_survive_dependent_columns():
+    rng, model = np.random.default_rng(0), Model()
+    for i, x in enumerate(rng.normal(size=1400).tolist()):
+        row = {"x": x, "same": 7.3} | ({"twin": 2 * x} if i > 1300 else {})
+        model.learn_one(row, (2 if i < 1100 else -2) * x + rng.normal(0, 0.1))
+        if i % 20 == 19 and i > 1000:
+            assert model.predict_one(row) == pytest.approx(model.predict_many([row])[0], abs=1e-9)
+    assert model.predict_one({"x": 1, "twin": 2, "same": 7.3}) == pytest.approx(-2, abs=0.1)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_predicting_before_learning_works_from_the_first_row(loss):
+    model = Model() if loss in ("squared", "logistic") else Model(loss=loss)
+    assert model.report().rows_learned == 0
+    for row in rows_for(loss, 60):
+        target = row.pop("y")
+        assert np.isfinite(model.predict_one(row))
+        model.learn_one(row, target)
+    assert (model.report().rows_learned, model.report().loss) == (60, loss)
+
+
+@pytest.mark.parametrize("stop", [300, 1200])
+def test_a_saved_or_pickled_model_goes_on_to_the_same_bits(tmp_path, stop):
+    rows, model = rows_for(gaps=True), Model()
+    model.learn_many(rows[:stop])
+    model.save(tmp_path / "model.json")
+    for twin in (Model.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        twin.learn_many(rows[stop:])
+        assert bits(twin) == learned_as_messages(rows).model_dump(mode="json")
+
+
+def test_weights_may_begin_at_any_row():
+    rows, model = rows_for(), Model()
+    weights = [3.0 if i % 500 == 499 else None for i in range(len(rows))]
+    for row, weight in zip(rows, weights, strict=True):
+        model.learn_one(row, weight=weight)
+    weighted = [row | {"w": weight or 1} for row, weight in zip(rows, weights, strict=True)]
+    assert bits(model)["learner"] == learned_as_messages(weighted, weight="w").learner.model_dump(
+        mode="json"
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Model(alpah=1), 'Did you mean "alpha"'),
+        (lambda: Model("price").learn_one({"prize": 1, "x": 2}), 'Did you mean "prize"'),
+        (lambda: Model("price").learn_many(pl.DataFrame({"x": [1]})), 'the target "price"'),
+        (lambda: Model().learn_one([1, 2], 3), "A row is a dict"),
+        (lambda: Model().learn_many(np.ones(3), np.ones(3)), "reshape"),
+        (lambda: Model().learn_many(np.ones((3, 1)), np.ones(2)), "X has 3 rows, and y has 2"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(call, message):
+    with pytest.raises(UsageError, match=message):
+        call()
+
+
+def test_an_array_is_not_taken_for_named_features():
+    model = Model()
+    model.learn_many(rows_for(count=50, zones=0))
+    with pytest.raises(UsageError, match="doesn't tell which"):
+        model.learn_many(np.ones((3, 2)), np.ones(3))
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    code = "import sys, streamsgd; assert not {'numpy', 'polars', 'numba'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_manual_s_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for block in python_blocks("python.md"):
+        exec(block, {})
+    assert Model.load("model.json").predict_one({"rooms": 2, "zone": "south"}) == pytest.approx(1e5)

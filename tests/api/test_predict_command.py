@@ -1,0 +1,126 @@
+import io
+import json
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+
+from streamsgd import Model
+from streamsgd.engine.export import Export
+from streamsgd.engine.predictor import Predictor
+from streamsgd.kafka.errors import Unavailable
+from streamsgd.kafka.writer import Writer
+from streamsgd.services.scoring import Job, Scorer
+from streamsgd.services.topics import Topics
+from tests.api.support import COMMAND, rows_for, streamsgd
+from tests.support.clients import consume, eventually, produce
+
+ROWS = rows_for("logistic", 5000)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("predict")
+    pl.DataFrame(ROWS).write_csv(folder / "rows.csv")
+    streamsgd("fit", folder / "rows.csv", "--target", "y", "-o", folder / "model.json")
+    return folder / "rows.csv", folder / "model.json"
+
+
+def answers_in(servers, topic):
+    return [json.loads(message.value()) for message in consume(servers, topic)]
+
+
+def test_a_file_gets_to_predictions_in_two_commands(files):
+    rows, model = files
+    found = pl.read_csv(
+        io.StringIO(streamsgd("predict", rows, "--model", model, "--intervals").stdout)
+    )
+    assert found.select("a", "b", "y", "zone").to_dicts() == ROWS
+    np.testing.assert_array_equal(found["prediction"], Model.load(model).predict_many(ROWS))
+    assert ((found["predicted_label"] == "yes") == (found["prediction"] > 0.5)).all()
+    assert found["prediction"].is_between(found["prediction_low"], found["prediction_high"]).all()
+
+
+def test_a_misspelt_column_is_refused_in_one_line(files, tmp_path):
+    (path := tmp_path / "new.csv").write_text("a,b,zome\n1,2,z0\n")
+    done = streamsgd("predict", path, "--model", files[1], status=2)
+    assert done.stdout == "" and done.stderr.count("\n") == 1
+    assert 'row 1: "zone" is missing' in done.stderr and "--impute" in done.stderr
+
+
+def test_a_closed_pipe_is_no_error(files):
+    arguments = [*COMMAND, "predict", files[0], "--model", files[1]]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
+    files, bootstrap_servers, connection, topic, monkeypatch
+):
+    out, commit, commits = f"{topic}.out", Writer.commit, []
+
+    def failing_once(writer):
+        commits.append(writer)
+        if len(commits) == 2:
+            writer._confirm(down_to_bytes=0)  # so that the broker holds uncommitted answers
+            raise Unavailable("The broker went away.")
+        commit(writer)
+
+    monkeypatch.setattr(Writer, "commit", failing_once)
+    produce(bootstrap_servers, topic, [*ROWS[:100], b"{", None, {"a": 1}, ROWS[0]], partitions=2)
+    job = Job(Topics(connection, topic), out, Predictor(Export.load(files[1])), until_idle=True)
+    Scorer(job).run(threading.Event())
+    assert len(consume(bootstrap_servers, out, isolation="read_uncommitted")) > 101
+
+    produce(bootstrap_servers, topic, ROWS[100:200], partitions=2, transaction="commit")
+    streamsgd(
+        "predict", "--from-topic", topic, "--to-topic", out, "--model", files[1], "--until-idle",
+        "--bootstrap-servers", bootstrap_servers,
+    )  # fmt: skip
+    sent = {(m.partition(), m.offset()): m.value() for m in consume(bootstrap_servers, topic)}
+    answers, rejected = (answers_in(bootstrap_servers, name) for name in (out, job.own.rejected))
+    places = [(record["partition"], record["offset"]) for record in answers + rejected]
+    assert sorted(places) == sorted(place for place, value in sent.items() if value)
+    assert len(rejected) == 2 and '"b" is missing' in rejected[1]["reason"]
+    scored = [json.loads(sent[place]) for place in places[: len(answers)]]
+    expected = Model.load(files[1]).predict_many(scored).tolist()
+    assert [answer["prediction"] for answer in answers] == expected
+
+
+def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
+    asked, out, stop = f"{topic}.asked", f"{topic}.out", threading.Event()
+
+    def teach(slope):
+        produce(
+            bootstrap_servers, topic, [{"x": i % 13, "y": slope * (i % 13)} for i in range(1500)]
+        )
+        streamsgd(
+            "learn", "--topic", topic, "--target", "y", "--alpha", "0.05", "--until-idle",
+            "--bootstrap-servers", bootstrap_servers,
+        )  # fmt: skip
+
+    def answer_of(version):
+        produce(bootstrap_servers, asked, [{"x": 10}])
+        answers = answers_in(bootstrap_servers, out)
+        return next((a for a in answers if a["model_version"] == version), None)
+
+    teach(2)
+    produce(bootstrap_servers, asked, [])
+    produce(bootstrap_servers, out, [])
+    scorer = Scorer(Job(Topics(connection, asked), out, Topics(connection, topic)))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(scorer.run, stop)
+        try:
+            before = eventually(lambda: answer_of("g0-1500"))
+            teach(-2)
+            after = eventually(lambda: answer_of("g0-3000"))
+        finally:
+            stop.set()
+        running.result()
+    assert (before["prediction"], after["prediction"]) == pytest.approx((20, -20), abs=0.5)
+    assert Model.from_topic(topic, bootstrap_servers).predict_one({"x": 10}) == after["prediction"]
