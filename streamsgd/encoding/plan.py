@@ -1,5 +1,6 @@
 """The decisions that are made once for a whole model: its loss, and what each column is."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
@@ -37,13 +38,14 @@ def decide(
     target = profiles.get(columns.target, Profile())
     labels = _labels(target)
     is_numeric = _is_numeric(target)
-    if loss is None and not is_numeric and labels is None and len(target.common or "many") > 2:
+    values = math.inf if target.common is None else len(target.common)
+    if loss is None and not is_numeric and labels is None and values > 2:
         raise StreamsgdError(
             f"The target {quoted(columns.target)} has more than two text values"
             f"{_examples(target)}. streamsgd predicts a number or one of two classes: choose "
             "another --target, or make one model for each class."
         )
-    if loss == "logistic" and labels is None and len(target.common or "many") > 1:
+    if loss == "logistic" and labels is None and values > 1:
         raise StreamsgdError(
             f"--loss logistic needs a target with two values, and {quoted(columns.target)} has "
             f"more{_examples(target)}."
@@ -53,7 +55,7 @@ def decide(
             f"--loss {loss} needs a numeric target, and {quoted(columns.target)} is text"
             f"{_examples(target)}."
         )
-    is_constant = target.common is not None and len(target.common) < 2
+    is_constant = values < 2
     sure = not is_constant or loss not in (None, "logistic")
     if is_constant and target.common and (loss == "logistic" or (loss is None and not is_numeric)):
         [seen] = target.common

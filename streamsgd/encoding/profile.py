@@ -72,7 +72,7 @@ def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
 
 
 def _largest(values: Floats) -> float:
-    return max(np.fmax.reduce(values, initial=0.0), -np.fmin.reduce(values, initial=0.0))
+    return float(max(np.fmax.reduce(values, initial=0.0), -np.fmin.reduce(values, initial=0.0)))
 
 
 class _Survey:

@@ -144,7 +144,7 @@ class Partition:
 
     def _learn_live(self, encoded: Encoded, batch: Batch) -> None:
         """Learn rows that no replay sent. Their epochs are so many messages."""
-        state, stream, size = self.state, self.state.stream, self.state.settings.epoch_size
+        stream, size = self.state.stream, self.state.settings.epoch_size
         timestamps = batch.timestamps_ms()[encoded.rows]
         start = done = 0
         while start < batch.table.rows:

@@ -76,9 +76,9 @@ class Published:
     def learner(self) -> Learner:
         if self.consensus and not self._fresh:
             return self.consensus.learner
-        return self._merged([checkpoint.learner for checkpoint in self._fresh])
+        return self._merged([c.learner for c in self._fresh if c.learner])
 
-    def _merged(self, fresh: Sequence[Learner | None]) -> Learner:
+    def _merged(self, fresh: Sequence[Learner]) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
         changed_ms = max(checkpoint.stream.changed_ms for checkpoint in self.checkpoints)
         parts = list(zip(self._fresh, fresh, strict=True))
@@ -87,10 +87,10 @@ class Published:
             parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
         learners = []
         for checkpoint, learner in parts:
-            if learner and is_stale(checkpoint, changed_ms):
+            if is_stale(checkpoint, changed_ms):
                 learner = learner.clone()
-                learner.optimizer.forget(learner.loss)
-            learners.extend([learner] if learner else [])
+                learner.optimizer.forget()
+            learners.append(learner)
         return merged(learners or [self.settings.new_learner(self.plan, None)])
 
     @cached_property
@@ -161,7 +161,7 @@ class Published:
         A partition that is still in its first epoch holds nothing up: it counts as it is now.
         """
         cost = self.rolling_cost or 0.0
-        kept = [c.stream.snapshots or [c.learner] for c in self._fresh]
+        kept = [c.stream.snapshots or [c.learner] for c in self._fresh if c.learner]
         after = Point.of(self._merged([snapshots[-1] for snapshots in kept]), cost)
         if all(len(snapshots) < 2 for snapshots in kept):
             return None, after

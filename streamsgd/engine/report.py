@@ -159,11 +159,13 @@ def _notes(
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."
     if not_features := [n for n, c in columns.items() if c.reason == "not in --features"]:
         yield f"Not in --features, so left out: {_listed(not_features)}."
+    if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
+        yield f"Appeared after the first rows, and learned from then on: {_listed(late)}."
     for name, column in columns.items():
         if column.kind == "ignored" and "--" not in column.reason:
             yield f"{quoted(name)} is left out as {column.reason}. --categorical would learn it."
         elif column.kind == "hashed":
-            yield f"{quoted(name)} has more than {learner.max_categories:,} categories, so they are hashed."
+            yield f"{quoted(name)} is hashed: it has over {learner.max_categories:,} categories."
         elif column.kind == "category" and column.reason:
             yield f"{quoted(name)} is learned as categories ({column.reason}). --numeric overrules."
     if gapped := [n for n, c in columns.items() if c.kind == "number" and c.missing]:

@@ -14,28 +14,28 @@ from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT, Rows, dot, squared_length
 from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import (
-    Loss,
     evaluate,
     first_score,
     follow_spread,
     settled_score,
     unit_curvature,
 )
-from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, weighted_mean
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter, weighted_mean
 from streamsgd.learning.state import Array, widened
 from streamsgd.learning.tracker import Tracker, track
 
 # The precision that a coefficient starts with: among thousands of categories, most matter little.
 _PRIOR = 3.0
 _PATIENCE = 20.0  # the precision, for each feature of a row, from which steps shrink more slowly
-_KEPT_AFTER_CHANGE = 10.0  # the most precision that a coefficient keeps
+_KEPT_AFTER_CHANGE = 3.0  # the most precision that a coefficient keeps, in priors
 
 
 class Adaptive(Optimizer):
     name: Literal["adaptive"] = "adaptive"
     theta: Array
     precision: Array  # without the prior
-    priors: float = 1.0  # how often the prior and the penalty count: once for each repeat
+    prior: float = _PRIOR  # with the ridge, as of the last row
+    priors: float = 1.0  # how often that counts: once for each time that the rows have come
 
     @classmethod
     def empty(cls) -> Self:
@@ -50,14 +50,18 @@ class Adaptive(Optimizer):
             tracker is not None, watcher.corrections, watcher.status,
             rows.scaled, rows.indicators, rows.target, rows.weight, rows.scores, rows.costs,
         )  # fmt: skip
+        self.prior = prior_of(problem.loss.values, problem.penalty.l2)
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        precision = self.precision / self.priors + prior_of(problem.loss.values, problem.penalty.l2)
+        precision = self.precision / self.priors + self.prior
         threshold = problem.penalty.l1 / precision
         threshold[0] = 0
         theta = np.sign(self.theta) * np.maximum(np.abs(self.theta) - threshold, 0)
         curvature = precision[0] / max(problem.frame.scaler.counts[0], 1)
-        return Estimate(theta, np.sqrt(problem.loss.noise(cost, curvature) / precision))
+        layout, rates = problem.frame.layout, np.empty(len(theta))
+        features = layout.first_indicator + len(layout.labels)
+        _rates(self.precision, self.prior, _patience(problem.loss.values, features), rates)
+        return Estimate(theta, jitter(rates, problem.loss.noise(cost, curvature)))
 
     def widen(self, at: int, count: int) -> None:
         self.theta = widened(self.theta, at, count)
@@ -67,26 +71,30 @@ class Adaptive(Optimizer):
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
         precisions = [move.sums(part.precision) for part, move in parts]
         theta = weighted_mean([move.theta(part.theta) for part, move in parts], precisions)
-        priors = max(part.priors for part, _ in parts)
-        return cls(theta=theta, precision=np.sum(precisions, axis=0), priors=priors)
+        prior, priors = max(p.prior for p, _ in parts), max(p.priors for p, _ in parts)
+        return cls(theta=theta, precision=np.sum(precisions, axis=0), prior=prior, priors=priors)
 
     def scale(self, share: float) -> None:
         self.precision *= share
 
     def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
-        """Nothing to do: `end_epoch` has already renewed the prior."""
+        """Rows seen again bring the prior again, or rare categories would be fitted to noise."""
+        if repeats:
+            known = self.precision[1:] + self.prior * self.priors
+            self.theta[1:] *= known / (known + self.prior)
+            self.priors += 1
+        else:
+            self.go_live()
+
+    def go_live(self) -> None:
+        self.precision /= self.priors
+        self.priors = 1.0
 
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
-        # Rows seen again would wear the prior down, and rare categories would be fitted to noise.
-        prior = prior_of(problem.loss.values, problem.penalty.l2)
-        if self.priors > 1:
-            known = self.precision[1:] + prior * (self.priors - 1)
-            self.theta[1:] *= known / (known + prior)
-        self.priors += 1
         return Stride(self.estimate(problem, 0.0).theta)
 
-    def forget(self, loss: Loss) -> None:
-        _forget(self.precision, loss.values)
+    def forget(self) -> None:
+        _forget(self.precision, self.prior)
 
 
 @kernel
@@ -95,9 +103,14 @@ def prior_of(loss: Floats, l2: float) -> float:
 
 
 @kernel
-def _forget(precision: Floats, loss: Floats) -> None:
+def _forget(precision: Floats, prior: float) -> None:
     for slot in range(len(precision)):
-        precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE * unit_curvature(loss))
+        precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE * prior)
+
+
+@kernel
+def _patience(loss: Floats, squared_length: float) -> float:
+    return _PATIENCE * unit_curvature(loss) * squared_length
 
 
 @inlined
@@ -107,6 +120,12 @@ def _rate(precision: float, prior: float, patience: float) -> float:
     Correlated features tell less than their precisions say, and would stop far from the optimum.
     """
     return 1 / (prior + min(precision, math.sqrt(precision * patience)))
+
+
+@kernel
+def _rates(precision: Floats, prior: float, patience: float, rates: Floats) -> None:
+    for slot in range(len(rates)):
+        rates[slot] = _rate(precision[slot], prior, patience)
 
 
 @kernel
@@ -132,7 +151,7 @@ def _adapt(
         score = scores[i] = dot(theta, x, slots)
         follow_spread(loss, score - y, True)
         prior = prior_of(loss, l2) * priors
-        patience = _PATIENCE * unit_curvature(loss) * squared_length(x, slots)
+        patience = _patience(loss, squared_length(x, slots))
         variance = _rate(precision[0], prior / 100, patience)
         for j in range(len(x)):
             variance += x[j] * x[j] * _rate(known[j], prior, patience)
@@ -158,5 +177,5 @@ def _adapt(
         if tracked:
             scores[i], changed = track(corrections, status, loss, x, slots, score, y)
             if changed:
-                _forget(precision, loss)
+                _forget(precision, prior)
         costs[i] = evaluate(loss, scores[i], y)[0]

@@ -19,7 +19,7 @@ _UNDERFLOW = 1e-250
 
 class Factor(State):
     triangle: Array
-    largest: Array  # each column's largest magnitude
+    largest: Array  # each term's largest magnitude; the last place is left to the caller
     count: Array  # of rows, in an array so that kernels can move it
 
     @classmethod
@@ -48,6 +48,12 @@ class Factor(State):
         self.take(*other.as_rows())
         self.largest = np.maximum(self.largest, other.largest)
         self.count += other.count
+        self.drop_rounding()
+
+    def drop_rounding(self) -> None:
+        """Merging leaves pivots of mere rounding, by which later rows would be scored wildly."""
+        rows, weights = self.as_rows()
+        self.set_aside(_ROUNDING**2 * (weights[:, None] * rows * rows).sum(axis=0)[:-1])
 
     def scale(self, share: float) -> None:
         """Count each row taken in so far as `share` of a row."""
@@ -62,7 +68,7 @@ class Factor(State):
 
     def solve(self) -> Floats:
         solution = np.zeros(len(self.triangle) - 1)
-        _back_substitute(self.triangle, solution)
+        back_substitute(self.triangle, solution)
         return solution
 
     def variance_root(self) -> Floats:
@@ -101,23 +107,34 @@ def rotate_in(triangle: Floats, largest: Floats, row: Floats, weight: float) -> 
 
 @inlined
 def score_and_variance(
-    triangle: Floats, row: Floats, scales: Floats, caution: float
+    triangle: Floats, row: Floats, least: Floats, spare: Floats
 ) -> tuple[float, float]:
     """What the factor predicts for a row, and how unsure it is. The row is used up.
 
-    Where the factor knows less of a term than `caution` rows of its scale would tell, it is made
-    that sure of what it now predicts. This is the prior, and it outlasts any forgetting.
+    A term whose pivot is below its `least` is first made surer of its present value. This is the
+    prior, and it outlasts any forgetting.
     """
     variance = row[-1] = 0.0
     for i in range(len(row) - 1):
         value = row[i]
-        if caution * value * value > _UNDERFLOW:
-            triangle[i, i] = max(triangle[i, i], caution * max(value * value, scales[i] ** 2))
+        if value != 0 and least[i] > _UNDERFLOW:
+            if triangle[i, i] < least[i]:
+                _pin(triangle, i, 2 * least[i], spare)
             variance += value * value / triangle[i, i]
             above, rest = triangle[i, i + 1 :], row[i + 1 :]
             for k in range(len(rest)):
                 rest[k] -= value * above[k]
     return -row[-1], variance
+
+
+@kernel
+def _pin(triangle: Floats, term: int, weight: float, row: Floats) -> None:
+    """Take in a row which says that the term's coefficient is what it now is."""
+    back_substitute(triangle, row[:-1])
+    row[-1] = row[term]
+    for k in range(len(row) - 1):
+        row[k] = k == term
+    rotate_in(triangle, triangle[-1], row, weight)
 
 
 @inlined
@@ -146,7 +163,7 @@ def _set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) 
 
 
 @kernel
-def _back_substitute(triangle: Floats, solution: Floats) -> None:
+def back_substitute(triangle: Floats, solution: Floats) -> None:
     for i in range(len(solution) - 1, -1, -1):
         solution[i] = triangle[i, -1]
         for k in range(i + 1, len(solution)):

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
+from streamsgd.compiled import Floats
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.frame import Frame, Move, united
@@ -89,12 +90,16 @@ class Learner(State):
             rows = Rows(
                 scaled, shifted, indicators[part], gaps[part], target, weight, scores, costs
             )
-            scale_rows(
-                self.scaler.moments, self.scaler.standardize, not self.repeating,
-                numbers[part], rows.indicators, scaled, shifted,
-            )  # fmt: skip
-            self.optimizer.learn(rows, self.problem(), tracker)
+            self.step(numbers[part], rows, tracker)
             yield rows
+
+    def step(self, numbers: Floats, rows: Rows, tracker: Tracker | None) -> None:
+        """Scale and learn rows whose features all have their slots."""
+        scale_rows(
+            self.scaler.moments, self.scaler.standardize, not self.repeating,
+            numbers, rows.indicators, rows.scaled, rows.shifted,
+        )  # fmt: skip
+        self.optimizer.learn(rows, self.problem(), tracker)
 
     def _fixed_numbers(self) -> set[str]:
         fixed = self.scaler.moments[FIXED, 1:].tolist()
@@ -171,6 +176,10 @@ class Learner(State):
 def merged(learners: Sequence[Learner]) -> Learner:
     """One learner that knows what all these do; the very same one, if only it knows anything."""
     learners = [learner for learner in learners if learner.rows] or learners[:1]
+    exact = [learner for learner in learners if isinstance(learner.optimizer, SecondOrder)]
+    if 1 < len(exact) < len(learners):  # together they lose less to the diagonal than singly
+        others = (learner for learner in learners if isinstance(learner.optimizer, Adaptive))
+        learners = [_rebuilt(exact), *others]
     return learners[0] if len(learners) == 1 else _rebuilt(learners)
 
 

@@ -21,6 +21,7 @@ _QUANTILE_WIDTH = 0.2
 _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
+_ANY_SPREAD = 1e100
 
 
 class Loss(State):
@@ -89,7 +90,9 @@ def evaluate(loss: Floats, score: float, target: float) -> tuple[float, float, f
         if abs(error) <= width or width == 0:
             return error * error / 2, error, 1.0
         return width * (abs(error) - width / 2), math.copysign(width, error), width / abs(error)
-    width = width or 1.0
+    if width == 0:  # no error has been seen yet, so the target's units are unknown
+        slope = (error > 0) - loss[TAU] if error else 0.0
+        return slope * error, slope, 1 / (abs(error) or _ANY_SPREAD)
     softplus, above = _softplus(error / width)
     cost = width * softplus - loss[TAU] * error
     # Far from the kink nothing bends, and a Newton step from a few such rows would be endless.
@@ -134,7 +137,7 @@ def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
 @inlined
 def unit_curvature(loss: Floats) -> float:
     """About what one row adds to a precision. Only the quantile loss's has the target's units."""
-    return 0.25 / (loss[SPREAD] or 1.0) if loss[KIND] == QUANTILE else 1.0
+    return 0.25 / (loss[SPREAD] or _ANY_SPREAD) if loss[KIND] == QUANTILE else 1.0
 
 
 @kernel
@@ -151,13 +154,16 @@ def settled_score(loss: Floats, score: float, target: float, variance: float) ->
     if loss[KIND] == SQUARED or abs(reach) < 0.1 * bend:
         return score
     settled = score
+    if loss[KIND] == POISSON:  # Newton comes down an exponential only one unit a step
+        settled = min(score, math.log(target + 1 + abs(score) / variance))
+        _, slope, curvature = evaluate(loss, settled, target)
     for _ in range(200):
         excess = settled - score + variance * slope
         low, high = (low, settled) if excess > 0 else (settled, high)
         step = excess / (1 + variance * curvature)
         if abs(step) < 0.01 * bend or high - low < 0.01 * bend:
             break
-        if loss[KIND] == POISSON:  # from above, Newton comes down an exponential one unit a step
+        if loss[KIND] == POISSON:  # from below it would overshoot
             step = max(step, -2.0)
         settled = settled - step if low < settled - step < high else (low + high) / 2
         _, slope, curvature = evaluate(loss, settled, target)

@@ -80,8 +80,13 @@ class Optimizer(State):
     def go_live(self) -> None:
         """Rows that belong to no replay follow."""
 
-    def forget(self, loss: Loss) -> None:
+    def forget(self) -> None:
         """The world has changed: keep what is known only as a starting point."""
+
+
+def jitter(rates: Floats, noise: float) -> Floats:
+    """At a given rate theta never rests: it strays from the optimum by up to this much."""
+    return 3 * np.sqrt(rates) * np.sqrt(noise / 2)
 
 
 def weighted_mean(values: Sequence[Floats], weights: Sequence[Floats]) -> Floats:

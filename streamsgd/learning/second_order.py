@@ -18,7 +18,7 @@ from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.examples import ABSENT, Rows, dot
 from streamsgd.learning.factor import Factor, rotate_in, score_and_variance
 from streamsgd.learning.frame import Move
-from streamsgd.learning.losses import Loss, evaluate, follow_spread, settled_score
+from streamsgd.learning.losses import evaluate, follow_spread, settled_score
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
 from streamsgd.learning.scaler import FIXED
 from streamsgd.learning.solver import Penalty, Solution, solve
@@ -26,6 +26,8 @@ from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker, track
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
+_YOUNG_ROWS, _NARROWING = 1000, 8.0
+_CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 
 class Newton(State):
@@ -54,7 +56,7 @@ class SecondOrder(Optimizer):
             self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
         done, watcher = 0, tracker or _NO_TRACKER
         anchor = self.newton.anchor if self.newton else np.empty(0)
-        work = np.empty((3, len(self.factor.largest)))
+        work = np.empty((4, len(self.factor.largest)))
         while done < len(rows.target):
             changes = watcher.changes
             done = _update(
@@ -63,12 +65,15 @@ class SecondOrder(Optimizer):
                 tracker is not None, watcher.corrections, watcher.status, work, done, *rows,
             )  # fmt: skip
             if watcher.changes > changes:
-                self.forget(problem.loss)
+                self.forget()
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         evidence = _summed(self.factor, self.earlier)
         solution = self._solve(evidence, problem)
         theta = self.newton.anchor if self.newton else problem.frame.from_terms(solution.terms)
+        if problem.loss.kind != losses.SQUARED and not self.newton:  # the prior hides dependence
+            one_row = losses.unit_curvature(problem.loss.values)
+            solution = replace(solution, dependent=solution.barely_known(one_row))
         if problem.loss.kind in (losses.SQUARED, losses.HUBER):
             spare_rows = evidence.rows - solution.rank
             cost = solution.factor.triangle[-1, -1] / spare_rows / 2 if spare_rows > 0.5 else 1e200
@@ -92,7 +97,9 @@ class SecondOrder(Optimizer):
         columns = rows[:, :-1]
         columns[:, frame.numbers] = frame.to_term_columns(columns)[:, frame.numbers]
         theta = frame.from_terms(self._solve(evidence, shrunk).terms)
-        return Adaptive(theta=theta, precision=(weights[:, None] * columns * columns).sum(axis=0))
+        precision = (weights[:, None] * columns * columns).sum(axis=0)
+        prior = prior_of(problem.loss.values, problem.penalty.l2)
+        return Adaptive(theta=theta, precision=precision, prior=prior)
 
     def _solve(self, evidence: Factor, problem: Problem) -> Solution:
         solution = solve(evidence, problem.frame, problem.penalty)
@@ -119,7 +126,9 @@ class SecondOrder(Optimizer):
                 total = getattr(merged, name) or Factor.empty(move.target.layout.size)
                 total.take(np.column_stack((move.rows(rows[:, :-1]), response)), weights)
                 total.largest[:-1] = np.maximum(total.largest[:-1], move.sums(factor.largest[:-1]))
+                total.largest[-1] = max(total.largest[-1], factor.largest[-1])
                 total.count += factor.count
+                total.drop_rounding()
                 setattr(merged, name, total)
         if first.newton and all(part.newton for part, _ in parts):
             anchor, best = map(first_move.theta, (first.newton.anchor, first.newton.best))
@@ -161,7 +170,7 @@ class SecondOrder(Optimizer):
         self.newton = Newton(anchor=anchor, best=newton.anchor, best_cost=cost, reach=reach)
         if loss.is_final:
             return Stride(proposal)
-        if loss.kind == losses.HUBER or gained < 1e-3 * cost:
+        if loss.kind == losses.HUBER or gained <= 1e-3 * cost:
             loss.refine()
             self.newton.best_cost = math.inf  # costs of different stages can't be compared
         return Stride(proposal, shortfall=math.inf)
@@ -173,7 +182,7 @@ class SecondOrder(Optimizer):
         errors = (problem.frame.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[:, -1]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
-    def forget(self, loss: Loss) -> None:
+    def forget(self) -> None:
         """Keep one row's worth, so that what the new rows say nothing about stays as it was."""
         self.go_live()
         kept = 1 / max(self.factor.rows, 1.0)
@@ -218,7 +227,7 @@ def _update(
     costs: Floats,
 ) -> int:
     """Learn rows from `first` on, up to the end or a change. Returns the next row."""
-    row, spare, scales = work[0], work[1], work[2]
+    row, copy, least, spare = work[0], work[1], work[2], work[3]
     for i in range(first, len(target)):
         y, changed = target[i], False
         count[0] += 1
@@ -235,11 +244,18 @@ def _update(
             else:
                 caution = _CAUTION * losses.unit_curvature(loss)
                 for k in range(len(row) - 1):
-                    spare[k], scales[k] = row[k], deviations[k] or largest[k] / 4
-                score, variance = score_and_variance(triangle, spare, scales, caution)
+                    scale = deviations[k] or largest[k] / 4 if 0 < k <= shifted.shape[1] else 1.0
+                    copy[k], least[k] = row[k], caution * scale * scale
+                score, variance = score_and_variance(triangle, copy, least, spare)
                 score += offset
                 follow_spread(loss, score - y, True)
                 touch = settled_score(loss, score, y, variance * weight[i])
+                if loss[losses.KIND] == losses.POISSON:  # or one outlier would drown all scores
+                    score = min(score, math.log(2 * largest[-1] + 1))
+                elif loss[losses.KIND] >= losses.HUBER and count[0] < _YOUNG_ROWS + 20 * len(row):
+                    _outgrow_start(triangle, largest, loss)
+            if loss[losses.KIND] == losses.POISSON:
+                largest[-1] = max(largest[-1], y)
             _, slope, curvature = evaluate(loss, touch, y)
             row[-1] = touch - offset - slope / curvature
             familiar = rotate_in(triangle, largest, row, weight[i] * curvature)
@@ -248,10 +264,22 @@ def _update(
             score = mean
         if tracked:
             score, changed = track(corrections, status, loss, scaled[i], indicators[i], score, y)
+        if len(anchor) == 0 and loss[losses.KIND] == losses.LOGISTIC:
+            score = min(max(score, -_CERTAIN), _CERTAIN)
         scores[i], costs[i] = score, evaluate(loss, score, y)[0]
         if changed:
             return i + 1
     return len(target)
+
+
+@inlined
+def _outgrow_start(triangle: Floats, largest: Floats, loss: Floats) -> None:
+    """Discount rows that were taken in under a far wider spread, when outliers passed as data."""
+    largest[-1] = max(largest[-1], loss[losses.SPREAD])
+    if largest[-1] > _NARROWING * loss[losses.SPREAD]:
+        largest[-1], loss[losses.SEEN] = loss[losses.SPREAD], 0
+        for k in range(len(triangle)):
+            triangle[k, k] /= _NARROWING**2
 
 
 @inlined

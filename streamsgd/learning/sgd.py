@@ -10,7 +10,7 @@ from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import Rows, add_scaled, dot
 from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import evaluate, follow_spread
-from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, weighted_mean
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter, weighted_mean
 from streamsgd.learning.state import Array, widened
 from streamsgd.learning.tracker import Tracker
 
@@ -52,10 +52,9 @@ class Sgd(Optimizer):
         return theta
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        # At a given rate theta never rests: it jitters about the optimum by this much.
         curvature = self.pace[CURVATURE] / self.pace[EPOCH_STEPS] if self.pace[CURVATURE] else 0.25
-        jitter = math.sqrt(_rate(self.pace) * problem.loss.noise(cost, curvature) / 2)
-        return Estimate(self.theta.copy(), np.full(len(self.theta), 3 * jitter))
+        rates = np.full(len(self.theta), _rate(self.pace))
+        return Estimate(self.theta.copy(), jitter(rates, problem.loss.noise(cost, curvature)))
 
     def widen(self, at: int, count: int) -> None:
         self.thetas = widened(self.thetas, at, count)

@@ -11,6 +11,7 @@ from streamsgd.learning.frame import Frame
 from streamsgd.learning.state import State
 
 _DEPENDENT = 1e-18  # the share of a term's squared length below which the others explain it all
+_BARELY = 5e-3
 
 
 class Penalty(State):
@@ -33,6 +34,12 @@ class Solution:
     @property
     def rank(self) -> int:
         return int(np.count_nonzero(self.factor.triangle.diagonal()[:-1]))
+
+    def barely_known(self, precision: float) -> Ints:
+        """Slots that occur often, and yet have only so much precision beside those before them."""
+        rows, weights = self.factor.as_rows()
+        lengths, pivots = (weights[:, None] * rows * rows).sum(axis=0)[:-1], weights[:-1]
+        return self.solved[(pivots <= precision) & (pivots <= _BARELY * lengths)]
 
     @cached_property
     def variance_root(self) -> Floats:
