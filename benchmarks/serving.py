@@ -1,6 +1,6 @@
 """POST /predict against FastAPI with River: real servers, and one client with open connections.
 
-Ours has the default optimizer, so each of its answers holds intervals too. The peer's has none.
+By default our answers hold intervals. The peer's have none, so ours are timed both ways.
 """
 
 import re
@@ -20,7 +20,8 @@ from benchmarks.data import WIDTHS, counted, table
 
 _LEARNED_ROWS = 1000
 _CONNECTIONS = 4
-_RUN_S, _WARM_UP_S = 0.4, 0.1
+_RUN_S, _WARM_UP_S = 0.3, 0.08
+_OUR_PATHS = {"with intervals": "/predict", "without": "/predict?intervals=false"}
 _STREAMSGD = [sys.executable, "-m", "streamsgd"]
 
 
@@ -45,12 +46,15 @@ def _cases(features: int, repeats: int) -> Iterator[Measured]:
                 _requests_a_second(ours, "/predict", body, _WARM_UP_S)
                 paths = ["/each", "/frame"] * 2  # the peer gets the quicker of its two ways
                 path = max(paths, key=lambda p: _requests_a_second(peer, p, body, _WARM_UP_S))
-                own, theirs = [], []
-                for _ in range(repeats):
-                    own.append(rows * _requests_a_second(ours, "/predict", body, _RUN_S))
-                    theirs.append(rows * _requests_a_second(peer, path, body, _RUN_S))
+                asked = [*((ours, own) for own in _OUR_PATHS.values()), (peer, path)]
+                runs = [
+                    [rows * _requests_a_second(*where, body, _RUN_S) for where in asked]
+                    for _ in range(repeats)
+                ]
+                *rates, theirs = map(list, zip(*runs, strict=True))
                 case = f"POST /predict, {rows} row{'s' * (rows > 1)}, {counted(features)}"
-                yield case, "FastAPI with River", own, theirs
+                for variant, own in zip(_OUR_PATHS, rates, strict=True):
+                    yield f"{case}, {variant}", "FastAPI with River", own, theirs
 
 
 @contextmanager

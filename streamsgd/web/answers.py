@@ -9,9 +9,12 @@ from streamsgd.web.feed import Feed
 from streamsgd.web.served import Served
 
 
+def encoded(body: object) -> bytes:
+    return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
 def answer(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    content = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-    return Response(content, status, headers, "application/json")
+    return Response(encoded(body), status, headers, "application/json")
 
 
 class RefusedError(Exception):

@@ -1,9 +1,10 @@
 """The routes. Those written `def` may have to work out a report, and so run in a thread."""
 
+from collections.abc import Awaitable
+
 from fastapi import FastAPI, Request
 from fastapi.responses import PlainTextResponse, Response
-from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamsgd import __version__
 from streamsgd.engine.report import Report
@@ -20,23 +21,35 @@ from streamsgd.web.serving_metrics import ServingMetrics
 
 def app_of(feed: Feed, access: Access) -> ASGIApp:
     metrics, files = ServingMetrics(feed), list(pages())
-    predict = Predicting(feed, metrics).route
-    no_model = openapi.refusals(openapi.NO_MODEL)
-    # The bare route comes first and answers, without FastAPI's search for dependencies. Its twin
-    # below is there to be documented.
-    routes = [Route("/predict", predict, methods=["POST"]), *files]
+    predicting, others = Predicting(feed, metrics), _api(feed, metrics)
+    others.router.routes.extend(files)
+    public = {"/healthz", "/readyz", "/openapi.json", *(file.path for file in files)}
+    if access.token:
+        openapi.require_token(others.openapi(), but_for=public)
+
+    def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        is_prediction = scope["path"] == "/predict" and scope["method"] == "POST"
+        return (predicting if is_prediction else others)(scope, receive, send)
+
+    return Guard(route, access, public)
+
+
+def _api(feed: Feed, metrics: ServingMetrics) -> FastAPI:
     app = FastAPI(title="streamsgd", version=__version__, docs_url=None, redoc_url=None)
-    app.router.routes[:0] = routes
-    app.post("/predict", **openapi.PREDICT)(predict)
+    no_model = openapi.refusals(openapi.NO_MODEL)
+
+    @app.post("/predict", **openapi.PREDICT)
+    def predict() -> None:
+        """Here only to be documented: `Predicting` answers first."""
 
     @app.get("/model", response_model=Report, responses=no_model)
     def model() -> Response:
-        """The report on the served model, as `streamsgd show --json` prints it."""
+        """The report on the served model, as streamsgd show --json prints it."""
         return answer(served_by(feed).report)
 
     @app.get("/metrics", response_class=PlainTextResponse, summary="Metrics")
     def prometheus() -> Response:
-        """For Prometheus."""
+        """Requests, and the served model, for Prometheus."""
         return Response(metrics.text(), media_type=CONTENT_TYPE)
 
     @app.get("/healthz")
@@ -58,7 +71,4 @@ def app_of(feed: Feed, access: Access) -> ASGIApp:
     async def refuse(_: Request, refusal: RefusedError) -> Response:
         return refusal.response
 
-    public = {"/healthz", "/readyz", "/openapi.json", *(file.path for file in files)}
-    if access.token:
-        openapi.require_token(app.openapi(), but_for=public)
-    return Guard(app, access, public)
+    return app

@@ -1,6 +1,7 @@
 """Where the served model comes from: a file, or a thread that follows it in Kafka."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -24,6 +25,7 @@ _MEASURE_S = 1.0  # between looks at the lag, which also show that Kafka is ther
 _KEPT_COUNTS = 120
 _REBUILD_SHARE = 0.1  # of the time, at most: requests need the same interpreter
 _AFTER_FAULT_S = 5.0
+_SILENT_S = 3.0  # users hear of an outage well before the client's timeout
 
 
 class Count(NamedTuple):
@@ -37,12 +39,16 @@ class Feed:
 
     name: str  # of the topic or the file
     served: Served | None = None
-    kafka_reachable: bool | None = None  # None for a file
+    answer_due_s: float | None = None  # by when Kafka must next answer; None for a file
     problem: str | None = None  # why the model is not being kept up to date
     sketch: Sketch = field(default_factory=Sketch)
     rejections: tuple[Rejection, ...] = ()
     counts: tuple[Count, ...] = ()
     lag: dict[int, int] = field(default_factory=dict)  # offsets, by partition
+
+    @property
+    def kafka_reachable(self) -> bool | None:
+        return None if self.answer_due_s is None else time.monotonic() < self.answer_due_s
 
 
 class Following:
@@ -50,9 +56,10 @@ class Following:
 
     def __init__(self, topics: Topics) -> None:
         Cluster(topics.connection).close()  # a wrong address is an error, and no outage
-        self.feed = Feed(topics.input, kafka_reachable=True)
+        self.feed = Feed(topics.input, answer_due_s=math.inf)
         self._topics = topics
         self._counts: deque[Count] = deque(maxlen=_KEPT_COUNTS)
+        self._rebuilds_s = deque([0.0], maxlen=4)  # what the latest ones cost
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -61,27 +68,33 @@ class Following:
             except StreamsgdError as error:
                 if self.feed.served is None:
                     raise
-                self.feed.problem = str(error)
+                self.feed.answer_due_s, self.feed.problem = math.inf, str(error)
                 log.warning("%s Still serving the last model.", error)
                 stop.wait(_AFTER_FAULT_S)
 
     def _on_outage(self, error: Exception) -> None:
-        self.feed.kafka_reachable, self.feed.problem = False, str(error)
+        self.feed.answer_due_s, self.feed.problem = -math.inf, str(error)
 
     def _follow(self, stop: threading.Event) -> None:
         with Follower(self._topics, details=True) as follower:
             has_news, rebuild_s, measure_s = False, 0.0, 0.0
             while not stop.is_set():
                 has_news |= follower.poll(_POLL_S)
-                if has_news and (began_s := time.monotonic()) >= rebuild_s:
-                    worked_s = time.thread_time()
-                    self._rebuild(follower)
-                    rebuild_s = began_s + (time.thread_time() - worked_s) / _REBUILD_SHARE
-                    has_news = False
+                if has_news and time.monotonic() >= rebuild_s:
+                    has_news, rebuild_s = False, self._paced_rebuild(follower)
                 if time.monotonic() >= measure_s:
                     self._measure(follower.cluster)
-                    self.feed.kafka_reachable, self.feed.problem = True, None
                     measure_s = time.monotonic() + _MEASURE_S
+                    self.feed.answer_due_s, self.feed.problem = measure_s + _SILENT_S, None
+
+    def _paced_rebuild(self, follower: Follower) -> float:
+        """Returns when the next is affordable. One that had to compile says nothing of the next."""
+        self.feed.answer_due_s = math.inf  # a slow rebuild is no outage
+        began_s, worked_s = time.monotonic(), time.thread_time()
+        self._rebuild(follower)
+        self._rebuilds_s.append(time.thread_time() - worked_s)
+        self.feed.answer_due_s = time.monotonic() + _SILENT_S
+        return began_s + min(self._rebuilds_s) / _REBUILD_SHARE
 
     def _rebuild(self, follower: Follower) -> None:
         feed, model = self.feed, follower.model()
@@ -96,9 +109,8 @@ class Following:
 
     def _measure(self, cluster: Cluster) -> None:
         checkpoints = self.feed.served.model.checkpoints if self.feed.served else []
-        if checkpoints:
-            self._counts.append(Count(time.monotonic(), sum(c.rows_learned for c in checkpoints)))
-            self.feed.counts = tuple(self._counts)
+        self._counts.append(Count(time.monotonic(), sum(c.rows_learned for c in checkpoints)))
+        self.feed.counts = tuple(self._counts)
         try:
             topic = cluster.describe(self._topics.input)
         except Denied:

@@ -47,9 +47,15 @@ PREDICT: dict[str, Any] = {
             {
                 "name": "impute",
                 "in": "query",
-                "description": "Fill in missing features with their means, and refuse none.",
+                "description": "Fill in missing features with their means, instead of refusing.",
                 "schema": {"type": "boolean", "default": False},
-            }
+            },
+            {
+                "name": "intervals",
+                "in": "query",
+                "description": "False leaves the intervals out, which is quicker.",
+                "schema": {"type": "boolean", "default": True},
+            },
         ],
         "requestBody": {
             "required": True,

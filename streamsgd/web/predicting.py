@@ -1,16 +1,17 @@
-"""POST /predict. It is the hot route, so no pydantic model stands between bytes and numbers."""
+"""POST /predict. It is the hot route, so it is bare ASGI: a framework would take longer than it."""
 
 import time
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 import numpy as np
 import orjson
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from streamsgd.engine.predictor import PredictionError
 from streamsgd.errors import quoted
-from streamsgd.web.answers import RefusedError, answer, served_by
+from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
 from streamsgd.web.serving_metrics import ServingMetrics
 
@@ -19,49 +20,53 @@ MAX_ROWS = 10_000
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
+class _Query(NamedTuple):
+    impute: bool = False
+    intervals: bool = True
+
+
 class Predicting:
     def __init__(self, feed: Feed, metrics: ServingMetrics) -> None:
         self._feed, self._metrics = feed, metrics
 
-    async def route(self, request: Request) -> Response:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began_s = time.perf_counter()
         try:
-            records = _records(await _body(request))
-            response = answer(self._predict(records, _wants_imputing(request)))
-            rows = len(records)
+            records = _records(await _body(receive))
+            body = encoded(self._predict(records, _query(scope["query_string"])))
         except RefusedError as refusal:
-            response, rows = refusal.response, 0
-        self._metrics.count(response.status_code, rows, time.perf_counter() - began_s)
-        return response
+            self._metrics.count(refusal.response.status_code, 0, time.perf_counter() - began_s)
+            return await refusal.response(scope, receive, send)
+        self._metrics.count(200, len(records), time.perf_counter() - began_s)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
 
-    def _predict(self, records: list[dict[str, Any]], impute: bool) -> dict[str, Any]:
+    def _predict(self, records: list[dict[str, Any]], query: _Query) -> dict[str, Any]:
         served = served_by(self._feed)  # once, so that the version is that of the numbers
         try:
-            predictions = served.predictor.predict_records(records, impute=impute)
+            found = served.predictor.predict_records(records, impute=query.impute)
         except PredictionError as error:
             raise RefusedError(422, str(error), row=error.row, field=error.field) from None
-        values = predictions.values.tolist()
-        body = {"predictions": values, "model_version": served.export.model_version}
-        if (intervals := predictions.intervals()) is not None:
+        body = {"predictions": found.values, "model_version": served.export.model_version}
+        if query.intervals and (intervals := found.intervals()) is not None:
             body["intervals"] = np.ascontiguousarray(intervals)
         if labels := served.export.labels:
-            body["labels"] = [labels[chance > 0.5] for chance in values]
+            body["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
         return body | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
 
 
-async def _body(request: Request) -> bytearray:
+async def _body(receive: Receive) -> bytearray:
     """Counted as it comes, since a chunked body declares no length."""
     body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise RefusedError(
-                    413, f"The body is above {MAX_BODY_BYTES:,} bytes. Send fewer rows at a time."
-                )
-    except ClientDisconnect:
-        raise RefusedError(400, "The body was cut off.") from None
-    return body
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            detail = f"The body is above {MAX_BODY_BYTES:,} bytes. Send fewer rows at a time."
+            raise RefusedError(413, detail)
+        if not message.get("more_body"):
+            return body
+    raise RefusedError(400, "The body was cut off.")
 
 
 def _records(body: bytearray) -> list[dict[str, Any]]:
@@ -72,18 +77,18 @@ def _records(body: bytearray) -> list[dict[str, Any]]:
     records = sent if isinstance(sent, list) else [sent]
     if len(records) > MAX_ROWS:
         raise RefusedError(413, f"Send at most {MAX_ROWS:,} rows at a time, not {len(records):,}.")
-    for row, record in enumerate(records):
-        if not isinstance(record, dict):
-            detail = f'Row {row} is not a JSON object, such as {{"height": 65.8}}.'
-            raise RefusedError(422, detail, row=row, field=None)
+    if not {dict}.issuperset(map(type, records)):
+        row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
+        detail = f'Row {row} is not a JSON object, such as {{"height": 65.8}}.'
+        raise RefusedError(422, detail, row=row, field=None)
     return records
 
 
-def _wants_imputing(request: Request) -> bool:
-    if not request.scope["query_string"]:
-        return False
-    asked = request.query_params.get("impute", "false")
-    if asked.lower() not in _TRUTHS:
-        detail = f"impute is true or false, not {quoted(asked)}."
-        raise RefusedError(422, detail, row=None, field="impute")
-    return _TRUTHS[asked.lower()]
+@lru_cache(maxsize=16)
+def _query(text: bytes) -> _Query:
+    given = {name: v for name, v in parse_qsl(text.decode("latin-1")) if name in _Query._fields}
+    for name, value in given.items():
+        if value.lower() not in _TRUTHS:
+            detail = f"{name} is true or false, not {quoted(value)}."
+            raise RefusedError(422, detail, row=None, field=name)
+    return _Query(**{name: _TRUTHS[value.lower()] for name, value in given.items()})

@@ -56,28 +56,28 @@ def test_d9_a_missing_feature_is_refused_by_name_unless_imputed(hostile, instead
 def test_answers_go_on_through_an_outage_and_follow_again_after_it(topic):
     with LocalBroker(heap_mb=320) as broker:
         place = "--topic", topic, "--bootstrap-servers", broker.bootstrap_servers
-        produce(broker.bootstrap_servers, topic, line(2, 2000))
-        with (
-            Running("serve", *place, "--port", 0) as server,
-            Running("learn", *place, "--target", "y", "--metrics-port", 0) as learner,
-        ):
 
-            def ask():
-                return server.http.post("/predict", json={"x": 1}).raise_for_status().json()
+        def learn(rows):
+            produce(broker.bootstrap_servers, topic, rows)
+            assert finished("learn", *place, "--target", "y", "--until-idle").returncode == 0
 
+        def ask():
+            return server.http.post("/predict", json={"x": 1}).raise_for_status().json()
+
+        with Running("serve", *place, "--port", 0) as server:
+            learn(line(2, 2000))
             server.has_version("g0-2000")
             before = ask()
-            assert before["kafka_reachable"]
 
             broker.kill()
             server.until(lambda: not ask()["kafka_reachable"])
+            server.says("Trying again")
             assert ask()["predictions"] == before["predictions"]
             assert ask()["model_age_s"] > before["model_age_s"]
             assert server.http.get("/readyz").status_code == 200
             assert samples(server.http.get("/metrics").text)[("streamsgd_kafka_reachable",)] == 0
-            assert learner.http.get("/healthz").status_code == 200
 
             broker.start()
-            produce(broker.bootstrap_servers, topic, line(2, 1000, seed=1))
+            learn(line(2, 1000, seed=1))
             server.has_version("g0-3000")
             server.until(lambda: ask()["kafka_reachable"])

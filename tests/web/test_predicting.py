@@ -79,6 +79,11 @@ def test_impute_is_true_or_false(file_server):
     assert [status(impute) for impute in ("true", "false", "perhaps")] == [200, 422, 422]
 
 
+def test_intervals_can_be_left_out(file_server):
+    answer = file_server.http.post("/predict?intervals=false", json=ROW).json()
+    assert Answer.model_fields.keys() - answer.keys() == {"intervals"}
+
+
 def test_the_report_on_a_file_claims_no_verdict(file_server, model_file):
     report, export = file_server.http.get("/model").json(), Export.load(model_file)
     assert (report["verdict"], report["model_version"]) == (None, export.model_version)

@@ -19,6 +19,14 @@ function roundTicks(low, high, most, leastStep = 0) {
   return Array.from({ length }, (_, i) => (first + i) * step + 0);
 }
 
+const tenTo = (power) => 10 ** power;
+
+function finerTicks(bottom, top) {
+  const powers = roundTicks(Math.floor(bottom), top, Infinity, 1).map(tenTo);
+  const ticks = powers.flatMap((power) => [power, 3 * power]);
+  return ticks.filter((tick) => tick >= tenTo(bottom) && tick <= tenTo(top));
+}
+
 function verticalScale(values, { logarithmic, most }) {
   const [low, high] = extent(values.filter((value) => value > 0));
   if (!logarithmic || !(high / low > 20)) {
@@ -30,7 +38,7 @@ function verticalScale(values, { logarithmic, most }) {
   return {
     // A logarithm has no zero, so zero lies on the floor.
     share: (value) => Math.max((Math.log10(value) - bottom) / (top - bottom), 0) || 0,
-    ticks: roundTicks(bottom, top, most, 1).map((power) => 10 ** power),
+    ticks: top - bottom < 2.5 ? finerTicks(bottom, top) : roundTicks(bottom, top, most, 1).map(tenTo),
   };
 }
 

@@ -59,8 +59,9 @@ async function refresh() {
   state = fresh;
   document.body.classList.remove("stale");
   if (state.kafka_reachable === null) showLink("from a file", "");
-  else if (!state.problem) showLink("live", "good");
-  else showLink(state.kafka_reachable ? "not updating" : "Kafka is down", "warn", state.problem);
+  else if (!state.kafka_reachable) showLink("no Kafka", "warn", state.problem ?? "Kafka does not answer.");
+  else if (state.problem) showLink("not updating", "warn", state.problem);
+  else showLink("live", "good");
   draw();
 }
 

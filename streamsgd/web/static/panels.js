@@ -18,6 +18,10 @@ const NOT_IN_A_FILE = "A model file keeps no curves.";
 const percent = (share) => `${number(100 * share, 3)}%`;
 const isFile = (state) => state.kafka_reachable === null;
 
+// An option such as --alpha is set as code, and is never broken across lines.
+const withOptions = (text) =>
+  text.split(/(--[a-z][a-z-]*)/).map((part, i) => (i % 2 ? element("code", "option", part) : part));
+
 function summary({ model }) {
   const [title, tone] = VERDICTS[model.verdict];
   const predicted = model.target + (model.labels ? ` = ${model.labels[1]}` : "");
@@ -27,12 +31,14 @@ function summary({ model }) {
 
   byId("summary").className = `card ${tone}`;
   fill("verdict", title);
-  fill("advice", model.advice);
+  fill("advice", ...withOptions(model.advice));
   fill(
     "facts",
     "Predicts ",
     element("strong", "", element("bdi", "", predicted)),
-    ` · ${model.loss} loss · ${model.optimizer} · version ${model.model_version}`,
+    ` · ${model.loss} loss · ${model.optimizer} · `,
+    Object.assign(element("span", "version", model.model_version), { title: "model version" }),
+    ` · written ${ago(model.age_s)}`,
   );
   const rows = model.rows_learned;
   fill(
@@ -40,7 +46,7 @@ function summary({ model }) {
     model.loss === "logistic"
       ? figure("Accuracy", percent(scores.accuracy), `baseline ${percent(baseline.accuracy)}`)
       : figure("R²", number(scores.r2, 3), "1 is a perfect fit"),
-    figure("Rolling cost", number(model.rolling_cost), `written ${ago(model.age_s)}`),
+    figure("Rolling cost", number(model.rolling_cost), "of the latest rows"),
     figure("Rows learned", rows < 1e7 ? count(rows) : compact(rows), plural(model.epochs, "epoch")),
     figure("Rejected", count(model.rows_rejected), `${count(model.rows_skipped)} skipped`),
   );
@@ -49,9 +55,10 @@ function summary({ model }) {
 function cost(state) {
   const lines = state.costs.map(({ points }) => points);
   const each = lines.length > 1 ? `, in each of ${lines.length} partitions` : "";
+  const begins = state.model.provisional ? "once the model is not provisional" : "after 100 rows";
   fill("cost-about", `mean loss by rows learned${each}`);
   lineChart("cost", lines, {
-    whenEmpty: isFile(state) ? NOT_IN_A_FILE : "The curve begins after 100 rows.",
+    whenEmpty: isFile(state) ? NOT_IN_A_FILE : `The curve begins ${begins}.`,
     xRange: [0, Math.max(...lines.map((points) => points.at(-1)[0]))],
     xText: compact,
     reading: (rows, value) => `${number(value)} at ${count(rows)} rows`,
@@ -90,6 +97,10 @@ function scores({ model }) {
 }
 
 function throughput({ rates }) {
+  const perSecond = rates.map(([, rate]) => rate);
+  const [now, peak] = [perSecond.at(-1), Math.max(0, ...perSecond)];
+  const atMost = peak ? `, at most ${compact(peak)}` : "";
+  fill("rates-about", `${count(now ?? 0)} rows a second now${atMost}`);
   lineChart("rates", [rates], {
     whenEmpty: "Measuring…",
     xText: (seconds) => (seconds ? `${count(-seconds)} s ago` : "now"),
@@ -107,7 +118,7 @@ function lag({ lag }) {
     .map(([partition, offsets]) =>
       meter(offsets ? "" : "idle", `partition ${partition}`, offsets / most, offsets ? count(offsets) : "caught up"),
     );
-  fill("lag-about", total ? `${plural(total, "offset")} still to learn` : "offsets still to learn");
+  fill("lag-about", total ? `${plural(total, "offset")} still to learn` : "by partition");
   fill("lag", ...(meters.length ? meters : [empty("The input topic's offsets are not known.")]));
 }
 
@@ -122,12 +133,12 @@ function rejections({ rejections, model }) {
     ),
   );
   const total = Math.max(model.rows_rejected, rows.length);
-  fill("rejections-about", rows.length ? `the latest ${rows.length} of ${count(total)}` : "");
+  fill("rejections-about", total > rows.length ? `the latest ${rows.length} of ${count(total)}` : "");
   fill("rejections", ...(rows.length ? rows : [empty("None so far.")]));
 }
 
 function notes({ model }) {
-  const items = model.notes.map((note) => element("li", "", note));
+  const items = model.notes.map((note) => element("li", "", ...withOptions(note)));
   fill("notes", items.length ? element("ul", "", ...items) : empty("Nothing to remark on."));
 }
 

@@ -27,6 +27,7 @@ export function drawTerms(model, showAll) {
     hasErrors ? "; its whisker is the 95% interval, and grey may be no effect." : ".",
   );
   fill("more", showAll ? "Show fewer" : `Show all ${count(found.length)}`);
+  byId("terms").classList.toggle("without-errors", !hasErrors);
   byId("more").hidden = found.length <= AT_FIRST;
   byId("search").hidden = terms.length <= AT_FIRST && !wanted;
 }
