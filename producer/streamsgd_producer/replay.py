@@ -17,7 +17,7 @@ from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.following import Follower
-from streamsgd.services.horizon import committed_range
+from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
@@ -118,12 +118,8 @@ class Replay:
             raise self._taken_over()
 
     def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
-        start, end = committed_range(cluster, self._topics.replay)
-        for first in (max(start, end - 16), start):
-            for fetched in reversed(list(reader.read(self._topics.replay, 0, first, end))):
-                if count := len(fetched.messages):
-                    return Position.model_validate_json(fetched.messages.value(count - 1) or b"")
-        return None
+        last = last_committed(cluster, reader, self._topics.replay)
+        return Position.model_validate_json(last) if last else None
 
     def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
         """The unfinished replay of the same rows in the same order, or else a new one."""

@@ -1,7 +1,7 @@
 """One prediction from a learner as it stands, without the price of exporting it."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,12 @@ class Line:
         self._values_of, self._numbers = getter(names), numbers.data
         self._pack_into = struct.Struct(f"{len(names)}d").pack_into
         kind = float(learner.loss.kind)
-        self._predict = bound(predict_row, self.values, numbers, no_slots, kind, last=0.0)
+        self._predict: Callable[[float], float] = bound(
+            predict_row, self.values, numbers, no_slots, kind, last=0.0
+        )
 
     def predict(self, x: Mapping[Any, Any], impute: bool) -> float | None:
         """None where the row is unusual or may be refused, which the predictor must decide."""
-        value: float
         try:
             effects = self._effects(x, impute) if self._columns else 0.0
             try:
@@ -55,7 +56,7 @@ class Line:
 
     def _effect(self, column: str, x: Mapping[Any, Any], impute: bool) -> float:
         layout, label = self._layout, label_in(x, column)
-        index = layout.labels[column].get(*layout.keys(column, [label])) if label else None
+        index = layout.labels[column].get(layout.keys(column, [label])[0]) if label else None
         if index is not None:
             return self.values.item(layout.first_indicator + index)
         slots = layout.slots(column)

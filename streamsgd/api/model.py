@@ -45,7 +45,7 @@ class Model:
     def _begin(self, state: Checkpoint, origin: Export | None = None) -> None:
         self._stream = LiveStream(state)
         self._target, self._weight = state.settings.target, state.settings.weight
-        self._origin = origin and Predictor(origin)  # answers until the model learns something
+        self._origin = Predictor(origin) if origin else None  # answers until something is learned
         self._predictor: Predictor | None = None  # of the latest state, once it was needed
         self._line: Line | None = None  # likewise, for single rows
         self._is_provisional = state.plan is None
@@ -87,7 +87,7 @@ class Model:
         return model
 
     def __getstate__(self) -> tuple[bytes, Export | None]:
-        return self._stream.state.to_bytes(), self._origin and self._origin.export
+        return self._stream.state.to_bytes(), self._origin.export if self._origin else None
 
     def __setstate__(self, stored: tuple[bytes, Export | None]) -> None:
         self._begin(Checkpoint.from_bytes(stored[0]), stored[1])
@@ -246,4 +246,7 @@ class Model:
         if place.keys() != set(names):
             return None
         ordered = matrix if list(place) == names else matrix.take([place[n] for n in names], axis=1)
-        return Block(names, *(np.require(a, float, "CW") for a in (ordered, target, weights)))
+        numbers, target, weights = (
+            np.require(a, float, ["C", "W"]) for a in (ordered, target, weights)
+        )
+        return Block(names, numbers, target, weights)

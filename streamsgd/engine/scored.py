@@ -33,7 +33,8 @@ def as_csv(
 ) -> Iterator[str]:
     """The rows with their predictions, chunk by chunk, under the first chunk's columns."""
     names: list[str] = []
-    rows, left_out = 0, set()
+    left_out: set[str] = set()
+    rows = 0
     for chunk in chunks:
         if not rows:
             names = chunk.columns

@@ -4,6 +4,7 @@ import time
 
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Unavailable
+from streamsgd.kafka.reader import Reader
 
 _OPEN_TRANSACTION_TIMEOUT_S = 30.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
@@ -47,3 +48,13 @@ def committed_range(cluster: Cluster, topic: str) -> tuple[int, int]:
     """Offsets that hold every transaction which was committed before this call."""
     Horizon(cluster, topic).wait()
     return readable_range(cluster, topic)
+
+
+def last_committed(cluster: Cluster, reader: Reader, topic: str) -> bytes | None:
+    """The last value in one of our topics. It is usually among the last few offsets."""
+    start, end = committed_range(cluster, topic)
+    for first in (max(start, end - 16), start):
+        for fetched in reversed(list(reader.read(topic, 0, first, end))):
+            if count := len(fetched.messages):
+                return fetched.messages.value(count - 1)
+    return None

@@ -1,10 +1,11 @@
 """Scores one topic into another, exactly once: the position is committed with the predictions."""
 
 import logging
+import math
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -21,11 +22,12 @@ from streamsgd.engine.progress import Output
 from streamsgd.engine.scored import columns_of
 from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
+from streamsgd.kafka.errors import OffsetGap
 from streamsgd.kafka.reader import Fetched, Reader
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.following import Follower, decoder_for, no_model
+from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
-from streamsgd.services.store import committed_range
 from streamsgd.services.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -72,15 +74,19 @@ class Scorer:
         with ExitStack() as closing:
             cluster = closing.enter_context(Cluster(job.source.connection))
             partitions = self._input(cluster).partitions
-            self._predictors(closing)
+            self._predictors(closing)  # without a model, create nothing
             positions = replace(job.own.replay_spec(), name=self._positions)
             cluster.ensure(
                 [TopicSpec(job.destination, partitions), TopicSpec(job.own.rejected), positions]
             )
-        return outlasting(lambda: self._attempt(stop), stop)
+        try:
+            return outlasting(lambda: self._attempt(stop), stop)
+        except OffsetGap as gap:
+            remedy = f"Delete {self._positions} to score again all that is there now."
+            raise StreamsgdError(f"{gap} {remedy}") from None
 
     def _attempt(self, stop: threading.Event) -> Position:
-        job, topic = self._job, self._job.source.input
+        job = self._job
         with ExitStack() as closing:
             cluster = closing.enter_context(Cluster(job.source.connection))
             reader = closing.enter_context(Reader(job.source.connection))
@@ -93,23 +99,8 @@ class Scorer:
             writer.begin()
             self._commit(writer, position)
             outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
-            ends: dict[int, int] = {}
-            looked = -_LOOK_FOR_PARTITIONS_S
-            while not stop.is_set():
-                if time.monotonic() - looked > _LOOK_FOR_PARTITIONS_S:
-                    new = [p for p in range(self._input(cluster).partitions) if p not in ends]
-                    for partition, bounds in (cluster.bounds(topic, new) if new else {}).items():
-                        offset = position.next_offsets.setdefault(partition, bounds.start)
-                        reader.assign(topic, {partition: offset})
-                        ends[partition] = bounds.stable_end
-                    looked = time.monotonic()
-                if job.until_idle and all(position.next_offsets[p] >= e for p, e in ends.items()):
-                    break
-                news = reader.poll(_POLL_S)
+            for news in self._polls(cluster, reader, position):
                 predictor = latest_predictor()
-                for fetched in news:
-                    position.next_offsets[fetched.partition] = fetched.next_offset
-                    ends[fetched.partition] = fetched.end_offset
                 if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
                     writer.begin()
                     for fetched, answers, rejections in scored:
@@ -118,7 +109,30 @@ class Scorer:
                         position.rows_scored += len(answers)
                         position.rows_rejected += len(rejections)
                     self._commit(writer, position)
+                if stop.is_set():
+                    break
         return position
+
+    def _polls(self, cluster: Cluster, reader: Reader, at: Position) -> Iterator[list[Fetched]]:
+        """What each poll brings, with the position moved past it. New partitions are picked up."""
+        topic, offsets = self._job.source.input, at.next_offsets
+        ends: dict[int, int] = {}
+        looked = -math.inf
+        while True:
+            if time.monotonic() - looked > _LOOK_FOR_PARTITIONS_S:
+                new = [p for p in range(self._input(cluster).partitions) if p not in ends]
+                for partition, bounds in cluster.bounds(topic, new).items() if new else ():
+                    if offsets.setdefault(partition, bounds.start) > bounds.end:
+                        raise OffsetGap(topic, partition, offsets[partition])
+                    reader.assign(topic, {partition: offsets[partition]})
+                    ends[partition] = bounds.stable_end
+                looked = time.monotonic()
+            if self._job.until_idle and all(offsets[p] >= end for p, end in ends.items()):
+                return
+            news = reader.poll(_POLL_S)
+            offsets.update((fetched.partition, fetched.next_offset) for fetched in news)
+            ends.update((fetched.partition, fetched.end_offset) for fetched in news)
+            yield news
 
     def _score(self, fetched: Fetched, predictor: Predictor) -> tuple[Messages, Messages]:
         """The messages for the destination, and those for the rejected topic."""
@@ -184,12 +198,8 @@ class Scorer:
         return position
 
     def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
-        start, end = committed_range(cluster, self._positions)
-        for first in (max(start, end - 16), start):
-            batches = [f.messages for f in reader.read(self._positions, 0, first, end)]
-            if last := next((messages for messages in reversed(batches) if len(messages)), None):
-                return Position.model_validate_json(last.value(len(last) - 1) or b"")
-        return None
+        last = last_committed(cluster, reader, self._positions)
+        return Position.model_validate_json(last) if last else None
 
     def _commit(self, writer: Writer, position: Position) -> None:
         writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
