@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,3 +66,10 @@ def test_bounds_show_deleted_messages_and_an_open_transaction(bootstrap_servers,
     produce(bootstrap_servers, topic, numbered(3), transaction="open")
     delete_records(bootstrap_servers, topic, below=2)
     assert cluster.bounds(topic, range(2)) == {0: Bounds(2, 5, 8), 1: Bounds(0, 0, 0)}
+
+
+def test_closing_at_once_leaves_no_thread_behind(connection):
+    before = set(threading.enumerate())
+    for _ in range(30):
+        Cluster(connection).close()
+    assert set(threading.enumerate()) <= before

@@ -42,7 +42,7 @@ class Client(KafkaNetClient):  # type: ignore[misc]
     """Connected once constructed. The library would retry a wrong password until its timeout."""
 
     def __init__(self, **config: Any) -> None:
-        net = NetworkSelector(**config)
+        net = _Selector(**config)
         super().__init__(net, _Manager(net, **config))
         # The library does not pass these on to its metadata requests.
         self.cluster.config.update(allow_auto_create_topics=False, retry_backoff_ms=20)
@@ -96,6 +96,18 @@ def close_client(client: Client) -> None:
     client._net.stop(timeout_ms=TIMEOUT_S * 1000)
     if not client._manager.closed:
         client.close()
+
+
+class _Selector(NetworkSelector):  # type: ignore[misc]
+    def start(self) -> None:
+        """Return once the I/O thread runs. It would not notice a `stop` from before that."""
+
+        async def nothing() -> None:
+            pass
+
+        if self._io_thread is None:
+            super().start()
+            self.run(nothing)
 
 
 class _Manager(KafkaConnectionManager):  # type: ignore[misc]
