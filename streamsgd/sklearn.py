@@ -31,6 +31,7 @@ except ImportError as error:
     ) from error
 
 _OF_THE_REPLAY = ("max_epochs", "shuffle", "random_state")
+_EPOCH_ROWS = 100_000  # an epoch's end costs as much as thousands of narrow rows
 _CHECKS = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 
 
@@ -81,7 +82,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _stream(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
         if not hasattr(self, "model_"):  # the plan is known, so no rows are held for one
-            settings = self._settings()
+            settings = self._settings(epoch_size=_EPOCH_ROWS)
             roles = dict.fromkeys(settings.features, Role(kind="number"))
             labels = ("0", "1") if settings.loss == "logistic" else None
             plan = Plan(loss=settings.loss or "squared", labels=labels, roles=roles)

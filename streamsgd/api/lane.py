@@ -52,7 +52,7 @@ class Lane:
 
         self._learned = 0  # in place, and not yet counted in the state
         self._room = settings.epoch_size - state.stream.messages % settings.epoch_size
-        self._is_steady = not (state.is_consensus or state.learner.layout.gaps)
+        self._may_be_missing = np.array([name in state.learner.layout.gaps for name in names], bool)
         self._rows: Rows | None = None  # views of the queue, kept while its length stays the same
         self._values = values
         self.has_served = False  # whether the last rows learned brought `values` up to date
@@ -90,10 +90,10 @@ class Lane:
     def learn_in_place(self) -> bool:
         """Learn all the queue, or else none of it."""
         rows = self.queued
-        if self._learned + rows >= self._room or not self._is_steady:
+        if self._learned + rows >= self._room or self._state.is_consensus:
             return False
-        self.has_served = self._descend is not None
-        if not (self._descend(rows) if self._descend else self._step(rows)):
+        self.has_served = self._descend is not None and self._descend(rows)
+        if not (self.has_served or self._step(rows)):
             return False
         self._learned += rows
         self.queued = 0
@@ -120,13 +120,20 @@ class Lane:
         rows, numbers = self._rows, self._matrices[0, :count]
         loss = learner.loss.values
         fewest = fewest_present(loss, numbers, rows.target, rows.weight, self._present)
-        if fewest < len(self._names) or (self._labels and not self._place_labels(rows)):
+        if fewest < len(self._names) and (
+            fewest < 1 or np.isnan(numbers[:, ~self._may_be_missing]).any()
+        ):
             return False
+        if self._labels and not self._place_labels(rows):
+            return False
+        if layout.gaps:
+            rows = rows._replace(gaps=layout.gap_slots(numbers))
         learner.step(numbers, rows, learner.tracker)
         self._state.scores.add(learner.loss.kind, rows)
         for queue in self._labels.values():
             queue.clear()
-        if self._learned and not self._labels and isinstance(learner.optimizer, Sgd):
+        is_worth_binding = self._learned and not self._labels and not self._descend
+        if is_worth_binding and isinstance(learner.optimizer, Sgd):
             self._descend = self._bind(learner.optimizer)
         return True
 

@@ -48,6 +48,7 @@ class Model:
         self._origin = Predictor(origin) if origin else None  # answers until something is learned
         self._predictor: Predictor | None = None  # of the latest state, once it was needed
         self._line: Line | None = None  # likewise, for single rows
+        self._width: int | None = None  # of the arrays that were learned
         self._is_provisional = state.plan is None
         # Until there is a plan, single predictions come from a copy that goes by a guess of it.
         self._preview: LiveStream | None = None
@@ -116,6 +117,7 @@ class Model:
         self._origin = self._predictor = self._line = self._preview = None
         if matrix is not None and (block := self._block(matrix, y, weight)):
             self._stream.learn_block(block)
+            self._width = matrix.shape[1]
             return
         frame, rows = named or self._frame(matrix)
         columns = {column.name: column for column in frame}
@@ -127,6 +129,7 @@ class Model:
             weight = np.ones(rows) if weight is None else weight
             columns[self._weight] = inputs.column_of(self._weight, weight, rows, "weight")
         self._stream.learn_frame(pl.DataFrame(list(columns.values())), rows)
+        self._width = self._width if matrix is None else matrix.shape[1]
 
     def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> float:
         """In the target's units; for logistic loss, the probability of the positive class.
@@ -214,6 +217,8 @@ class Model:
         """An array's columns are the `features`, or else named as in a file with no header."""
         state = self._stream.state
         names = list(state.settings.features) or [f"c{n}" for n in range(1, width + 1)]
+        if self._width not in (None, width):
+            raise UsageError(f"X has {width} columns, and the model has learned {self._width}.")
         held = state.held.values[0] if state.held.values else None
         known = set(state.plan.roles if state.plan else orjson.loads(held or b"{}"))
         if len(names) != width or (known and not known & set(names)):

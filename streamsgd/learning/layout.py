@@ -128,10 +128,14 @@ class Layout(State):
                 slots = np.full(len(categories.labels) + 1, ABSENT)  # the last serves ABSENT
                 slots[codes] = np.array([known[key] for key in keys]) + self.first_indicator
                 indicators[:, j] = slots[categories.codes]
-        gaps = np.empty((rows, 0), np.int64)
+        return numbers, indicators, self.gap_slots(numbers)
+
+    def gap_slots(self, numbers: Floats) -> Ints:
+        """For numbers in slot order, the slots of each row's gaps."""
+        gaps = np.empty((len(numbers), 0), np.int64)
         if self.gaps:
             position = {name: j for j, name in enumerate(self.numbers)}
             missing = np.isnan(numbers).take([position[name] for name in self.gaps], axis=1)
             marked = missing != np.array([name in self.late for name in self.gaps])
             gaps = marked * (np.array([*self.gaps.values()]) + self.first_indicator + 1) + ABSENT
-        return numbers, indicators, gaps
+        return gaps

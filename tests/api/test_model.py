@@ -24,6 +24,8 @@ def roughened(rows):
     rows[1300]["zone"] = "new"
     for row in rows[1400::2]:
         row["late"] = {"nested": row["a"] % 1}
+    for row in rows[1320::9]:
+        row["b"] = None
     return rows
 
 
@@ -154,6 +156,13 @@ def test_an_array_is_not_taken_for_named_features():
     model.learn_many(rows_for(count=50, zones=0))
     with pytest.raises(UsageError, match="doesn't tell which"):
         model.learn_many(np.ones((3, 2)), np.ones(3))
+
+
+def test_an_array_of_another_width_is_refused():
+    model = Model()
+    model.learn_many(np.eye(3), [1, 2, 3])
+    with pytest.raises(UsageError, match="X has 4 columns"):
+        model.predict_many(np.ones((1, 4)))
 
 
 def test_importing_the_package_loads_nothing_heavy():
