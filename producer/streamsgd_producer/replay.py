@@ -16,7 +16,7 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.following import Follower
+from streamsgd.services.following import Follower, is_in_step
 from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
@@ -96,7 +96,7 @@ class Replay:
         quiet_polls = 0
         while not stop.is_set():
             model = follower.model()
-            end = model.consensus.end if model and model.consensus else None
+            end = model.consensus.end if model and model.consensus and is_in_step(model) else None
             if end and (end.run_id, end.epoch) == (epoch.run_id, epoch.epoch):
                 return model
             quiet_polls = 0 if follower.poll(0.5) else quiet_polls + 1

@@ -46,6 +46,18 @@ def curves_of(topics: Topics) -> Curves:
         return follower.curves
 
 
+def is_in_step(model: Published) -> bool:
+    """Whether every partition's checkpoint has come as far as the last replayed epoch's end.
+
+    They are committed one by one, and the first to bring the outcome has only its own counts.
+    """
+    if model.consensus is None:
+        return True
+    end = model.consensus.end
+    ends = ((c.awaited, c.consensus and c.consensus.end) for c in model.checkpoints)
+    return sum(any(e and e.epoch == end.epoch for e in own) for own in ends) >= end.partitions
+
+
 class Follower(Closing):
     """Follows a model, which need not exist yet. After an Unavailable error, make a new one."""
 

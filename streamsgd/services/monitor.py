@@ -6,7 +6,7 @@ from collections.abc import Callable
 from streamsgd.engine.progress import Curves
 from streamsgd.engine.published import Published
 from streamsgd.kafka.cluster import Cluster
-from streamsgd.services.following import Follower
+from streamsgd.services.following import Follower, is_in_step
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import most_epochs
@@ -31,7 +31,7 @@ class Monitor:
                 if follower.poll(0.25) and (model := follower.model()):
                     self.model, self.curves = model, follower.curves
                     show(model, follower.curves)
-                    if self._is_decided(model) and not self._follow:
+                    if not self._follow and is_in_step(model) and self._is_decided(model):
                         follower.catch_up()  # the progress topic may be a step behind
                         return
 

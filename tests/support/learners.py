@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import threading
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import fields
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import fields, replace
 
 import numpy as np
+import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.progress import Progress, Rejection
@@ -19,6 +21,8 @@ from streamsgd.services.following import latest_model
 from streamsgd.services.learn import Job, Status, learn
 from streamsgd.services.ledger import Ledger
 from streamsgd.services.topics import Topics
+from streamsgd_producer.dataset import Dataset, Schedule
+from streamsgd_producer.replay import Replay
 from tests.support.clients import TIMEOUT_S, consume, eventually, produce
 
 _JOB_OPTIONS = {field.name for field in fields(Job)}
@@ -124,3 +128,34 @@ def progress_of(topics: Topics) -> list[Progress]:
 def rejections_of(topics: Topics) -> list[Rejection]:
     messages = consume(topics.connection.bootstrap_servers, topics.rejected)
     return [Rejection.model_validate_json(message.value()) for message in messages]
+
+
+def unbroken_bits(topics: Topics, **options) -> dict[int, str]:
+    """Those of a new model that learns the same input in one go."""
+    unbroken = replace(topics, name=f"unbroken-{uuid.uuid4().hex}")
+    learn_until_idle(unbroken, **options)
+    return bits_of(unbroken)
+
+
+@contextmanager
+def learning_together(topics: Topics, count: int, partitions: int, **options) -> Iterator[None]:
+    """So many learners, each of which has its share of the partitions."""
+    with ExitStack() as learners:
+        statuses = [learners.enter_context(learning(topics, **options)) for _ in range(count)]
+        await_shares(statuses, partitions)
+        yield
+
+
+def await_shares(statuses: list[Status], partitions: int) -> None:
+    def is_shared() -> bool:
+        shares = [list(status.owners) for status in statuses]
+        return all(shares) and sorted(p for own in shares for p in own) == list(range(partitions))
+
+    eventually(is_shared)
+
+
+def replay(
+    topics: Topics, frame: pl.DataFrame, schedule: Schedule, stop: threading.Event | None = None
+) -> None:
+    with Dataset([frame]) as dataset:
+        Replay(dataset, topics, schedule).run(stop or threading.Event())

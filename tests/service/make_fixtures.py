@@ -1,0 +1,67 @@
+"""Writes what this version stores, for every later one to read.
+
+Run `python -m tests.service.make_fixtures` when the number of the format goes up, and keep the
+folders of earlier formats as they are.
+"""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.messages import Messages
+from streamsgd.engine.checkpoint import FORMAT, Checkpoint
+from streamsgd.engine.export import export_of
+from streamsgd.engine.log import entries_of
+from streamsgd.engine.partition import Partition
+from streamsgd.engine.partitions import advance, first_proposal
+from streamsgd.engine.published import Published
+from streamsgd.engine.settings import Settings
+from streamsgd.services.fit import Fitting
+from streamsgd_producer.dataset import Dataset, Schedule
+from tests.support.learners import rows
+
+FIXTURES = Path(__file__).parent / "fixtures"
+OPTIMIZERS = {
+    "second-order": {},
+    "sgd": {"alpha": 0.01},
+    "adaptive": {"optimizer": "adaptive"},
+}
+
+
+def examples(count: int, seed: int = 0) -> list[dict]:
+    """`y = 2x + 1`, and a category that tells nothing."""
+    return [row | {"zone": "ab"[i % 2]} for i, row in enumerate(rows(count, seed))]
+
+
+def learned_on(state: Checkpoint, more: list[dict]) -> Checkpoint:
+    messages = Messages.of([json.dumps(row).encode() for row in more])
+    messages.offsets[:] = range(state.next_offset, state.next_offset + len(more))
+    messages.timestamps_ms[:] = messages.offsets
+    partition = Partition(state, Decoder())
+    partition.unread.extend(entries_of(messages, Decoder()))
+    advance([partition], first_proposal([partition]))
+    return partition.state
+
+
+def main() -> None:
+    folder = FIXTURES / f"format-{FORMAT}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, options in OPTIMIZERS.items():
+        settings = Settings(target="y", window=10, epoch_size=500, **options)
+        with Dataset([pl.DataFrame(examples(500))]) as dataset:
+            *_, model = Fitting(dataset, settings, Schedule(epochs=2))
+        states = {
+            "replay": model.checkpoints[0],
+            "live": learned_on(Checkpoint.new(settings), examples(1200)),
+            "provisional": learned_on(Checkpoint.new(settings), examples(20)),
+        }
+        for phase, state in states.items():
+            (folder / f"{name}-{phase}.json.zst").write_bytes(state.to_bytes())
+        if name == "second-order":
+            export_of(Published([states["live"]])).save(folder / "export.json")
+
+
+if __name__ == "__main__":
+    main()
