@@ -3,6 +3,7 @@ import json
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import pytest
 from streamsgd import Model
 from streamsgd.engine.export import Export
 from streamsgd.engine.predictor import Predictor
+from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.scoring import Job, Scorer
@@ -124,3 +126,25 @@ def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
         running.result()
     assert (before["prediction"], after["prediction"]) == pytest.approx((20, -20), abs=0.5)
     assert Model.from_topic(topic, bootstrap_servers).predict_one({"x": 10}) == after["prediction"]
+
+
+def test_a_second_scorer_takes_over_and_the_first_gives_way(
+    files, bootstrap_servers, connection, topic
+):
+    out, stop = f"{topic}.out", threading.Event()
+    produce(bootstrap_servers, topic, ROWS[:10])
+    produce(bootstrap_servers, out, [])
+    job = Job(Topics(connection, topic), out, Predictor(Export.load(files[1])))
+    twin = replace(job, until_idle=True)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(Scorer(job).run, stop)
+        try:
+            eventually(lambda: answers_in(bootstrap_servers, out))
+            Scorer(twin).run(stop)
+            produce(bootstrap_servers, topic, ROWS[10:20])
+            with pytest.raises(StreamsgdError, match="taken over"):
+                first.result(timeout=60)
+        finally:
+            stop.set()
+    Scorer(twin).run(threading.Event())
+    assert [answer["offset"] for answer in answers_in(bootstrap_servers, out)] == list(range(20))
