@@ -101,11 +101,11 @@ class Following:
         feed.sketch, feed.rejections = sketch_of(follower.curves), tuple(follower.rejections)
         if model is None or (feed.served and feed.served.model is model):
             return
-        if feed.served or model.learner.rows:
-            served = Served.of(model, (follower.written_ms or 0) / 1000)
-            if feed.served is None:
-                log.info("Serving version %s, and each one after it.", model.version)
-            feed.served = served
+        # A model that has learned nothing, as after a rollback to the start, would only say 0.
+        served = Served.of(model, (follower.written_ms or 0) / 1000) if model.learner.rows else None
+        if served and not feed.served:
+            log.info("Serving version %s, and each one after it.", model.version)
+        feed.served = served
 
     def _measure(self, cluster: Cluster) -> None:
         checkpoints = self.feed.served.model.checkpoints if self.feed.served else []

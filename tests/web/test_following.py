@@ -40,6 +40,8 @@ def test_k12_answers_follow_a_flipped_slope_each_with_its_version(bootstrap_serv
 
         assert finished("rollback", *place, "--to", "g0-0", "--relearn").returncode == 0
         server.has_version("g1-25000")
+        assert finished("rollback", *place, "--to", "g0-0", "--skip").returncode == 0
+        server.until(lambda: server.http.post("/predict", json={"x": 1}).status_code == 503)
         assert server.end(signal.SIGTERM) == 0
 
 

@@ -38,7 +38,8 @@ function verticalScale(values, { logarithmic, most }) {
   return {
     // A logarithm has no zero, so zero lies on the floor.
     share: (value) => Math.max((Math.log10(value) - bottom) / (top - bottom), 0) || 0,
-    ticks: top - bottom < 2.5 ? finerTicks(bottom, top) : roundTicks(bottom, top, most, 1).map(tenTo),
+    ticks:
+      top - bottom < 2.5 ? finerTicks(bottom, top) : roundTicks(bottom, top, most, 1).map(tenTo),
   };
 }
 
@@ -57,7 +58,7 @@ export function lineChart(id, series, options) {
   let [first, last] = options.xRange ?? extent(points.map(([x]) => x));
   if (first === last) [first, last] = [first - 1, last + 1];
   const values = [...points.map(([, y]) => y), ...(limit ? [limit.value] : [])];
-  const scale = verticalScale(values, { logarithmic, most: Math.round(height / 38) });
+  const scale = verticalScale(values, { logarithmic, most: Math.max(height / 38, 3) });
   const x = (value) => left + ((value - first) / (last - first)) * (right - left);
   const y = (value) => floor - scale.share(value) * (floor - MARGIN.top);
   const across = (kind, at) => shape("line", { class: kind, x1: left, x2: right, y1: at, y2: at });
@@ -77,9 +78,15 @@ export function lineChart(id, series, options) {
   if (limit) {
     const at = y(limit.value);
     svg.append(
-      shape("rect", { class: "limit", x: left, y: at, width: Math.max(right - left, 0), height: floor - at }),
+      shape("rect", {
+        class: "limit",
+        x: left,
+        y: at,
+        width: Math.max(right - left, 0),
+        height: floor - at,
+      }),
       across("limit", at),
-      label(limit.label, left + 8, at + (at < 24 ? 14 : -6), "start", "limit"),
+      label(limit.label, left + 8, at + (floor - at > 20 ? 15 : -6), "start", "limit"),
     );
   }
   for (const line of series.filter((line) => line.length)) {

@@ -59,7 +59,8 @@ async function refresh() {
   state = fresh;
   document.body.classList.remove("stale");
   if (state.kafka_reachable === null) showLink("from a file", "");
-  else if (!state.kafka_reachable) showLink("no Kafka", "warn", state.problem ?? "Kafka does not answer.");
+  else if (!state.kafka_reachable)
+    showLink("no Kafka", "warn", state.problem ?? "Kafka does not answer.");
   else if (state.problem) showLink("not updating", "warn", state.problem);
   else showLink("live", "good");
   draw();

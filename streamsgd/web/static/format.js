@@ -17,7 +17,12 @@ export function number(value, digits = 4) {
 }
 
 export function ago(seconds) {
-  const units = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+    ["s", 1],
+  ];
   const [unit, length] = units.find(([, length]) => seconds >= 2 * length) ?? [];
   return unit ? `${Math.floor(seconds / length)} ${unit} ago` : "just now";
 }

@@ -13,6 +13,7 @@ const VERDICTS = {
   null: ["Saved model", "busy"],
 };
 const SCORES = { rmse: "RMSE", mae: "MAE", log_loss: "Log loss", accuracy: "Accuracy" };
+const HARMLESS_LAG_S = 10;
 const NOT_IN_A_FILE = "A model file keeps no curves.";
 
 const percent = (share) => `${number(100 * share, 3)}%`;
@@ -27,7 +28,13 @@ function summary({ model }) {
   const predicted = model.target + (model.labels ? ` = ${model.labels[1]}` : "");
   const { scores, baseline_scores: baseline } = model;
   const figure = (name, value, remark) =>
-    element("div", "", element("dt", "", name), element("dd", "figure", value), element("dd", "muted", remark));
+    element(
+      "div",
+      "",
+      element("dt", "", name),
+      element("dd", "figure", value),
+      element("dd", "muted", remark),
+    );
 
   byId("summary").className = `card ${tone}`;
   fill("verdict", title);
@@ -91,7 +98,10 @@ function scores({ model }) {
   const meters = pairs.flatMap(([key, name]) => {
     const [ours, naive] = [model.scores[key], model.baseline_scores[key]];
     const [most, text] = key === "accuracy" ? [1, percent] : [Math.max(ours, naive), number];
-    return [meter("", name, ours / most, text(ours)), meter("baseline", "baseline", naive / most, text(naive))];
+    return [
+      meter("", name, ours / most, text(ours)),
+      meter("baseline", "baseline", naive / most, text(naive)),
+    ];
   });
   fill("scores", ...(meters.length ? meters : [empty("No row has been scored yet.")]));
 }
@@ -110,14 +120,18 @@ function throughput({ rates }) {
   });
 }
 
-function lag({ lag }) {
+// A lag that a few seconds of learning will clear is no cause for alarm, and is drawn so.
+function lag({ lag, rates }) {
+  const harmless = HARMLESS_LAG_S * (rates.at(-1)?.[1] ?? 0);
   const behind = lag.map(([, offsets]) => offsets);
-  const [total, most] = [behind.reduce((a, b) => a + b, 0), Math.max(...behind)];
+  const [total, most] = [behind.reduce((a, b) => a + b, 0), Math.max(harmless, ...behind)];
   const meters = lag
     .toSorted((a, b) => b[1] - a[1])
-    .map(([partition, offsets]) =>
-      meter(offsets ? "" : "idle", `partition ${partition}`, offsets / most, offsets ? count(offsets) : "caught up"),
-    );
+    .map(([partition, offsets]) => {
+      const kind = offsets > harmless ? "behind" : offsets ? "" : "idle";
+      const text = offsets ? count(offsets) : "caught up";
+      return meter(kind, `partition ${partition}`, offsets / most, text);
+    });
   fill("lag-about", total ? `${plural(total, "offset")} still to learn` : "by partition");
   fill("lag", ...(meters.length ? meters : [empty("The input topic's offsets are not known.")]));
 }
@@ -133,7 +147,10 @@ function rejections({ rejections, model }) {
     ),
   );
   const total = Math.max(model.rows_rejected, rows.length);
-  fill("rejections-about", total > rows.length ? `the latest ${rows.length} of ${count(total)}` : "");
+  fill(
+    "rejections-about",
+    total > rows.length ? `the latest ${rows.length} of ${count(total)}` : "",
+  );
   fill("rejections", ...(rows.length ? rows : [empty("None so far.")]));
 }
 

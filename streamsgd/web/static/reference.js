@@ -5,7 +5,10 @@ import { byId, element, fill } from "./dom.js";
 const api = await (await fetch("openapi.json")).json();
 
 function listing(title, entries) {
-  const rows = entries.flatMap(([name, text]) => [element("dt", "", name), element("dd", "", text)]);
+  const rows = entries.flatMap(([name, text]) => [
+    element("dt", "", name),
+    element("dd", "", text),
+  ]);
   return rows.length ? [element("h3", "", title), element("dl", "", ...rows)] : [];
 }
 
@@ -24,7 +27,10 @@ function trial(method, path, { requestBody }) {
   const [button, result] = [element("button", "", "Try it"), element("pre", "")];
   button.onclick = async () => {
     const token = byId("token").value;
-    const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+    const headers = {
+      "Content-Type": "application/json",
+      ...(token && { Authorization: `Bearer ${token}` }),
+    };
     try {
       const response = await fetch(`.${path}`, { method, headers, body: body?.value });
       result.textContent = `${response.status}\n${await response.text()}`;
@@ -42,9 +48,15 @@ function route(method, path, operation) {
     "card",
     element("h2", "", element("span", "pill busy", method), element("code", "", path)),
     element("p", "", operation.description),
-    ...listing("Query", (operation.parameters ?? []).map((p) => [p.name, p.description])),
+    ...listing(
+      "Query",
+      (operation.parameters ?? []).map((p) => [p.name, p.description]),
+    ),
     ...listing("Answer", fieldsOf(success)),
-    ...listing("Refusals", Object.entries(refusals).map(([code, r]) => [code, r.description])),
+    ...listing(
+      "Refusals",
+      Object.entries(refusals).map(([code, r]) => [code, r.description]),
+    ),
     ...trial(method, path, operation),
   );
 }
@@ -55,6 +67,8 @@ byId("token").value = sessionStorage.getItem("token") ?? "";
 fill(
   "routes",
   ...Object.entries(api.paths).flatMap(([path, methods]) =>
-    Object.entries(methods).map(([method, operation]) => route(method.toUpperCase(), path, operation)),
+    Object.entries(methods).map(([method, operation]) =>
+      route(method.toUpperCase(), path, operation),
+    ),
   ),
 );
