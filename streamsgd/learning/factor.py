@@ -19,7 +19,7 @@ _UNDERFLOW = 1e-250
 
 class Factor(State):
     triangle: Array
-    largest: Array  # each term's largest magnitude; the last place is left to the caller
+    largest: Array  # each term's largest magnitude; last, the largest count or spread of errors
     count: Array  # of rows, in an array so that kernels can move it
 
     @classmethod

@@ -176,10 +176,6 @@ class Learner(State):
 def merged(learners: Sequence[Learner]) -> Learner:
     """One learner that knows what all these do; the very same one, if only it knows anything."""
     learners = [learner for learner in learners if learner.rows] or learners[:1]
-    exact = [learner for learner in learners if isinstance(learner.optimizer, SecondOrder)]
-    if 1 < len(exact) < len(learners):  # together they lose less to the diagonal than singly
-        others = (learner for learner in learners if isinstance(learner.optimizer, Adaptive))
-        learners = [_rebuilt(exact), *others]
     return learners[0] if len(learners) == 1 else _rebuilt(learners)
 
 

@@ -53,7 +53,9 @@ class Loss(State):
 
     def reopen(self) -> None:
         """New rows are coming, whose errors may have another spread."""
-        self.values[WIDTH] = _HUBER_WIDTH if self.kind == HUBER else _QUANTILE_WIDTH
+        # Smoothing pushes a quantile outward by up to this many widths.
+        outward = max(abs(math.log(1 / self.values[TAU] - 1)), 1.0)
+        self.values[WIDTH] = _HUBER_WIDTH if self.kind == HUBER else _QUANTILE_WIDTH / outward
         self.values[STAGES:] = 0
 
     def refine(self) -> None:

@@ -1,5 +1,6 @@
 """What the learner asks of an optimizer."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,7 +87,7 @@ class Optimizer(State):
 
 def jitter(rates: Floats, noise: float) -> Floats:
     """At a given rate theta never rests: it strays from the optimum by up to this much."""
-    return 3 * np.sqrt(rates) * np.sqrt(noise / 2)
+    return 3 * math.sqrt(noise / 2) * np.sqrt(rates)
 
 
 def weighted_mean(values: Sequence[Floats], weights: Sequence[Floats]) -> Floats:

@@ -26,7 +26,7 @@ from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker, track
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
-_YOUNG_ROWS, _NARROWING = 1000, 8.0
+_YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
 _CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 
@@ -161,7 +161,9 @@ class SecondOrder(Optimizer):
         cost += problem.penalty.cost(frame.to_terms(newton.anchor))
         if self.earlier:
             cost += self._earlier_cost(self.earlier, problem, newton.anchor)
-        if not cost <= newton.best_cost * (1 + 1e-10):
+        blur = 1e-13 * np.abs(newton.anchor).sum()  # of a score: an exact fit's costs are rounding
+        rounding = self.factor.rows * (blur * blur if loss.kind == losses.HUBER else blur)
+        if not cost <= newton.best_cost * (1 + 1e-10) + rounding:
             newton.anchor, newton.reach = (newton.anchor + newton.best) / 2, newton.reach / 2
             return Stride(proposal, shortfall=math.inf)
         gained = newton.best_cost - cost
@@ -170,7 +172,7 @@ class SecondOrder(Optimizer):
         self.newton = Newton(anchor=anchor, best=newton.anchor, best_cost=cost, reach=reach)
         if loss.is_final:
             return Stride(proposal)
-        if loss.kind == losses.HUBER or gained <= 1e-3 * cost:
+        if loss.kind == losses.HUBER or gained <= 1e-3 * cost + rounding:
             loss.refine()
             self.newton.best_cost = math.inf  # costs of different stages can't be compared
         return Stride(proposal, shortfall=math.inf)
@@ -252,8 +254,7 @@ def _update(
                 touch = settled_score(loss, score, y, variance * weight[i])
                 if loss[losses.KIND] == losses.POISSON:  # or one outlier would drown all scores
                     score = min(score, math.log(2 * largest[-1] + 1))
-                elif loss[losses.KIND] >= losses.HUBER and count[0] < _YOUNG_ROWS + 20 * len(row):
-                    _outgrow_start(triangle, largest, loss)
+                _outgrow_start(triangle, largest, count[0], loss)
             if loss[losses.KIND] == losses.POISSON:
                 largest[-1] = max(largest[-1], y)
             _, slope, curvature = evaluate(loss, touch, y)
@@ -273,13 +274,24 @@ def _update(
 
 
 @inlined
-def _outgrow_start(triangle: Floats, largest: Floats, loss: Floats) -> None:
-    """Discount rows that were taken in under a far wider spread, when outliers passed as data."""
-    largest[-1] = max(largest[-1], loss[losses.SPREAD])
-    if largest[-1] > _NARROWING * loss[losses.SPREAD]:
-        largest[-1], loss[losses.SEEN] = loss[losses.SPREAD], 0
-        for k in range(len(triangle)):
-            triangle[k, k] /= _NARROWING**2
+def _outgrow_start(triangle: Floats, largest: Floats, rows: float, loss: Floats) -> None:
+    """Discount the first rows, whose parabolas touched the loss far from where theta will end.
+
+    They count half each time that the rows double, until there is some evidence for each term:
+    that takes long where a class or a tail is rare. They count far less once the spread has
+    narrowed, since under the wider one outliers passed as data.
+    """
+    kind, tau, terms, kept = loss[losses.KIND], loss[losses.TAU], len(triangle) - 1, 1.0
+    has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
+    if has_doubled and kind != losses.HUBER:
+        evidence = rows * tau * (1 - tau) if kind == losses.QUANTILE else triangle[0, 0]
+        kept = 0.5 if evidence < _YOUNG_EVIDENCE * terms else 1.0
+    if kind >= losses.HUBER and rows < _YOUNG_ROWS + 20 * terms:
+        largest[-1] = max(largest[-1], loss[losses.SPREAD])
+        if largest[-1] > _NARROWING * loss[losses.SPREAD]:
+            largest[-1], loss[losses.SEEN], kept = loss[losses.SPREAD], 0, _NARROWING**-2
+    for k in range(len(triangle) if kept < 1 else 0):
+        triangle[k, k] *= kept
 
 
 @inlined

@@ -39,7 +39,7 @@ class Solution:
         """Slots that occur often, and yet have only so much precision beside those before them."""
         rows, weights = self.factor.as_rows()
         lengths, pivots = (weights[:, None] * rows * rows).sum(axis=0)[:-1], weights[:-1]
-        return self.solved[(pivots <= precision) & (pivots <= _BARELY * lengths)]
+        return self.solved.compress((pivots <= precision) & (pivots <= _BARELY * lengths))
 
     @cached_property
     def variance_root(self) -> Floats:

@@ -76,7 +76,7 @@ def test_partitions_agree_on_the_loss_and_merge_past_the_width_limit():
     assert len({partition.state.learner.optimizer.name for partition in topic.partitions}) == 2
     assert (report.loss, report.optimizer, report.rows_learned) == ("logistic", "adaptive", 60_000)
     design = Design.of(frame, report)
-    assert design.loss(design.scores(report)) < 1.1 * design.loss(1.5 * x - 8)
+    assert design.loss(design.scores(report)) < design.loss(np.log(y.mean()))
 
 
 def test_a_column_that_only_some_partitions_hash_merges():

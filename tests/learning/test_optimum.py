@@ -104,6 +104,18 @@ def test_a_live_stream_ends_near_the_batch_optimum(loss, seed):
     assert report.scores.get("r2", 1) > 0.5
 
 
+@pytest.mark.parametrize("quantile", [0.1, 0.9, 0.99])
+def test_a_live_stream_finds_a_tail(quantile):
+    frame = generated("quantile", 30_000)
+    assert excess(frame, live(frame, quantile=quantile), quantile) < 0.02
+
+
+def test_a_live_stream_learns_a_rare_class():
+    x, luck = np.random.default_rng(0).normal(size=60_000), np.random.default_rng(1).random(60_000)
+    frame = pl.DataFrame({"x": x, "y": 1 * (luck < np.exp(1.5 * x - 8))})
+    assert excess(frame, live(frame)) < 0.02
+
+
 @pytest.mark.parametrize("learn", [fit, live])
 def test_outlying_features_do_not_blow_up_poisson_scores(data_dir, learn):
     frame = table(data_dir / "diamonds.csv").sample(fraction=1, shuffle=True, seed=0)
