@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from streamsgd.encoding.plan import Plan
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.epochs import consensus_at
+from streamsgd.engine.log import EpochEnd
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.planning import SAMPLE_MESSAGES
 from streamsgd.engine.settings import Settings
@@ -81,22 +82,28 @@ class Agreement:
             self._peers_s = time.monotonic()
         return [peer for peer in self._peers if peer.partition not in self._owners]
 
-    def give_up_skipped_epochs(self) -> None:
-        """Don't wait at an epoch's end that a rollback made another partition skip."""
+    def give_up_hopeless_epochs(self) -> None:
+        """Don't wait at an epoch's end that another partition has gone past without seeing it."""
+        states = [owner.state for owner in self._owners.values()]
+        for state in states:
+            if state.epoch and (end := state.awaited):
+                known = [*self.peers_elsewhere(), *states]
+                peers = [peer for peer in known if peer.generation == state.generation]
+                is_missed = any(self._has_missed(peer, end, state) for peer in peers)
+                if is_missed and not consensus_at(end, peers):
+                    state.epoch.end = None
+
+    def _has_missed(self, peer: Checkpoint, end: EpochEnd, waiting: Checkpoint) -> bool:
+        if peer.partition >= end.partitions:
+            return False
+        if later := peer.awaited:  # then retention or a rollback has taken this end from its log
+            # Replays under different names count their epochs apart, so it may just be behind.
+            is_behind = waiting.consensus and waiting.consensus.end.run_id == later.run_id
+            return later.epoch > end.epoch and (later.run_id == end.run_id or not is_behind)
         if not (rollback := self._commands.rollback):
-            return
-        for state in (owner.state for owner in self._owners.values()):
-            end, epoch = state.awaited, state.epoch
-            if not (epoch and end) or state.next_offset > rollback.skip_offset(state.partition):
-                continue
-            known = [*self.peers_elsewhere(), *(owner.state for owner in self._owners.values())]
-            peers = [peer for peer in known if peer.generation == state.generation]
-            has_passed = (
-                peer.partition < end.partitions
-                and peer.next_offset >= rollback.skip_offset(peer.partition)
-                and rollback.skip_offset(peer.partition) > rollback.to.offset(peer.partition)
-                and not (peer.awaited and peer.awaited.epoch == end.epoch)
-                for peer in peers
-            )
-            if any(has_passed) and not consensus_at(end, peers):
-                epoch.end = None
+            return False
+        # With no later epoch to show it, only the rollback can tell what it has skipped.
+        was_sent_before = waiting.next_offset <= rollback.skip_offset(waiting.partition)
+        skip_offset = rollback.skip_offset(peer.partition)
+        has_skipped = rollback.to.offset(peer.partition) < skip_offset <= peer.next_offset
+        return was_sent_before and has_skipped

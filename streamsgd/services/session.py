@@ -108,7 +108,7 @@ class Session:
     def _learn(self) -> None:
         agreement, partitions = self._agreement, [o.partition for o in self._owners.values()]
         advance(partitions, agreement.plan_for, agreement.peers_elsewhere, self._resumed)
-        agreement.give_up_skipped_epochs()
+        agreement.give_up_hopeless_epochs()
         agreement.check_learnable()
 
     def _resumed(self, partition: Partition) -> None:

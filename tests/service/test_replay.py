@@ -5,11 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from confluent_kafka import OFFSET_END
 
+from streamsgd.encoding.sources import Source, read
+from streamsgd.engine.log import Batch
 from streamsgd.engine.report import report_of
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, UsageError
@@ -18,7 +22,7 @@ from streamsgd.services.fit import Fitting
 from streamsgd.services.run import run_through_kafka
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
-from tests.support.clients import consume, create_topic, eventually
+from tests.support.clients import consume, create_topic, delete_records, eventually
 from tests.support.learners import (
     await_caught_up,
     bits_of,
@@ -29,6 +33,7 @@ from tests.support.learners import (
     replay,
     report,
     rows,
+    send,
     started,
     unbroken_bits,
 )
@@ -49,8 +54,8 @@ def mixed(count: int, logistic: bool = False, seed: int = 0) -> pl.DataFrame:
     )
 
 
-def fitted(frame: pl.DataFrame, schedule: Schedule, **settings):
-    with Dataset([frame]) as dataset:
+def fitted(data: pl.DataFrame | Path, schedule: Schedule, **settings):
+    with Dataset(read(Source(str(data))) if isinstance(data, Path) else [data]) as dataset:
         *_, model = Fitting(dataset, Settings(target="y", **settings), schedule)
     return report_of(model)
 
@@ -98,20 +103,23 @@ def test_one_two_and_four_learners_give_the_same_bits_on_a_replay(topics):
 
 
 def test_a_partition_that_waits_for_another_leaves_its_backlog_in_kafka(topics):
-    frame = pl.DataFrame(rows(50_000))
-    replay(topics, frame, Schedule(partitions=2, epochs=30))  # 30 MB for each
-    with learning(topics, alpha=0.001) as status:
-        most = 0
+    replay(topics, pl.DataFrame(rows(2000)), Schedule(partitions=2, epochs=1))
+    delete_records(topics.connection.bootstrap_servers, topics.input, OFFSET_END, partition=1)
+    with learning(topics) as status:
+        waiting = eventually(lambda: status.owners.get(0))
+        eventually(lambda: waiting.state.awaited and waiting.partition.unread)
+        send(topics, rows(5000), partition=0)
+        for seed in range(3):  # each shows that the learner has fetched since
+            send(topics, rows(10, seed), partition=1)
+            eventually(lambda count=10 * (seed + 1): status.owners[1].state.rows_learned == count)
+        assert not any(isinstance(entry, Batch) for entry in waiting.partition.unread)
 
-        def has_learned_all() -> bool:
-            nonlocal most
-            owners = list(status.owners.values())
-            most = max([most, *(len(owner.partition.unread) for owner in owners)])
-            return len(owners) == 2 and all(owner.is_caught_up for owner in owners)
 
-        eventually(has_learned_all, 90)
-    assert report(topics).epochs == 30
-    assert most < 3 * 30  # an epoch is at least three entries
+def test_nobody_waits_at_an_epoch_end_that_retention_took_from_another_partition(topics):
+    replay(topics, pl.DataFrame(rows(2000)), Schedule(partitions=2, epochs=4))
+    delete_records(topics.connection.bootstrap_servers, topics.input, below=1500, partition=1)
+    learn_until_idle(topics)
+    assert report(topics).coefficients["x"] == pytest.approx(2, abs=0.1)
 
 
 def send_part(topics, frame: pl.DataFrame, schedule: Schedule) -> None:
@@ -146,7 +154,7 @@ def test_a_replay_stopped_inside_an_epoch_resumes_at_its_row(topics, long_frame)
 
 
 def test_a_killed_replay_sends_each_row_once(topics, long_frame, tmp_path):
-    long_frame.write_parquet(file := tmp_path / "rows.parquet")
+    long_frame[:100_000].write_parquet(file := tmp_path / "rows.parquet")
     create_topic(topics.connection.bootstrap_servers, topics.input)
     with Cluster(topics.connection) as cluster, started(topics, "replay", file, "--epochs", 1000):
         eventually(lambda: cluster.bounds(topics.input, [0])[0].end)
@@ -154,7 +162,7 @@ def test_a_killed_replay_sends_each_row_once(topics, long_frame, tmp_path):
     schedule = Schedule(epochs=2 + (report(topics).epochs if bits_of(topics) else 0))
     assert finished(topics, "replay", file, "--epochs", schedule.epochs).returncode == 0
     learn_until_idle(topics)
-    assert without_offsets(report(topics)) == without_offsets(fitted(long_frame, schedule))
+    assert without_offsets(report(topics)) == without_offsets(fitted(file, schedule))
 
 
 def test_a_twin_takes_over_and_no_epoch_is_doubled(topics):
@@ -199,7 +207,7 @@ def test_the_same_file_again_adds_epochs(topics):
 def test_monitors_before_during_and_after_all_give_the_verdict(topics, tmp_path):
     frame = pl.DataFrame(rows(5000))
     frame.write_parquet(file := tmp_path / "rows.parquet")
-    expected = fitted(frame, Schedule(), alpha=0.0005)
+    expected = fitted(file, Schedule(), alpha=0.0005)
     with (
         started(topics, "monitor", "--json") as before,
         started(topics, "replay", file, "--until-converged") as sending,
