@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
 import logging
+import os
 import sys
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ log = logging.getLogger("streamsgd")
 def main() -> NoReturn:
     """Whatever a user can put right ends in one line, and an exit status that tells its kind."""
     set_up_logging()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, its threads would only spin
     try:
         sys.exit(app(prog_name="streamsgd", standalone_mode=False) or 0)
     except UsageError as error:

@@ -1,7 +1,6 @@
 """Commands and options that put a model on the web."""
 
 import logging
-import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -38,7 +37,6 @@ def serve(
     if (topic is None) == (model is None):
         raise UsageError("Say what to serve: either --topic or --model.")
     stop = stop_on_signal()
-    _multiply_in_one_thread()
     from streamsgd.services.process import prepare_process
     from streamsgd.web.feed import Feed, Following
     from streamsgd.web.guard import Access
@@ -77,15 +75,6 @@ def dashboard_of(topics: "Topics") -> Iterator[None]:
         stop = stop_on_signal()
         log.info("The dashboard stays at %s/ until Ctrl-C.", url)
         _wait_for(stop, failed)
-
-
-def _multiply_in_one_thread() -> None:
-    """On a busy machine BLAS's threads wait for each other far longer than a request takes.
-
-    It reads these when NumPy is first imported.
-    """
-    for library in ("OPENBLAS", "MKL"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
 
 def _wait_for(*events: threading.Event) -> None:

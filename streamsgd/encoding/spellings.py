@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
@@ -47,6 +47,18 @@ def _changes(counts: Counter[str]) -> dict[str, str]:
     ranked = sorted(counts, key=lambda label: (-counts[label], label))
     chosen = {label: commonest.setdefault(spelling_key(label), label) for label in ranked}
     return {label: common for label, common in chosen.items() if label != common}
+
+
+def as_learned(frame: pl.DataFrame, learned: Mapping[str, Collection[str]]) -> pl.DataFrame:
+    """The rows with each label that a model does not know in a spelling that it does."""
+    changes = {}
+    for column in frame:
+        known = learned.get(column.name, ())
+        if column.dtype == pl.String and 0 < len(known) <= _MOST_CATEGORIES:
+            spelling_of = {spelling_key(label): label for label in known}
+            unknown = (label for label in column.drop_nulls().unique() if label not in known)
+            changes[column.name] = {u: spelling_of.get(spelling_key(u), u) for u in unknown}
+    return respelled(frame, {name: change for name, change in changes.items() if change})
 
 
 def respelled(frame: pl.DataFrame, changes: Respellings) -> pl.DataFrame:

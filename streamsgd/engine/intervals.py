@@ -6,40 +6,35 @@ from functools import cached_property
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints
+from streamsgd.compiled import Floats, Ints, kernel
 from streamsgd.engine.export import Export
-from streamsgd.learning.losses import means_of
+from streamsgd.learning.losses import mean_of
 
 _LEVEL = 0.95
 _NORMAL = 1.959963984540054
+_LARGEST = 1e300
 _MANY_DEGREES = 300  # from here on a series in their inverse is exact to ten digits
 
 
 class Intervals:
-    def __init__(self, export: Export, kind: float, first_slots: Sequence[int]) -> None:
-        """`first_slots` has each category column's slot for missing. Unseen and labels follow."""
+    def __init__(self, export: Export, kind: float) -> None:
         assert export.uncertainty
         self._export, self._uncertainty = export, export.uncertainty
-        self._kind, self._first_slots = kind, first_slots
+        self._kind = kind
 
     def around(self, scores: Floats, numbers: Floats, slots: Ints) -> Floats:
-        means, of_numbers, of_columns = self._terms
-        rows = np.zeros((len(scores), len(self._covariance)))
-        rows[:, 0] = 1
-        with np.errstate(all="ignore"):  # rows that were refused may hold anything
-            centred = numbers - means
-            rows += np.where(centred == centred, centred, 0.0) @ of_numbers
-            for j, (first, of_slots) in enumerate(zip(self._first_slots, of_columns, strict=True)):
-                rows += of_slots[slots[:, j] - first]
-            variances = np.maximum(((rows @ self._covariance) * rows).sum(axis=1), 0)
-            reach = self._quantile * np.sqrt(variances + self._uncertainty.noise_variance)
-            ends: Floats = np.nan_to_num(scores[:, None] + reach[:, None] * (-1.0, 1.0))
-        means_of(self._kind, ends.reshape(-1))
+        ends, work = np.empty((len(scores), 2)), np.empty((2, len(self._covariance)))
+        _bound(
+            self._covariance, self._uncertainty.noise_variance, self._quantile, self._kind,
+            *self._terms, scores, numbers, slots, work, ends,
+        )  # fmt: skip
         return ends
 
     @cached_property
     def _covariance(self) -> Floats:
-        return np.array(self._uncertainty.covariance)
+        """Its upper triangle, doubled off the diagonal."""
+        covariance = np.array(self._uncertainty.covariance)
+        return np.triu(covariance) + np.triu(covariance, 1)
 
     @cached_property
     def _quantile(self) -> float:
@@ -47,8 +42,8 @@ class Intervals:
         return _NORMAL if degrees is None else student_quantile(round(degrees))
 
     @cached_property
-    def _terms(self) -> tuple[Floats, Floats, list[Floats]]:
-        """The numbers' means, and what each number and each category adds to a row of terms."""
+    def _terms(self) -> tuple[Floats, Ints, Floats]:
+        """The numbers' means, and the terms that each number, and each category's slot, adds to."""
         size = len(self._covariance)
 
         def unit_rows(terms: Sequence[int | None]) -> Floats:
@@ -56,17 +51,53 @@ class Intervals:
             rows: Floats = (places[:, None] == np.arange(size)).astype(float)
             return rows
 
-        of_columns = []
+        of_slots = [np.zeros((1 + len(self._export.numbers), size))]
         for category in self._export.categories.values():
             labels = map(category.terms.get, category.coefficients)
             rows = unit_rows([category.missing_term, None, *labels])
             for label, term in category.terms.items():
                 rows[1, term] = category.shares.get(label, 0.0)
             rows[0] = rows[1] if category.required else rows[0]
-            of_columns.append(rows)
+            of_slots.append(rows)
         numbers = self._export.numbers.values()
         means = np.array([number.mean for number in numbers], float)
-        return means, unit_rows([number.term for number in numbers]), of_columns
+        terms = np.array([number.term or 0 for number in numbers], np.int64)  # 0 for a constant
+        return means, terms, np.concatenate(of_slots)
+
+
+@kernel
+def _bound(
+    covariance: Floats,
+    noise_variance: float,
+    quantile: float,
+    kind: float,
+    means: Floats,
+    of_numbers: Ints,
+    of_slots: Floats,
+    scores: Floats,
+    numbers: Floats,
+    slots: Ints,
+    work: Floats,
+    ends: Floats,
+) -> None:
+    x, product = work[0], work[1]
+    for row in range(len(scores)):
+        work[:] = 0.0
+        for j, value in enumerate(numbers[row]):
+            x[of_numbers[j]] = value - means[j] if value == value else 0.0
+        x[0] = 1.0
+        for slot in slots[row]:
+            for term in range(len(x)):
+                x[term] += of_slots[slot, term]
+        variance = 0.0
+        for i in range(len(x)):
+            sums, entries, value = product[i:], covariance[i, i:], x[i]
+            for k in range(len(sums) if value else 0):
+                sums[k] += value * entries[k]
+            variance += value * product[i]
+        reach = min(quantile * math.sqrt(max(variance, 0.0) + noise_variance), _LARGEST)
+        ends[row, 0] = mean_of(kind, scores[row] - reach)
+        ends[row, 1] = mean_of(kind, scores[row] + reach)
 
 
 def student_quantile(degrees: int) -> float:

@@ -79,8 +79,7 @@ class Predictor:
         self._is_required[1 : 1 + len(numbers)] = [number.required for number in numbers]
         self._is_required[[column.missing for column in self._columns if column.required]] = True
         self._pack = packer(list(export.numbers))
-        first_slots = [column.missing for column in self._columns]
-        self._intervals = Intervals(export, self._kind, first_slots) if export.uncertainty else None
+        self._intervals = Intervals(export, self._kind) if export.uncertainty else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.export,)

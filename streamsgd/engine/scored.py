@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from streamsgd.encoding.spellings import as_learned
 from streamsgd.encoding.table import Table
 from streamsgd.engine.export import Export
 from streamsgd.engine.predictor import PredictionError, Predictions, Predictor
@@ -34,12 +35,13 @@ def as_csv(
     """The rows with their predictions, chunk by chunk, under the first chunk's columns."""
     names: list[str] = []
     left_out: set[str] = set()
+    labels = {name: column.coefficients for name, column in predictor.export.categories.items()}
     rows = 0
     for chunk in chunks:
         if not rows:
             names = chunk.columns
         try:
-            predictions = predictor.predict_table(Table.of(chunk), impute)
+            predictions = predictor.predict_table(Table.of(as_learned(chunk, labels)), impute)
         except PredictionError as error:
             row = rows + error.row
             reason = str(error).replace("ask to impute it", "add --impute")

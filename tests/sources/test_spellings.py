@@ -1,5 +1,6 @@
 import polars as pl
 
+from streamsgd.encoding.spellings import as_learned
 from streamsgd_producer.dataset import Dataset
 
 
@@ -9,3 +10,9 @@ def test_spellings_of_one_word_are_one_category_and_short_codes_stay_apart(caplo
         assert dataset.columns["zone"].common == {"north": 5, "south": 1}
         assert dataset.columns["unit"].common == {"MW": 3, "mW": 3}
     assert 'In "zone", "North" is read as "north".' in caplog.text
+
+
+def test_rows_to_score_take_the_spelling_that_was_learned():
+    rows = pl.DataFrame({"zone": ["NORTH", "south", "East", None]})
+    scored = as_learned(rows, {"zone": ["north", "south"]})
+    assert scored["zone"].to_list() == ["north", "south", "East", None]
