@@ -51,8 +51,9 @@ async def _read_responses(conn: Any, transport: Any) -> None:
         transport.abort(library.KafkaConnectionError(error))
     except library.KafkaError as error:
         transport.abort(error)
-    except Exception:
-        transport.abort(library.KafkaProtocolError("its answer cannot be decoded"))
+    except Exception as error:
+        cause = type(error).__name__  # its text might quote a login's answer
+        transport.abort(library.KafkaProtocolError(f"its answer cannot be decoded ({cause})"))
 
 
 async def _receive(transport: Any, size: int) -> memoryview:
