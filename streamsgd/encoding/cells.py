@@ -27,7 +27,7 @@ class Numbers:
             self.faults = dict(self._absurd(columns)) | self.faults
 
     def _floats(self, column: pl.Series) -> pl.Series:
-        if column.dtype == pl.Float64:
+        if isinstance(column.dtype, pl.Float64):
             return column
         numbers, words = as_numbers(column)
         name = quoted(column.name)

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.encoding.columns import Columns, covers
-from streamsgd.encoding.profile import Profile, is_counter_name, is_key_name
+from streamsgd.encoding.profile import Profile, is_counter_name, is_date_name, is_key_name
 from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.learning.losses import LossName
 
@@ -88,6 +88,8 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if found.looks_like in ("date", "list"):
         return Role(kind="ignored", reason=f"a {found.looks_like}")
     is_asked_for = name in columns.features
+    if is_date_name(name) and found.numbers and _is_day_number(found.mean) and not is_asked_for:
+        return Role(kind="ignored", reason="a date")
     if not _is_numeric(found):
         is_id = found.distinct > max(found.sampled / 2, _FEW_CATEGORIES)
         if is_key_name(name) and not whole:
@@ -102,6 +104,11 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
         repeats = not _is_unique(found, whole)
         return Role(kind="category", reason="codes that repeat") if repeats else Role(kind="number")
     return Role(kind="number")
+
+
+def _is_day_number(value: float) -> bool:
+    """As a spreadsheet counts the days from 1954 to 2064, or in the form 20240131."""
+    return 20_000 < value < 60_000 or 19_000_000 < value < 21_000_000
 
 
 def _is_numeric(found: Profile) -> bool:

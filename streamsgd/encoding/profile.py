@@ -34,6 +34,10 @@ def is_key_name(name: str) -> bool:
     return bool(_KEY_NAME.search(name))
 
 
+def is_date_name(name: str) -> bool:
+    return bool(re.search(_ENDING.format("date|datum|datetime"), name))
+
+
 def is_counter_name(name: str) -> bool:
     return bool(_COUNTER_NAME.search(name))
 

@@ -11,7 +11,7 @@ from streamsgd.compiled import Flags, Ints
 from streamsgd.encoding import connect
 from streamsgd.encoding.fields import MAX_FIELDS
 from streamsgd.encoding.lines import Lines
-from streamsgd.encoding.table import EXACT_INTEGERS, spelled
+from streamsgd.encoding.table import EXACT_INTEGERS, check_size, spelled
 
 Tree: TypeAlias = dict[str, "bool | Tree"]  # by key: whether it holds text, or the keys inside it
 
@@ -22,6 +22,7 @@ class Shape:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._schema = _schema_of(tree)
+        self._fields = sum(1 for _ in _names(tree))
         self.rows_parsed = 0
 
     def extended(self, messages: Iterable[Mapping[str, Any]]) -> "Shape":
@@ -35,6 +36,7 @@ class Shape:
 
     def parse(self, lines: Lines) -> tuple[pl.DataFrame, Ints]:
         """A row for each line, and the rows that are not to be trusted."""
+        check_size(len(lines), self._fields)
         frame = self._read(lines) if self._tree else None
         if frame is None:
             return pl.DataFrame(), np.arange(len(lines))

@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Ints
+from streamsgd.errors import StreamsgdError
 
+MAX_CELLS = 1 << 24
 EXACT_INTEGERS = 2.0**53
 LIST = "[]"  # stands for any list: lists are not learned
 
@@ -29,8 +31,21 @@ class Table:
         return cls(frame, frame.height)
 
 
+class TooSparseError(StreamsgdError):
+    """A table has a cell for every row and field, however few of the rows have the field."""
+
+
+def check_size(rows: int, fields: int) -> None:
+    if rows * fields > MAX_CELLS:
+        raise TooSparseError(
+            f"{rows:,} rows have {fields:,} different fields among them, which is too many. Send "
+            "what varies as a value, and not as a field's name."
+        )
+
+
 def frame_of(records: Sequence[Fields]) -> pl.DataFrame:
     """Flat records as a frame. A column that holds any text is all text."""
+    check_size(len(records), len(set().union(*records)))
     cells: dict[str, list[float | str | None]] = defaultdict(lambda: [None] * len(records))
     for row, record in enumerate(records):
         for name, cell in record.items():
@@ -54,6 +69,7 @@ def assemble(parts: Sequence[tuple[Ints, pl.DataFrame]], rows: int) -> pl.DataFr
     frames = [frame for _, frame in parts if frame.width]
     if not frames:
         return pl.DataFrame()
+    check_size(rows, len({name for frame in frames for name in frame.columns}))
     nowhere = sum(frame.height for frame in frames)
     source = np.full(rows, nowhere, np.uint32)
     first = 0

@@ -34,7 +34,8 @@ class Intervals:
     def _covariance(self) -> Floats:
         """Its upper triangle, doubled off the diagonal."""
         covariance = np.array(self._uncertainty.covariance)
-        return np.triu(covariance) + np.triu(covariance, 1)
+        upper: Floats = np.triu(covariance) + np.triu(covariance, 1)
+        return upper
 
     @cached_property
     def _quantile(self) -> float:

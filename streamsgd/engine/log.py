@@ -12,7 +12,9 @@ from streamsgd.compiled import Ints
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.profile import Profile
-from streamsgd.encoding.table import Table, spelled
+from streamsgd.encoding.table import Table, TooSparseError, spelled
+
+_FEW_MESSAGES = 512
 
 
 class Epoch(BaseModel):
@@ -96,7 +98,23 @@ class Markers:
     next_offset: int
 
 
-Entry = Control | Batch | Markers
+@dataclass(frozen=True)
+class Undecoded:
+    """Messages with so many different fields that they are decoded a few at a time, when due."""
+
+    messages: Messages
+
+    @property
+    def next_offset(self) -> int:
+        return self.messages.offsets.item(-1) + 1
+
+    def begun(self, decoder: Decoder) -> list["Entry"]:
+        rows = min(_FEW_MESSAGES, (len(self.messages) + 1) // 2)
+        rest = [Undecoded(self.messages[rows:])] if rows < len(self.messages) else []
+        return [_decoded_or_put_off(self.messages[:rows], decoder), *rest]
+
+
+Entry = Control | Batch | Markers | Undecoded
 
 
 def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
@@ -104,12 +122,22 @@ def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
     start = 0
     for row in [*np.flatnonzero(messages.is_control).tolist(), len(messages)]:
         if start < row:
-            rows = messages[start:row]
-            entries.append(Batch(decoder.decode(rows), rows.offsets.item(-1) + 1, rows))
+            entries.append(_decoded_or_put_off(messages[start:row], decoder))
         if row < len(messages):
             entries.append(_control(messages[row : row + 1]))
         start = row + 1
     return entries
+
+
+def decoded(messages: Messages, decoder: Decoder) -> Batch:
+    return Batch(decoder.decode(messages), messages.offsets.item(-1) + 1, messages)
+
+
+def _decoded_or_put_off(messages: Messages, decoder: Decoder) -> Batch | Undecoded:
+    try:
+        return decoded(messages, decoder)
+    except TooSparseError:
+        return Undecoded(messages)
 
 
 def _control(message: Messages) -> Control | Batch:

@@ -13,7 +13,7 @@ from streamsgd.encoding.plan import Plan, decide, role_of
 from streamsgd.encoding.table import Table
 from streamsgd.engine import planning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream
-from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, entries_of
+from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, Undecoded, decoded
 from streamsgd.engine.planning import Sample
 from streamsgd.engine.progress import Output
 from streamsgd.engine.stream import LiveEpochs
@@ -45,7 +45,9 @@ class Partition:
         self.unread.extend(entries)
         while self.unread and not self.is_blocked:
             entry = self.unread.popleft()
-            if self.state.rewind:
+            if isinstance(entry, Undecoded):
+                self.unread.extendleft(reversed(entry.begun(self._decoder)))
+            elif self.state.rewind:
                 self._rewind(entry)
             else:
                 self._take(entry)
@@ -103,9 +105,8 @@ class Partition:
         """Take the model's plan, and learn the messages that were held for it."""
         state, held = self.state, self.state.held
         state.plan, state.held, self.proposal = plan, Held(), None
-        for batch in entries_of(held.messages(), self._decoder):
-            assert isinstance(batch, Batch)
-            self._learn(batch, reported=held.reported)
+        if held.values:
+            self._learn(decoded(held.messages(), self._decoder), reported=held.reported)
 
     # Rows
 

@@ -178,6 +178,8 @@ def _keys(old: Layout, new: Layout, column: str) -> list[str]:
 
 def _places(old: Layout, new: Layout) -> Ints:
     """The new slot of each old one; ABSENT for gaps and for features that are gone."""
+    if old.numbers == new.numbers and not old.indicators:
+        return np.arange(old.size)
     places = np.full(old.size, ABSENT)
     slot_of = {name: slot for slot, name in enumerate(new.numbers, start=1)}
     places[: old.first_indicator] = [0, *(slot_of.get(name, ABSENT) for name in old.numbers)]

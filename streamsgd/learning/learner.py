@@ -21,6 +21,7 @@ from streamsgd.learning.solver import Penalty
 from streamsgd.learning.state import State, widened
 from streamsgd.learning.tracker import Tracker
 
+_PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
 _VALUES_AT_ONCE = 1 << 16  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
 
@@ -72,7 +73,9 @@ class Learner(State):
             overflow = self._first_overflow(arrivals)
             end = len(examples) if overflow is None else overflow.row
             self._admit([arrival for arrival in arrivals if arrival.row < end])
-            yield from self._learn_placed(examples if overflow is None else examples[:end], live)
+            step = _PLACED_AT_ONCE // (len(self.layout.numbers) + len(self.layout.labels) + 1)
+            for start in range(0, end, step):
+                yield from self._learn_placed(examples[start : min(start + step, end)], live)
             if overflow is None:
                 return
             self._make_room(overflow, unvetted)

@@ -109,12 +109,6 @@ def mean_of(kind: float, score: float) -> float:
     return math.exp(min(score, _MAX_LOG_RATE)) if kind == POISSON else score
 
 
-@kernel
-def means_of(kind: float, scores: Floats) -> None:
-    for row in range(len(scores)):
-        scores[row] = mean_of(kind, scores[row])
-
-
 def first_score(kind: int, target: float) -> float:
     """Where the intercept starts, so that a target far from zero needs no long walk."""
     if kind == POISSON:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.state import Array, State
 
@@ -68,21 +68,20 @@ def scale_rows(
         for slot in indicators[row]:
             moments[COUNT, slot] += observe and slot != ABSENT
         values, z, x = numbers[row], scaled[row], shifted[row]
-        # Selections rather than branches, and short loops, let the compiler take columns together.
+        # Loads, then selections in place of branches, then stores: so it takes many columns a step.
         for j in range(len(values)):
-            present = values[j] == values[j]
-            shift[j] = values[j] if present & (count[j] + fixed[j] == 0) else shift[j]
-            x[j] = values[j] - shift[j] + 0.0 if present else 0.0
-            count[j] += 1.0 if present & observe else 0.0
-        for j in range(len(values)):
-            moves = (values[j] == values[j]) & (fixed[j] == 0) & observe
-            change = x[j] - mean[j] if moves else 0.0
-            mean[j] += change / max(count[j], 1.0)
-            squares[j] += change * (x[j] - mean[j])
-        for j in range(len(values)):
-            deviation = _deviation(count[j], shift[j], squares[j], fixed[j])
-            known = (values[j] == values[j]) & (deviation > 0)
-            z[j] = (x[j] - mean[j]) / deviation if known else 0.0
+            value, n, first, centre, spread = values[j], count[j], shift[j], mean[j], squares[j]
+            is_free, present = fixed[j] == 0, value == value
+            first = value if present & (n == 0) & is_free else first
+            apart = value - first + 0.0 if present else 0.0
+            n += 1.0 if present & observe else 0.0
+            change = apart - centre if present & observe & is_free else 0.0
+            centre += change / max(n, 1.0)
+            spread += change * (apart - centre)
+            deviation = _deviation(n, first, spread, fixed[j])
+            standard = (apart - centre) / deviation
+            z[j], x[j] = standard if present & (deviation > 0) else 0.0, apart
+            count[j], shift[j], mean[j], squares[j] = n, first, centre, spread
         if not standardize:
             for j in range(len(values)):
                 z[j] = values[j] if values[j] == values[j] else shift[j] + mean[j]
@@ -103,7 +102,7 @@ def add_in_own_units(
         values[slot] += value
 
 
-@kernel
+@inlined
 def _deviation(count: float, shift: float, squares: float, fixed: float) -> float:
     deviation = math.sqrt(squares / max(count - 1, 1.0)) + fixed
     return deviation if deviation > _ROUNDING * abs(shift) else 0.0
