@@ -23,6 +23,9 @@ class Role(BaseModel):
     reason: str = ""
 
 
+TEXT_ID = Role(kind="ignored", reason="an id: most of its values are distinct")
+
+
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -95,7 +98,7 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
         if is_key_name(name) and not whole:
             is_id = is_id and _is_unique(found, whole)
         if is_id and not is_asked_for:
-            return Role(kind="ignored", reason="an id: most of its values are distinct")
+            return TEXT_ID
         return Role(kind="category")
     if found.is_integer and _is_unique(found, whole) and not is_asked_for:
         if is_key_name(name) or is_counter_name(name):

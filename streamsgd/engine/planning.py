@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsgd.encoding.debezium import unwrapped
 from streamsgd.encoding.encoder import NO_FEATURES, Encoder
-from streamsgd.encoding.plan import Plan, decide
+from streamsgd.encoding.plan import TEXT_ID, Plan, decide
 from streamsgd.encoding.profile import profile
 from streamsgd.encoding.table import Table
 from streamsgd.engine.settings import Settings
@@ -16,6 +16,7 @@ SAMPLE_MESSAGES = 1000  # doubled for as long as the sample can't tell
 MOST_HELD_MESSAGES = 256_000
 MOST_HELD_BYTES = 64 << 20
 _FEWEST_LABELLED = 100
+_ENOUGH_TO_TELL_IDS = 32_000  # messages
 
 
 class Sample:
@@ -27,11 +28,15 @@ class Sample:
         profiles = profile([self._frame])
         self._labelled = profiles[settings.target].present if settings.target in profiles else 0
         self.plan, self.knows_loss = decide(profiles, settings, settings.loss, whole=False)
+        # Thousands of categories look like ids at first. Values that repeat give them away.
+        ids = [profiles[name] for name, role in self.plan.roles.items() if role == TEXT_ID]
+        repeats = any(found.distinct < 0.97 * found.sampled for found in ids)
+        self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
         self._encoded = Encoder(settings, self.plan, {}).encode(table)
 
     @property
     def is_enough(self) -> bool:
-        return self.knows_loss and self._labelled >= _FEWEST_LABELLED
+        return self.knows_loss and self._knows_ids and self._labelled >= _FEWEST_LABELLED
 
     @property
     def is_learnable(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsgd.compiled import Floats
 from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.plan import Plan, Role
+from streamsgd.encoding.plan import TEXT_ID, Plan, Role
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Held, Stream
 from streamsgd.engine.epochs import Point, consensus_at
 from streamsgd.engine.partition import Partition
@@ -104,11 +104,10 @@ class Published:
     @cached_property
     def roles(self) -> dict[str, Role]:
         late = {n: r for c in reversed(self.checkpoints) for n, r in c.late_roles.items()}
-        dropped = Role(kind="ignored", reason="an id: most of its values are distinct")
         return (
             self.plan.roles
             | dict(sorted(late.items()))
-            | dict.fromkeys(self.learner.dropped, dropped)
+            | dict.fromkeys(self.learner.dropped, TEXT_ID)
         )
 
     @cached_property

@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 
 from streamsgd.encoding import encoder, table
@@ -18,6 +19,12 @@ def test_fields_past_the_limit_are_refused_by_name_of_the_limit(monkeypatch):
     topic = Topic().send(line(1000)).send(ROWS[:100])
     assert (topic.report().rows_learned, topic.report().rows_rejected) == (1040, 60)
     assert set(topic.reasons()) == {"the model has its limit of 11 fields"}
+
+
+def test_thousands_of_categories_on_a_stream_are_not_taken_for_ids():
+    shops = pl.Series("shop", np.random.default_rng(0).integers(3000, size=9000)).cast(str)
+    report = Topic().send(line(9000).with_columns(("shop " + shops).alias("shop"))).report()
+    assert (report.columns["shop"].kind, report.provisional) == ("category", False)
 
 
 def test_a_spreadsheets_day_numbers_are_a_date():
