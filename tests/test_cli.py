@@ -56,6 +56,11 @@ def test_run_gives_the_reference_theta_through_a_broker_of_its_own(data_dir):
         ("fit FILE --target price --loss cubic", 2, "huber"),
         ("fit FILE --target price --plot curves.gif", 2, ".png or .svg"),
         ("fit FILE --target price -o absent/model.json", 2, "a folder that exists"),
+        ("fit FILE --target price -o FILE", 2, "would be lost"),
+        ("run FILE --target price -o FILE", 2, "would be lost"),
+        ("fit FILE --target price --ignore age --ignore=size", 2, "--ignore once"),
+        ("tune FILE --target price --alpha 0", 2, "--alpha"),
+        ("export --topic t --bootstrap-servers NOWHERE -o absent/m.json", 2, "folder that exists"),
         ("fit FILE", 2, "--target"),
         ("show --topic t --bootstrap-servers NOWHERE", 1, "127.0.0.1"),
     ],
@@ -84,6 +89,25 @@ def test_the_command_line_overrules_variables_and_they_overrule_the_file(sales, 
     )
     report = json.loads(done.stdout)
     assert (report["epochs"], report["loss"], [*report["coefficients"]]) == (3, "squared", ["size"])
+
+
+def test_an_option_on_the_command_line_overrules_its_rival_from_a_variable(sales, tmp_path):
+    streamsgd("fit", sales, "--target", "price", "-o", model := tmp_path / "model.json")
+    elsewhere = {"STREAMSGD_TOPIC": "t", "STREAMSGD_BOOTSTRAP_SERVERS": f"127.0.0.1:{free_port()}"}
+    assert streamsgd("predict", sales, "--model", model, **elsewhere).returncode == 0
+    assert (
+        streamsgd("predict", sales, "--model", model, "--topic", "t", **elsewhere).returncode == 2
+    )
+    done = streamsgd(
+        "tune", sales, "--target", "price", "--alphas", "0.01", "--json", STREAMSGD_ALPHA="0.1"
+    )
+    assert [trial["alpha"] for trial in json.loads(done.stdout)["trials"]] == [0.01]
+
+
+def test_a_model_is_saved_through_a_link(sales, tmp_path):
+    (link := tmp_path / "current.json").symlink_to(model := tmp_path / "model.json")
+    streamsgd("fit", sales, "--target", "price", "-o", link)
+    assert link.is_symlink() and json.loads(model.read_text())["target"] == "price"
 
 
 def test_a_misspelt_option_in_the_file_is_refused(sales, tmp_path):

@@ -14,6 +14,7 @@ import typer
 
 from streamsgd import __version__
 from streamsgd.cli.logs import set_up_logging
+from streamsgd.cli.parsing import Command
 from streamsgd.errors import UsageError, quoted, suggestion
 
 NOT_CONVERGED = 3
@@ -96,7 +97,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return app.command()(run)
+    return app.command(cls=Command)(run)
 
 
 def stop_on_signal() -> threading.Event:

@@ -26,9 +26,9 @@ def announce(epoch: EpochSummary, epsilon: float | None) -> None:
 
 def deliver(model: Published, curves: Curves | None, output: OutputOptions) -> None:
     if output.output:
-        from streamsgd.engine.export import export_of
+        from streamsgd.engine.export import export_of, require_rows
 
-        export_of(model).save(output.output)
+        export_of(require_rows(model)).save(output.output)
     if output.plot and curves:
         from streamsgd.cli.plot import draw
 

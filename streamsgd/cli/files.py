@@ -68,6 +68,7 @@ def run(
     """
     settings = model.settings()
     schedule.schedule()
+    output.check_spares(file)
     with _dataset(file, settings) as dataset:
         _run(dataset, settings, schedule, kafka, where, output)
 
@@ -81,6 +82,7 @@ def fit(
     from streamsgd.services.fit import Fitting
 
     settings, epochs = model.settings(), schedule.schedule()
+    output.check_spares(file)
     with _dataset(file, settings) as dataset:
         fitting = Fitting(dataset, settings, epochs)
         for learned in fitting:
@@ -106,7 +108,7 @@ def tune(
     from streamsgd.services.tune import tuned
 
     try:
-        rates = [model.alpha] if model.alpha else [float(text) for text in alphas.split(",")]
+        rates = [*map(float, alphas.split(","))] if model.alpha is None else [model.alpha]
     except ValueError:
         raise UsageError("--alphas takes numbers with commas between them.") from None
     candidates = [replace(model, alpha=rate).settings() for rate in rates]

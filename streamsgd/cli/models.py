@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from streamsgd.cli.app import command
-from streamsgd.cli.options import Json, KafkaOptions, OutputOptions, Topic
+from streamsgd.cli.options import Json, KafkaOptions, OutputOptions, Topic, check_writable
 from streamsgd.errors import UsageError
 
 log = logging.getLogger("streamsgd")
@@ -30,10 +30,11 @@ def export(
     output: Annotated[Path, Option("--output", "-o", help="The JSON file to write.")],
 ) -> None:
     """Save the latest model as one JSON file."""
-    from streamsgd.engine.export import export_of
+    from streamsgd.engine.export import export_of, require_rows
     from streamsgd.services.following import latest_model
 
-    exported = export_of(latest_model(kafka.topics(topic)))
+    check_writable(output)
+    exported = export_of(require_rows(latest_model(kafka.topics(topic))))
     exported.save(output)
     log.info("Saved version %s to %s.", exported.model_version, output)
 

@@ -1,5 +1,6 @@
 """Options that several commands share, and the settings that they stand for."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -141,5 +142,15 @@ class OutputOptions:
         if self.plot and self.plot.suffix.lower() not in (".png", ".svg"):
             raise UsageError(f"--plot {self.plot}: the name must end in .png or .svg.")
         for path in filter(None, (self.plot, self.output)):
-            if path.is_dir() or not path.parent.is_dir():
-                raise UsageError(f"{path} can't be written: name a file in a folder that exists.")
+            check_writable(path)
+
+    def check_spares(self, file: FileOptions) -> None:
+        for path in filter(None, (self.plot, self.output)):
+            with suppress(OSError, RuntimeError):  # one of them is no file
+                if path.samefile(Path(file.file).expanduser()):
+                    raise UsageError(f"{path} is the data, and would be lost. Name another file.")
+
+
+def check_writable(path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"{path} can't be written: name a file in a folder that exists.")

@@ -1,4 +1,4 @@
-"""The reference experiment's two pictures: the cost curve, and drift against epsilon."""
+"""A run's two pictures: the cost curve, and drift against epsilon."""
 
 from pathlib import Path
 

@@ -53,7 +53,7 @@ def predict(file: OptionalFile, options: PredictOptions, kafka: KafkaOptions) ->
 
 
 def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
-    from streamsgd.engine.export import Export, export_of
+    from streamsgd.engine.export import Export, export_of, require_rows
     from streamsgd.engine.predictor import Predictor
 
     if options.model:
@@ -61,7 +61,8 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
     else:
         from streamsgd.services.following import latest_model
 
-        export = export_of(latest_model(kafka.topics(options.topic or "")), with_state=False)
+        model = require_rows(latest_model(kafka.topics(options.topic or "")))
+        export = export_of(model, with_state=False)
     if options.intervals and not export.uncertainty:
         log.warning("This model does not know its uncertainty, so the intervals are empty.")
     return Predictor(export)

@@ -1,6 +1,7 @@
 """A model as one JSON document that any language can score from. See docs/model-file.md."""
 
 import base64
+import binascii
 from pathlib import Path
 from typing import Literal, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from streamsgd.compiled import Floats
-from streamsgd.engine.checkpoint import Checkpoint, check_format
+from streamsgd.engine.checkpoint import Checkpoint, CorruptError, check_format
 from streamsgd.engine.coefficients import Coefficients
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import knows_covariance
@@ -67,6 +68,7 @@ class Export(BaseModel):
         if path.exists() and not path.is_file():
             path.write_text(text, encoding="utf-8")
             return
+        path = path.resolve()  # a link, such as /dev/stdout, stays a link
         unfinished = path.with_name(path.name + ".part")
         unfinished.write_text(text, encoding="utf-8")
         unfinished.replace(path)
@@ -83,11 +85,26 @@ class Export(BaseModel):
             ) from None
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint.from_bytes(base64.b64decode(self.state))
+        try:
+            return Checkpoint.from_bytes(base64.b64decode(self.state))
+        except (binascii.Error, CorruptError):
+            raise CorruptError(
+                "The model file's `state` is damaged, so it cannot be loaded. Export it again."
+            ) from None
 
 
 class _Format(BaseModel):
     format: int
+
+
+def require_rows(model: Published) -> Published:
+    """A model that has learned nothing, as after a rollback to the start, would only say 0."""
+    if not model.learner.rows:
+        raise StreamsgdError(
+            f"Version {model.version} has learned no row, so it can't predict. Send it messages, "
+            "or roll back to a version that `streamsgd history` lists."
+        )
+    return model
 
 
 def export_of(model: Published, with_state: bool = True) -> Export:

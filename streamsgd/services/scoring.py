@@ -15,17 +15,18 @@ from pydantic import BaseModel
 
 from streamsgd.encoding.debezium import unwrapped
 from streamsgd.encoding.messages import Messages
-from streamsgd.engine.export import export_of
+from streamsgd.engine.export import export_of, require_rows
 from streamsgd.engine.log import messages_of
 from streamsgd.engine.predictor import Predictor
 from streamsgd.engine.progress import Output
+from streamsgd.engine.published import Published
 from streamsgd.engine.scored import columns_of
 from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
 from streamsgd.kafka.errors import OffsetGap
 from streamsgd.kafka.reader import Fetched, Reader
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.following import Follower, decoder_for, no_model
+from streamsgd.services.following import Follower, decoder_for, latest_model
 from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
@@ -71,10 +72,10 @@ class Scorer:
     def run(self, stop: threading.Event) -> Position | None:
         """Until `stop` is set or, if the job says so, until it has caught up."""
         job = self._job
-        with ExitStack() as closing:
-            cluster = closing.enter_context(Cluster(job.source.connection))
+        with Cluster(job.source.connection) as cluster:
             partitions = self._input(cluster).partitions
-            self._predictors(closing)  # without a model, create nothing
+            if isinstance(job.model, Topics):  # without a model, create nothing
+                require_rows(latest_model(job.model))
             positions = replace(job.own.replay_spec(), name=self._positions)
             cluster.ensure(
                 [TopicSpec(job.destination, partitions), TopicSpec(job.own.rejected), positions]
@@ -100,7 +101,9 @@ class Scorer:
             self._commit(writer, position)
             outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
             for news in self._polls(cluster, reader, position):
-                predictor = latest_predictor()
+                while (predictor := latest_predictor()) is None:
+                    if stop.wait(_POLL_S):
+                        return position  # this poll is not committed, so the next run scores it
                 if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
                     writer.begin()
                     for fetched, answers, rejections in scored:
@@ -163,20 +166,21 @@ class Scorer:
         )
         return messages_of(answers.filter(is_scored)), Messages.of([*rejections])
 
-    def _predictors(self, closing: ExitStack) -> Callable[[], Predictor]:
+    def _predictors(self, closing: ExitStack) -> Callable[[], Predictor | None]:
+        """A function that gives the newest predictor, or None while the model has no rows."""
         model = self._job.model
         if isinstance(model, Predictor):
             return lambda: model
         follower = closing.enter_context(Follower(model))
         follower.catch_up()
-        if (published := follower.model(even_rolling_back=True)) is None:
-            raise no_model(model)
-        predictor = Predictor(export_of(published, with_state=False))
+        predictor = _predictor_of(follower.model(even_rolling_back=True))
 
-        def latest() -> Predictor:
+        def latest() -> Predictor | None:
             nonlocal predictor
             if follower.poll(0) and (newer := follower.model()):
-                predictor = Predictor(export_of(newer, with_state=False))
+                had_rows, predictor = predictor is not None, _predictor_of(newer)
+                if had_rows and predictor is None:
+                    log.warning("Version %s has learned no row. Waiting for one.", newer.version)
             return predictor
 
         return latest
@@ -205,3 +209,7 @@ class Scorer:
         writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
         writer.commit()
         self._has_written = True
+
+
+def _predictor_of(model: Published | None) -> Predictor | None:
+    return Predictor(export_of(model, with_state=False)) if model and model.learner.rows else None

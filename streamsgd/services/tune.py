@@ -1,4 +1,4 @@
-"""The reference experiment's search for alpha."""
+"""The search for plain SGD's alpha."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from streamsgd.engine.settings import Settings
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 
-_AS_GOOD = 1.001  # of the lowest cost
+_AS_GOOD, _NEARLY_AS_GOOD = 1.001, 1.01  # of the lowest cost
 
 
 class Trial(BaseModel):
@@ -40,5 +40,10 @@ def tuned(dataset: Dataset, candidates: Sequence[Settings], schedule: Schedule) 
     lowest = min(trial.cost for trial in usable)
     good = [trial for trial in usable if trial.cost <= lowest * _AS_GOOD]
     best = min(good, key=lambda trial: (trial.verdict != "converged", trial.epochs, trial.cost))
+    near = [t for t in usable if t.verdict == "converged" and t.cost <= lowest * _NEARLY_AS_GOOD]
+    if near and best.verdict != "converged":
+        best = min(near, key=lambda trial: trial.cost)
     advice = f"The best is --alpha {best.alpha:g}: {best.verdict} after {best.epochs} epochs."
+    if best.verdict == "learning":
+        advice += " It has the lowest cost, but needs more epochs to converge."
     return Tuning(trials=trials, best_alpha=best.alpha, advice=advice)

@@ -128,6 +128,45 @@ def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
     assert Model.from_topic(topic, bootstrap_servers).predict_one({"x": 10}) == after["prediction"]
 
 
+def test_a_model_without_rows_answers_nothing(
+    files, bootstrap_servers, connection, topic, tmp_path, caplog
+):
+    asked, out, stop = f"{topic}.asked", f"{topic}.out", threading.Event()
+    where = "--topic", topic, "--bootstrap-servers", bootstrap_servers
+
+    def roll_back(version, mode):
+        streamsgd("rollback", *where, "--to", version, mode)
+        streamsgd("learn", *where, "--target", "y", "--until-idle")
+
+    produce(bootstrap_servers, topic, [{"x": i % 13, "y": 2 * (i % 13)} for i in range(1500)])
+    streamsgd("learn", *where, "--target", "y", "--until-idle")
+    produce(bootstrap_servers, asked, [{"x": 1}])
+    produce(bootstrap_servers, out, [])
+    job = Job(Topics(connection, asked), out, Topics(connection, topic))
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(Scorer(job).run, stop)
+        try:
+            eventually(lambda: answers_in(bootstrap_servers, out))
+            roll_back("g0-0", "--skip")
+            eventually(lambda: "has learned no row" in caplog.text)
+            produce(bootstrap_servers, asked, [{"x": 10}])
+            for command in ("predict", files[0]), ("export", "-o", tmp_path / "model.json"):
+                assert "has learned no row" in streamsgd(*command, *where, status=1).stderr
+            with pytest.raises(StreamsgdError, match="has learned no row"):
+                Scorer(job).run(stop)
+            roll_back("g0-1500", "--relearn")
+            eventually(lambda: len(answers_in(bootstrap_servers, out)) == 2)
+        finally:
+            stop.set()
+        running.result()
+    assert [a["prediction"] for a in answers_in(bootstrap_servers, out)] == pytest.approx([2, 20])
+
+
+def test_a_damaged_state_is_named(files):
+    with pytest.raises(StreamsgdError, match="`state` is damaged"):
+        Export.load(files[1]).model_copy(update={"state": "abc"}).checkpoint()
+
+
 def test_a_second_scorer_takes_over_and_the_first_gives_way(
     files, bootstrap_servers, connection, topic
 ):
