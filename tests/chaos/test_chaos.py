@@ -44,7 +44,7 @@ def _count_a_row_twice(found: Evidence) -> None:
 
 
 def _change_the_last_bit(found: Evidence) -> None:
-    found.checkpoints[0].scores.target_mean *= 1 + 2**-52
+    found.checkpoints[0].scores.sums[...] *= 1 + 2**-52
 
 
 PLANTED = {
