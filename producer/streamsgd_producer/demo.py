@@ -1,4 +1,4 @@
-"""Generated people, with about the heights and weights of the reference experiment's."""
+"""Generated people for `streamsgd demo`."""
 
 import numpy as np
 import polars as pl

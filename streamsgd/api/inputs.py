@@ -1,7 +1,7 @@
 """NumPy, pandas and Polars data, and lists of dicts, as the frames that the engine takes."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,21 @@ import polars as pl
 from streamsgd.encoding.fields import UnreadableError, flatten
 from streamsgd.encoding.sources.parquet import flattened
 from streamsgd.encoding.table import Fields, frame_of
-from streamsgd.errors import UsageError
+from streamsgd.errors import UsageError, quoted
+
+
+def record_of(row: Any) -> dict[Any, Any]:
+    """Any mapping, or a pandas row, as a dict."""
+    if not hasattr(row, "items"):
+        raise UsageError(f"A row is a dict of features, not {type(row).__name__}.")
+    return dict(row.items())
 
 
 def fields_of(record: Mapping[Any, Any]) -> Fields:
     try:
-        return flatten(record)
+        return flatten(record_of(record))
     except UnreadableError as error:
         raise UsageError(f"This row can't be used: {error}.") from None
-    except AttributeError:
-        raise UsageError(f"A row is a dict of features, not {type(record).__name__}.") from None
 
 
 def named_frame(rows: Any) -> tuple[pl.DataFrame, int] | None:
@@ -55,6 +60,7 @@ def frame_of_matrix(names: Sequence[str], matrix: np.ndarray) -> pl.DataFrame:
 
 def columns_of(name: str, cells: Any) -> list[pl.Series]:
     """One column of numbers or text; several if the cells are nested objects."""
+    _require_many(cells, quoted(name))
     if isinstance(cells, pl.Series):
         return _plain(cells.alias(name))
     if _is_pandas(cells, "Series"):
@@ -69,11 +75,17 @@ def columns_of(name: str, cells: Any) -> list[pl.Series]:
 
 def column_of(name: str, cells: Any, rows: int, what: str) -> pl.Series:
     """The target or the weights."""
+    _require_many(cells, what)
     if getattr(cells, "ndim", 1) != 1 or isinstance(cells, pl.DataFrame):
         cells = np.asarray(cells).reshape(-1)
     if len(cells) != rows:
         raise UsageError(f"X has {rows:,} rows, and {what} has {len(cells):,} values.")
     return columns_of(name, cells)[0]
+
+
+def _require_many(cells: Any, what: str) -> None:
+    if isinstance(cells, str) or not isinstance(cells, Iterable):
+        raise UsageError(f"{what} must have a value for each row, and it is just {quoted(cells)}.")
 
 
 def _plain(column: pl.Series) -> list[pl.Series]:

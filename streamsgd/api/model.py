@@ -1,6 +1,7 @@
 """`streamsgd.Model`. docs/python.md shows it in use."""
 
 import base64
+import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -17,14 +18,13 @@ from streamsgd.api.stream import WEIGHT, LiveStream
 from streamsgd.compiled import Floats
 from streamsgd.encoding.table import Table
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.export import Export, export_of
+from streamsgd.engine.export import Export, export_of, require_rows
 from streamsgd.engine.predictor import Predictions, Predictor
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import Report, report_of
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError, quoted, suggestion
 
-_NAME_LISTS = ("features", "ignore", "categorical", "numeric")
 _MOST_PREVIEWED_ROWS = 250
 
 
@@ -39,8 +39,7 @@ class Model:
         for name in settings.keys() - Settings.model_fields.keys():
             hint = suggestion(name, Settings.model_fields)
             raise UsageError(f"There is no setting {quoted(name)}. {hint}")
-        lists = {n: [settings[n]] for n in _NAME_LISTS if isinstance(settings.get(n), str)}
-        self._begin(Checkpoint.new(validated(Settings, settings | lists | {"target": target})))
+        self._begin(Checkpoint.new(validated(Settings, settings | {"target": target})))
 
     def _begin(self, state: Checkpoint, origin: Export | None = None) -> None:
         self._stream = LiveStream(state)
@@ -73,9 +72,10 @@ class Model:
         from streamsgd.services.following import latest_model
         from streamsgd.services.topics import Topics
 
+        bootstrap_servers = bootstrap_servers or os.environ.get("STREAMSGD_BOOTSTRAP_SERVERS")
         config = None if kafka_config is None else Path(kafka_config)
         topics = Topics(Connection.load(bootstrap_servers, config), topic, name, schema_registry)
-        return cls.of(export_of(latest_model(topics)))
+        return cls.of(export_of(require_rows(latest_model(topics))))
 
     @classmethod
     def of(cls, source: Export | Checkpoint) -> Self:
@@ -95,6 +95,8 @@ class Model:
 
     def learn_one(self, x: Mapping[Any, Any], y: Any = None, weight: float | None = None) -> None:
         """Learn a row. Without `y`, the target is one of its fields."""
+        if type(x) is not dict:
+            x = inputs.record_of(x)
         if y is None:
             y = self._target_in(x)
         if weight is None:

@@ -89,12 +89,7 @@ class ModelOptions:
     def settings(self) -> "Settings":
         from streamsgd.engine.settings import Settings, validated
 
-        options = asdict(self)
-        for name in ("features", "ignore", "categorical", "numeric"):
-            options[name] = [
-                part.strip() for part in (options[name] or "").split(",") if part.strip()
-            ]
-        return validated(Settings, options)
+        return validated(Settings, asdict(self))
 
 
 @dataclass

@@ -1,11 +1,14 @@
 """What the user says about the columns."""
 
+import csv
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from streamsgd.errors import UsageError, quoted, suggestion
+
+_NAME_LISTS = ("features", "ignore", "categorical", "numeric")
 
 
 class Columns(BaseModel):
@@ -19,11 +22,20 @@ class Columns(BaseModel):
     numeric: tuple[str, ...] = ()
     updates: Literal["learn", "skip"] | None = None  # of Debezium's, when they have no `before`
 
+    @field_validator(*_NAME_LISTS, mode="before")
+    @classmethod
+    def _split(cls, names: object) -> object:
+        """Text is a row of CSV, so a name that holds a comma goes in quotes."""
+        if not isinstance(names, str):
+            return () if names is None else names
+        return [
+            name.strip() for row in csv.reader(names.splitlines()) for name in row if name.strip()
+        ]
+
     def mentioned(self) -> list[tuple[str, str]]:
         """Each name, with the option that gave it."""
         single = [("--target", self.target), ("--weight", self.weight)]
-        lists = ("features", "ignore", "categorical", "numeric")
-        listed = [(f"--{option}", name) for option in lists for name in getattr(self, option)]
+        listed = [(f"--{option}", name) for option in _NAME_LISTS for name in getattr(self, option)]
         return [(option, name) for option, name in single + listed if name is not None]
 
     def check_against(self, known: Iterable[str]) -> None:

@@ -1,10 +1,9 @@
 """The whole truth about one input partition. docs/formats.md describes how it is stored."""
 
-import json
 from typing import Any, Self
 
 import zstandard
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.plan import Plan, Role
@@ -132,10 +131,9 @@ class Checkpoint(State):
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         try:
-            fields = json.loads(text := zstandard.decompress(stored))
-            check_format(fields["format"], FORMAT, "checkpoint")
+            check_format(text := zstandard.decompress(stored), FORMAT, "checkpoint")
             return cls.model_validate_json(text)
-        except (zstandard.ZstdError, ValidationError, ValueError, KeyError, TypeError):
+        except (zstandard.ZstdError, ValidationError, KeyError, TypeError):
             raise CorruptError("it does not unpack to a valid checkpoint") from None
 
 
@@ -143,8 +141,13 @@ class CorruptError(StreamsgdError):
     """Stored state fails its checks."""
 
 
-def check_format(found: int, newest: int, what: str) -> None:
-    if found > newest:
+class _Format(BaseModel):
+    format: int
+
+
+def check_format(document: bytes, newest: int, what: str) -> None:
+    """Refuse JSON that a later release wrote, before its other fields fail to validate."""
+    if (found := _Format.model_validate_json(document).format) > newest:
         raise StreamsgdError(
             f"This {what} has format {found}, and this streamsgd reads formats up to {newest}. "
             "Upgrade streamsgd."

@@ -77,7 +77,7 @@ class Export(BaseModel):
     def load(cls, path: Path) -> Self:
         text = path.read_bytes()
         try:
-            check_format(_Format.model_validate_json(text).format, FORMAT, "model file")
+            check_format(text, FORMAT, "model file")
             return cls.model_validate_json(text)
         except ValidationError:
             raise StreamsgdError(
@@ -91,10 +91,6 @@ class Export(BaseModel):
             raise CorruptError(
                 "The model file's `state` is damaged, so it cannot be loaded. Export it again."
             ) from None
-
-
-class _Format(BaseModel):
-    format: int
 
 
 def require_rows(model: Published) -> Published:

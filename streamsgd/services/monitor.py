@@ -1,5 +1,6 @@
 """Follows a model until there is a verdict on it."""
 
+import logging
 import threading
 from collections.abc import Callable
 
@@ -10,6 +11,8 @@ from streamsgd.services.following import Follower, is_in_step
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import most_epochs
+
+log = logging.getLogger(__name__)
 
 
 class Monitor:
@@ -22,7 +25,9 @@ class Monitor:
         self._max_epochs, self._follow = max_epochs, follow
 
     def run(self, stop: threading.Event, show: Callable[[Published, Curves], None]) -> None:
-        Cluster(self._topics.connection).close()  # a wrong address is an error, and no outage
+        with Cluster(self._topics.connection) as cluster:  # a wrong address is no outage
+            if cluster.describe(self._topics.state) is None:
+                log.warning("There is no model in %s yet. Waiting for one.", self._topics.state)
         outlasting(lambda: self._watch(stop, show), stop)
 
     def _watch(self, stop: threading.Event, show: Callable[[Published, Curves], None]) -> None:

@@ -32,10 +32,6 @@ class Head(BaseModel):
     sha256: str
 
 
-class _Format(BaseModel):
-    format: int
-
-
 @dataclass(frozen=True)
 class Packed:
     head: Head
@@ -75,7 +71,7 @@ class Stored:
     @cached_property
     def head(self) -> Head:
         try:
-            check_format(_Format.model_validate_json(self.record).format, FORMAT, "checkpoint")
+            check_format(self.record, FORMAT, "checkpoint")
             return Head.model_validate_json(self.record)
         except ValidationError:
             raise self._corrupt("its head can't be read") from None

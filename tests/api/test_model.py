@@ -175,3 +175,18 @@ def test_the_manual_s_examples_run(tmp_path, monkeypatch):
     for block in python_blocks("python.md"):
         exec(block, {})
     assert Model.load("model.json").predict_one({"rooms": 2, "zone": "south"}) == pytest.approx(1e5)
+
+
+def test_names_may_be_listed_as_on_the_command_line():
+    assert Model(ignore='a, b,"c,d"').settings.ignore == ("a", "b", "c,d")
+
+
+def test_a_pandas_row_is_learned_and_a_lone_value_is_no_column():
+    frame, model = pd.DataFrame({"size": [1.0, 2.0, 4.0], "y": [3.0, 5.0, 9.0]}), Model()
+    for _, row in frame.iterrows():
+        model.learn_one(row)
+    assert model.predict_one({"size": 3}) == pytest.approx(7)
+    with pytest.raises(UsageError, match="y must have a value for each row"):
+        model.learn_many(frame, "y")
+    with pytest.raises(UsageError, match='"size" must have a value for each row'):
+        model.predict_many({"size": 3})

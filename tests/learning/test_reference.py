@@ -1,4 +1,4 @@
-"""The reference experiment's figures, from its R code, and the cases where its rule misleads."""
+"""The figures of Chan's "Gradient Descent #2" in R, and cases where its drift rule misleads."""
 
 import polars as pl
 import pytest
