@@ -1,6 +1,7 @@
 """python -m tests.chaos --faults 1000 --seed 1"""
 
 import argparse
+import logging
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    logging.getLogger("streamsgd").setLevel(logging.ERROR)  # of the unbroken run
     logs = Path(tempfile.mkdtemp(prefix="streamsgd-chaos-"))
     print(f"Seed {arguments.seed}. The learners' logs are in {logs}.", flush=True)
     result = chaos(arguments.faults, arguments.seed, logs)
