@@ -4,6 +4,8 @@ import argparse
 import importlib
 import statistics
 
+from streamsgd.services.process import prepare_libraries
+
 SUITES = ["learn", "shapes", "replay", "fit", "python_api", "serving", "small_work"]
 
 
@@ -14,6 +16,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
+    prepare_libraries()  # as the command line does; peers get the same
     for name in arguments.suites or SUITES:
         print(f"\n## {name}\n", flush=True)
         suite = importlib.import_module(f"benchmarks.{name}")

@@ -15,7 +15,7 @@ from streamsgd.encoding.messages import Messages
 from streamsgd.services.broker import LocalBroker
 from tests.support.registry import real_registry
 
-_ROWS = {1: 16_000_000, 20: 2_500_000, 100: 600_000}
+_ROWS = {1: 24_000_000, 20: 4_000_000, 100: 1_000_000}
 
 
 def measure(repeats: int) -> Iterator[Measured]:

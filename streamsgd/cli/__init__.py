@@ -1,7 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
 import logging
-import os
 import sys
 from typing import NoReturn
 
@@ -11,6 +10,7 @@ from streamsgd.cli import files, models, predict, serve, topics  # noqa: F401 (t
 from streamsgd.cli.app import app
 from streamsgd.cli.logs import set_up_logging
 from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.services.process import prepare_libraries
 
 log = logging.getLogger("streamsgd")
 
@@ -18,7 +18,7 @@ log = logging.getLogger("streamsgd")
 def main() -> NoReturn:
     """Whatever a user can put right ends in one line, and an exit status that tells its kind."""
     set_up_logging()
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, its threads would only spin
+    prepare_libraries()
     try:
         sys.exit(app(prog_name="streamsgd", standalone_mode=False) or 0)
     except UsageError as error:

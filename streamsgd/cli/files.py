@@ -18,6 +18,7 @@ from streamsgd.cli.options import (
 )
 from streamsgd.cli.serve import dashboard_of
 from streamsgd.errors import UsageError
+from streamsgd.services.process import prepare_process
 
 if TYPE_CHECKING:
     from streamsgd.engine.published import Published
@@ -151,6 +152,7 @@ def _run(
 
     epochs = schedule.schedule()
     check_learnable(dataset, settings)
+    prepare_process()
     with ExitStack() as closing:
         if not kafka.bootstrap_servers and not kafka.kafka_config:
             broker = closing.enter_context(LocalBroker())

@@ -22,6 +22,7 @@ from streamsgd.cli.options import (
 )
 from streamsgd.cli.serve import LOOPBACK
 from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.services.process import prepare_process
 
 log = logging.getLogger("streamsgd")
 
@@ -41,6 +42,7 @@ def replay(
     from streamsgd_producer.dataset import Dataset
     from streamsgd_producer.replay import Replay
 
+    prepare_process()
     if until_converged and schedule.epochs:
         raise UsageError("Give --epochs or --until-converged, not both.")
     if not until_converged and schedule.epochs is None:
@@ -77,7 +79,6 @@ def learn(
     """Learn a topic, one update for each message, and checkpoint to Kafka."""
     stop = stop_on_signal()  # before the slow imports, so that an early SIGTERM is a clean exit
     from streamsgd.services import learn as service
-    from streamsgd.services.process import prepare_process
 
     prepare_process()
     job = service.Job(

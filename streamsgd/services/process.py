@@ -1,11 +1,20 @@
-"""Settings of the interpreter and the process that suit a long-running learner."""
+"""Settings of the interpreter and the process that suit moving large batches."""
 
 import ctypes
 import gc
+import os
 import platform
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MALLOC_OPTIONS = {_M_TRIM_THRESHOLD: 512 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 1}
+
+
+def prepare_libraries() -> None:
+    """What NumPy and Polars read when they are first imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, its threads would only spin
+    # Polars keeps what it frees for the next batch, as `prepare_process` makes glibc do.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000")
 
 
 def prepare_process() -> None:
@@ -15,8 +24,8 @@ def prepare_process() -> None:
     sys.setswitchinterval(0.0005)
     if platform.libc_ver()[0] == "glibc":
         # Or each batch's arrays are fresh pages from the kernel, at a fault for every 4 KiB.
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
     if sys.platform != "win32":
         import resource
 

@@ -24,7 +24,7 @@ from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.internals.network import TIMEOUT_S, client_config, close_client
 from streamsgd.kafka.record_batches import NO_LIMIT, DamagedBatch, Records, UnreadableBatch
 
-_PARTITION_BYTES = 8 * 2**20
+_PARTITION_BYTES = 16 * 2**20
 _RESPONSE_BYTES = 32 * 2**20
 _LONGEST_POLL_S = 0.5
 _FETCH_BY_ID_VERSION = 13
