@@ -3,13 +3,12 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from pydantic import BaseModel
 
-from streamsgd.encoding.messages import Messages
+from streamsgd.ahead import ahead
 from streamsgd.engine.log import Epoch, messages_of
 from streamsgd.engine.published import Published
 from streamsgd.errors import StreamsgdError
@@ -20,7 +19,7 @@ from streamsgd.services.following import Follower, is_in_step
 from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
-from streamsgd_producer.dataset import Chunk, Dataset, Schedule
+from streamsgd_producer.dataset import Dataset, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +150,8 @@ class Replay:
             position.epoch = position.epoch.model_copy(update={"epoch": position.epoch.epoch + 1})
         epoch, partitions = position.epoch, range(position.epoch.partitions)
         chunks = dataset.chunks(epoch, self._schedule, position.next_row or 0)
-        for next_row, dealt in _encoded_ahead(chunks):
+        encoded = ((next_row, [*map(messages_of, frames)]) for next_row, frames in chunks)
+        for next_row, dealt in ahead(encoded):
             writer.begin()
             for partition in partitions if position.next_row is None else ():
                 record = dataset.start_of(epoch, self._schedule).model_dump_json()
@@ -174,17 +174,3 @@ class Replay:
         writer.send(self._topics.replay, position.model_dump_json().encode(), key=b"position")
         writer.commit()
         self._run_id, self.epochs_sent = position.epoch.run_id, position.epochs_sent
-
-
-def _encoded_ahead(chunks: Iterator[Chunk]) -> Iterator[tuple[int, list[Messages]]]:
-    """Each chunk as messages, the next being encoded while this one is sent."""
-
-    def encode_next() -> tuple[int, list[Messages]] | None:
-        chunk = next(chunks, None)
-        return chunk and (chunk.next_row, [messages_of(frame) for frame in chunk.frames])
-
-    with ThreadPoolExecutor(1, "encode") as pool:
-        coming = pool.submit(encode_next)
-        while encoded := coming.result():
-            coming = pool.submit(encode_next)
-            yield encoded

@@ -78,8 +78,9 @@ class Spool:
         return sum(map(_size_bytes, self.in_order()))
 
     def in_order(self) -> Iterator[pl.DataFrame]:
-        for chunk in self._rows:
-            yield from _slices(_conformed(chunk, self.schema))
+        chunks = (_conformed(chunk, self.schema) for chunk in self._rows)
+        for frame in _joined(chunks, FRAME_BYTES * 0.7):  # each frame costs something per column
+            yield from _slices(frame)
 
     def shuffled(self, seed: Sequence[int]) -> Iterator[pl.DataFrame]:
         """A uniform shuffle of all rows: each goes to a random bucket, and each bucket is permuted.
@@ -224,7 +225,9 @@ def _conformed(chunk: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 
 def _size_bytes(frame: pl.DataFrame) -> int:
     """Whatever the layout: 8 bytes a cell, and for text its length and 8 more to refer to it."""
-    texts = [column for column in frame if column.dtype == pl.String]
+    texts = [
+        frame.to_series(j) for j, dtype in enumerate(frame.dtypes) if isinstance(dtype, pl.String)
+    ]
     lengths = sum(int(text.str.len_bytes().sum()) for text in texts)
     return 8 * frame.height * (frame.width + len(texts)) + lengths
 

@@ -27,9 +27,9 @@ class Numbers:
             self.faults = dict(self._absurd(columns)) | self.faults
 
     def _floats(self, column: pl.Series) -> pl.Series:
-        if isinstance(column.dtype, pl.Float64):
-            return column
         numbers, words = as_numbers(column)
+        if not len(words):
+            return numbers
         name = quoted(column.name)
         for row, word in zip(words.tolist(), column.gather(words), strict=True):
             self._add_fault(row, f"{name} is {quoted(word)}, not a number")

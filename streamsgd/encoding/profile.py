@@ -15,6 +15,7 @@ from streamsgd.encoding.table import LIST, as_numbers, spelled
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
 _MOST_COMMON = 12
+_NO_WORDS = pl.Series(dtype=pl.String)
 
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -70,7 +71,7 @@ def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
         for column, values, (_, words) in zip(frame, arrays, numbers, strict=True):
             survey = surveys.setdefault(column.name, _Survey())
             survey.add_numbers(values if sane is None else values[sane])
-            survey.add_cells(column, column.gather(words))
+            survey.add_cells(column, column.gather(words) if len(words) else _NO_WORDS)
     profiles = {name: survey.finish() for name, survey in surveys.items()}
     return {name: found for name, found in profiles.items() if found.present}
 

@@ -115,8 +115,9 @@ def spelled(column: pl.Series) -> pl.Series:
 
 def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
     """The column as floats, and the rows whose text is no number. Empty text is missing."""
-    if column.dtype != pl.String:
-        return column.cast(pl.Float64), np.empty(0, np.int64)
+    if not isinstance(dtype := column.dtype, pl.String):
+        is_float = isinstance(dtype, pl.Float64)
+        return column if is_float else column.cast(pl.Float64), np.empty(0, np.int64)
     numbers = column.cast(pl.Float64, strict=False)
     if numbers.null_count() == column.null_count():
         return numbers, np.empty(0, np.int64)

@@ -5,6 +5,7 @@ from itertools import count
 
 import polars as pl
 
+from streamsgd.ahead import ahead
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.plan import decide
 from streamsgd.encoding.table import Table
@@ -48,7 +49,7 @@ class Fitting:
         for number in count(1):
             epoch = Epoch(run_id="fit", content_hash="", epoch=number, partitions=len(partitions))
             self._learn([dataset.start_of(epoch, self._schedule)] * len(partitions))
-            for chunk in dataset.chunks(epoch, self._schedule):
+            for chunk in ahead(dataset.chunks(epoch, self._schedule)):
                 self._learn([*chunk.frames])
             self._learn([dataset.end_of(epoch, partition) for partition in partitions])
             model = Published(partition.state.clone() for partition in self._partitions)
