@@ -22,7 +22,9 @@ from benchmarks.data import Feed
 _PEER_SECONDS = 2.0
 
 
-def streamsgd(feed: Feed, registry: str | None = None, **settings: Any) -> float:
+def streamsgd(
+    feed: Feed, registry: str | None = None, checkpoint_interval_s: float = 0.25, **settings: Any
+) -> float:
     from streamsgd.engine.report import report_of
     from streamsgd.engine.settings import Settings
     from streamsgd.kafka.connection import Connection
@@ -34,8 +36,14 @@ def streamsgd(feed: Feed, registry: str | None = None, **settings: Any) -> float
     logging.disable(logging.WARNING)
     prepare_process()
     topics = Topics(Connection.load(feed.servers), feed.topic, uuid.uuid4().hex, registry)
+    job = Job(
+        topics,
+        Settings(target="y", **settings),
+        until_idle=True,
+        checkpoint_interval_s=checkpoint_interval_s,
+    )
     began = time.perf_counter()
-    learn(Job(topics, Settings(target="y", **settings), until_idle=True), threading.Event())
+    learn(job, threading.Event())
     seconds = time.perf_counter() - began
     report = report_of(latest_model(topics))
     assert report.rows_learned + report.rows_rejected == feed.rows

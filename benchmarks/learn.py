@@ -30,11 +30,13 @@ def measure(repeats: int) -> Iterator[Measured]:
                         "sgd": partial(consumers.streamsgd, feed, optimizer="sgd"),
                         "script": partial(consumers.tuned_script, feed),
                         "avro": partial(consumers.streamsgd, avro, registry, optimizer="sgd"),
+                        "unsaved": partial(consumers.streamsgd, feed, checkpoint_interval_s=30),
                         "fetch": partial(consumers.only_fetching, feed),
                     }
                 )
             size = counted(width)
             yield f"JSON, defaults, {size}", "River", rates["default"], rates["River"]
+            yield f"JSON, defaults, {size}", "no checkpoints", rates["default"], rates["unsaved"]
             yield f"JSON, sgd, {size}", "River", rates["sgd"], rates["River"]
             yield f"JSON, sgd, {size}", "tuned script", rates["sgd"], rates["script"]
             yield f"Avro, sgd, {size}", "tuned script on JSON", rates["avro"], rates["script"]

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -35,11 +36,20 @@ _EPOCH_ROWS = 100_000  # an epoch's end costs as much as thousands of narrow row
 _CHECKS = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    model_: Model
-    max_epochs: int | None
-    shuffle: str
-    random_state: Any
+    optimizer: str | None = None
+    alpha: float | None = None
+    schedule: str = "constant"
+    average: bool = False
+    l1: float = 0.0
+    l2: float | None = None
+    standardize: bool = True
+    epsilon: float | None = None
+    max_epochs: int | None = None
+    shuffle: str = "once"
+    random_state: Any = 0
+    model_: Model = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -120,33 +130,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return np.array([export.intercept, *(slopes.get(name, 0.0) for name in names)])
 
 
+@dataclass(eq=False, repr=False)
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Linear regression under any loss but logistic. The parameters are `streamsgd fit`'s.
 
     So `alpha` is the learning rate of plain SGD, and the penalties are `l1` and `l2`.
     """
 
-    def __init__(
-        self,
-        loss: str = "squared",
-        *,
-        quantile: float | None = None,
-        optimizer: str | None = None,
-        alpha: float | None = None,
-        schedule: str = "constant",
-        average: bool = False,
-        l1: float = 0.0,
-        l2: float | None = None,
-        standardize: bool = True,
-        epsilon: float | None = None,
-        max_epochs: int | None = None,
-        shuffle: str = "once",
-        random_state: Any = 0,
-    ) -> None:
-        self.loss, self.quantile, self.optimizer = loss, quantile, optimizer
-        self.alpha, self.schedule, self.average = alpha, schedule, average
-        self.l1, self.l2, self.standardize, self.epsilon = l1, l2, standardize, epsilon
-        self.max_epochs, self.shuffle, self.random_state = max_epochs, shuffle, random_state
+    loss: str = "squared"
+    quantile: float | None = field(default=None, kw_only=True)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -182,30 +174,6 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Logistic regression for two classes. The parameters are as for `Regressor`."""
-
-    def __init__(
-        self,
-        *,
-        optimizer: str | None = None,
-        alpha: float | None = None,
-        schedule: str = "constant",
-        average: bool = False,
-        l1: float = 0.0,
-        l2: float | None = None,
-        standardize: bool = True,
-        epsilon: float | None = None,
-        max_epochs: int | None = None,
-        shuffle: str = "once",
-        random_state: Any = 0,
-    ) -> None:
-        self.optimizer, self.alpha, self.schedule, self.average = (
-            optimizer,
-            alpha,
-            schedule,
-            average,
-        )
-        self.l1, self.l2, self.standardize, self.epsilon = l1, l2, standardize, epsilon
-        self.max_epochs, self.shuffle, self.random_state = max_epochs, shuffle, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
