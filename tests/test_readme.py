@@ -76,5 +76,6 @@ def test_ci_runs_the_readmes_test_command():
     "page", ["README.md", *(f"docs/{p.name}" for p in sorted(PROJECT.glob("docs/*.md")))]
 )
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", (PROJECT / page).read_text())
+    prose = re.sub(r"(?s)```.*?```", "", (PROJECT / page).read_text())
+    links = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", prose)
     assert [link for link in links if not (PROJECT / page).parent.joinpath(link).exists()] == []

@@ -77,7 +77,7 @@ def test_ranges_are_exact_even_when_interleaved(bootstrap_servers, reader, topic
 
 
 def test_messages_that_are_kept_survive_the_reuse_of_buffers(bootstrap_servers, reader, topic):
-    sent = [b"%06d" % i * 20_000 for i in range(400)]
+    sent = [b"%06d" % i * 20_000 for i in range(800)]
     produce(bootstrap_servers, topic, sent)
     firsts = [part.messages[:1] for part in reader.read(topic, 0, 0, len(sent))]
     assert len(firsts) > 4

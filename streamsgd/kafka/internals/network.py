@@ -113,6 +113,12 @@ class _Selector(NetworkSelector):  # type: ignore[misc]
 class _Manager(KafkaConnectionManager):  # type: ignore[misc]
     last_failure: BaseException | None = None
 
+    def close(self, node_id: int | None = None, timeout_ms: float | None = None) -> None:
+        """At once. The library would keep offering a connection that has unsent bytes."""
+        if conn := self._conns.get(node_id):
+            conn.close(library.KafkaConnectionError("the connection was given up"))
+        super().close(node_id, timeout_ms)
+
     def __init__(self, net: NetworkSelector, **config: Any) -> None:
         super().__init__(net, **config)
         # The library would give one server, drawn at random, the whole time to answer.
