@@ -23,7 +23,7 @@ from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 
-_ROWS = {1: 3_000_000, 20: 500_000, 100: 100_000}
+_ROWS = {1: 4_000_000, 20: 1_000_000, 100: 200_000}
 
 
 def measure(repeats: int) -> Iterator[Measured]:

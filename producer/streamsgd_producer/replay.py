@@ -4,6 +4,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from pydantic import BaseModel
@@ -53,7 +54,12 @@ class Replay:
 
         Each epoch's verdict is awaited unless the schedule names its epochs and nobody listens.
         """
-        with Cluster(self._topics.connection) as cluster:
+        with ThreadPoolExecutor(2) as pool, Cluster(self._topics.connection) as cluster:
+            for survey in (
+                "columns",
+                "content_hash",
+            ):  # cached, and ready by the time they are sent
+                pool.submit(getattr, self._dataset, survey)
             wanted = self._schedule.partitions
             cluster.ensure([TopicSpec(self._topics.input, wanted or 1), self._topics.replay_spec()])
         outlasting(lambda: self._attempt(stop, on_epoch), stop)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
@@ -56,15 +57,18 @@ class Spool:
     def content_hash(self) -> str:
         """Of names, types and values alone: not of how they were chunked or are laid out."""
         digests = {name: (hashlib.sha256(), hashlib.sha256()) for name in self.schema}
+        row = 0
         for frame in self.in_order():
             for column in frame:
-                fixed, text = digests[column.name]
+                fixed, others = digests[column.name]
                 if column.dtype == pl.String:
-                    text.update(column.str.join("").item().encode())
+                    others.update(column.str.join("").item().encode())
                     column = column.str.len_bytes().cast(pl.Int64).fill_null(-1)
-                else:
-                    text.update(column.is_null().to_numpy().tobytes())
-                fixed.update(np.ascontiguousarray(column.fill_null(0).to_numpy()).data)
+                elif column.has_nulls():
+                    others.update((np.flatnonzero(column.is_null().to_numpy()) + row).data)
+                    column = column.fill_null(0)
+                fixed.update(np.ascontiguousarray(column.to_numpy()).data)
+            row += frame.height
         summary = [
             [name, dtype.to_python().__name__, *(digest.hexdigest() for digest in digests[name])]
             for name, dtype in self.schema.items()
@@ -141,6 +145,7 @@ class _Pile:
         self._frames: list[pl.DataFrame] = []
         self._file: IO[bytes] | None = None
         self._ends = [0]
+        self._reading = threading.Lock()
 
     @property
     def is_on_disk(self) -> bool:
@@ -172,8 +177,10 @@ class _Pile:
         yield from self._frames
         for start, end in pairwise(self._ends):
             assert self._file is not None
-            self._file.seek(start)
-            yield pl.read_ipc_stream(self._file.read(end - start))
+            with self._reading:
+                self._file.seek(start)
+                stored = self._file.read(end - start)
+            yield pl.read_ipc_stream(stored)
 
     def close(self) -> None:
         self._frames = []

@@ -46,7 +46,7 @@ def unwrapped(table: Table, columns: Columns | None) -> Table:
     after = pl.DataFrame([c.alias(c.name[6:]) for c in frame if c.name.startswith("after.")])
     learned = is_event & ~skipped
     parts = [
-        (np.flatnonzero(rows), part.filter(rows))
+        (np.flatnonzero(rows), part if rows.all() else part.filter(rows))
         for rows, part in ((~is_event, frame), (learned, after))
         if rows.any()
     ]
