@@ -1,3 +1,4 @@
+import gc
 import threading
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from streamsgd.encoding.messages import CONTROL_HEADER
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import OffsetGap, Unavailable
+from streamsgd.kafka.internals import receiving
 from streamsgd.kafka.reader import Reader
 from tests.support.clients import create_topic, delete_records, eventually, produce
 from tests.support.reading import numbered, poll_until, values_of
@@ -82,6 +84,18 @@ def test_messages_that_are_kept_survive_the_reuse_of_buffers(bootstrap_servers, 
     firsts = [part.messages[:1] for part in reader.read(topic, 0, 0, len(sent))]
     assert len(firsts) > 4
     assert [kept.value(0) for kept in firsts] == [sent[kept.offsets[0]] for kept in firsts]
+
+
+def test_a_response_is_freed_without_the_garbage_collector(bootstrap_servers, reader, topic):
+    produce(bootstrap_servers, topic, [b"x" * 500_000] * 4)
+    gc.disable()
+    try:
+        receiving._spare_buffers.clear()
+        assert sum(len(part.messages) for part in reader.read(topic, 0, 0, 4)) == 4
+        reader.close()
+        eventually(lambda: receiving._spare_buffers)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("offset", [1, 99])

@@ -144,8 +144,9 @@ class Consumer:
             where, data = response.topic_partition, response.partition_data
             with self._subscription._lock:
                 state = self._subscription.assignment.get(where)
-                is_current = self._fetcher._parse_fetched_data(response) is not None
-            if is_current:
+                own_reader = self._fetcher._parse_fetched_data(response)
+            if own_reader is not None:
+                own_reader.drain()  # or its cycle of references would keep the response's bytes
                 self._silent_s.pop(where, None)
                 if data.records:
                     taken.append((state, _fetched(where, data, response.fetched_offset, end)))
