@@ -6,7 +6,6 @@ import pytest
 from streamsgd.encoding.messages import CONTROL_HEADER
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import OffsetGap, Unavailable
-from streamsgd.kafka.internals import receiving
 from streamsgd.kafka.reader import Reader
 from tests.support.clients import create_topic, delete_records, eventually, produce
 from tests.support.reading import numbered, poll_until, values_of
@@ -87,13 +86,11 @@ def test_messages_that_are_kept_survive_the_reuse_of_buffers(bootstrap_servers, 
 
 
 def test_a_response_is_freed_without_the_garbage_collector(bootstrap_servers, reader, topic):
-    produce(bootstrap_servers, topic, [b"x" * 500_000] * 4)
+    produce(bootstrap_servers, topic, [b"x" * 500_000] * 250)
     gc.disable()
     try:
-        receiving._spare_buffers.clear()
-        assert sum(len(part.messages) for part in reader.read(topic, 0, 0, 4)) == 4
-        reader.close()
-        eventually(lambda: receiving._spare_buffers)
+        addresses = [part.messages.data.ctypes.data for part in reader.read(topic, 0, 0, 250)]
+        assert len(set(addresses)) < len(addresses)
     finally:
         gc.enable()
 
