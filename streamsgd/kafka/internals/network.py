@@ -141,5 +141,6 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
 
     def _note_failure(self, error: BaseException) -> None:
         # The last attempt is often cut short by the deadline, which explains nothing.
-        if self.last_failure is None or "timed out" not in str(error):
+        is_timeout = isinstance(error, library.KafkaTimeoutError) or "timed out" in str(error)
+        if self.last_failure is None or not is_timeout:
             self.last_failure = error
