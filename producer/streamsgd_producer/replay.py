@@ -72,7 +72,7 @@ class Replay:
             reader = closing.enter_context(Reader(topics.connection))
             self._give_way(cluster, reader)
             writer = closing.enter_context(Writer(topics.connection, topics.replay))
-            position = self._resumed(cluster, reader)
+            position = self._resumed(cluster, reader, writer)
             self._commit(writer, position)
             awaits = on_epoch is not None or not self._schedule.epochs
             follower = closing.enter_context(Follower(topics)) if awaits else None
@@ -122,14 +122,16 @@ class Replay:
         if last and last.sender != self._sender:
             raise self._taken_over()
 
-    def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
-        last = last_committed(cluster, reader, self._topics.replay)
+    def _last_position(
+        self, cluster: Cluster, reader: Reader, writer: Writer | None = None
+    ) -> Position | None:
+        last = last_committed(cluster, reader, self._topics.replay, writer)
         return Position.model_validate_json(last) if last else None
 
-    def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
+    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> Position:
         """The unfinished replay of the same rows in the same order, or else a new one."""
         topic, schedule = self._topics.input, self._schedule
-        info, last = cluster.describe(topic), self._last_position(cluster, reader)
+        info, last = cluster.describe(topic), self._last_position(cluster, reader, writer)
         if info is None or schedule.partitions not in (None, info.partitions):
             found = f"has {info.partitions} partitions" if info else "is gone"
             raise StreamsgdError(f"Topic {topic} {found}. Check --topic and --partitions.")

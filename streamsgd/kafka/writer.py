@@ -1,7 +1,7 @@
 """Writing in transactions."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -86,14 +86,30 @@ class Writer(Closing):
                 self._producer.send_offset(group, TopicPartition(topic, partition), next_offset)
         self._in_transaction = False
         with self._translated("committing"):
-            self._producer.commit()
+            self._producer.end(commit=True)
+
+    def ends_of(self, topics: Sequence[str]) -> dict[str, int]:
+        """Where these topics of one partition end, found by a write that is then aborted.
+
+        A broker that has been replaced, and has yet to hear of it, would name an earlier end if
+        asked. It can't have a write acknowledged.
+        """
+        self.begin()
+        for topic in topics:
+            self.send(topic, None, key=b"probe")
+        with self._translated("writing a transaction"):
+            offsets = [self._producer.confirm(future) for future, _ in self._unconfirmed]
+            self._confirm(down_to_bytes=0)
+            self._in_transaction = False
+            self._producer.end(commit=False)
+        return dict(zip(topics, offsets, strict=True))
 
     def close(self) -> None:
         """Abort an open transaction if that is quick, so that readers need not wait for it."""
         if self._in_transaction:
             self._in_transaction = False
             with suppress(KafkaError):
-                self._producer.abort(_ABORT_TIMEOUT_S)
+                self._producer.end(commit=False, timeout_s=_ABORT_TIMEOUT_S)
         self._producer.close()
 
     def _track(self, future: Any, size: int) -> None:

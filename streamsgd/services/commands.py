@@ -71,8 +71,8 @@ class Commands:
     def generation(self) -> int:
         return self.rollback.generation if self.rollback else 0
 
-    def catch_up(self) -> None:
-        start, end = readable_range(self._cluster, self._topic)
+    def catch_up(self, reached: Horizon | None = None) -> None:
+        start, end = readable_range(self._cluster, self._topic, reached)
         for fetched in self._reader.read(self._topic, 0, max(start, self._next_offset), end):
             for row, offset in enumerate(fetched.messages.offsets.tolist()):
                 self._obey(fetched.messages.value(row) or b"", offset)
@@ -98,5 +98,6 @@ class Commands:
         writer.begin()
         append(writer, self._topic, command)
         writer.commit()
-        Horizon(self._cluster, self._topic).wait()
-        self.catch_up()
+        horizon = Horizon(self._cluster, self._topic, writer=writer)
+        horizon.wait()
+        self.catch_up(horizon)

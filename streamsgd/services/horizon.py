@@ -5,6 +5,7 @@ import time
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.reader import Reader
+from streamsgd.kafka.writer import Writer
 
 _OPEN_TRANSACTION_TIMEOUT_S = 30.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
@@ -15,13 +16,18 @@ class Horizon:
 
     An open transaction hides all that follows it, committed or not. So what was committed before
     now can be read only once the transactions that are open now have ended.
+
+    Whoever is to write on from what it reads gives its `writer`, so that the ends are certain.
     """
 
-    def __init__(self, cluster: Cluster, *topics: str) -> None:
+    def __init__(self, cluster: Cluster, *topics: str, writer: Writer | None = None) -> None:
         self._cluster = cluster
         self._deadline = time.monotonic() + _OPEN_TRANSACTION_TIMEOUT_S
-        bounds = {topic: cluster.bounds(topic, [0])[0] for topic in topics}
-        self._hidden_ends = {topic: b.end for topic, b in bounds.items() if b.stable_end < b.end}
+        if writer:
+            self.ends = writer.ends_of(topics)
+        else:
+            self.ends = {topic: cluster.bounds(topic, [0])[0].end for topic in topics}
+        self._hidden_ends = dict(self.ends)
 
     def is_reached(self) -> bool:
         for topic, end in list(self._hidden_ends.items()):
@@ -38,21 +44,24 @@ class Horizon:
             pause_s = min(pause_s * 1.5, _LONGEST_PAUSE_S)
 
 
-def readable_range(cluster: Cluster, topic: str) -> tuple[int, int]:
+def readable_range(cluster: Cluster, topic: str, reached: Horizon | None = None) -> tuple[int, int]:
     """The offsets of one of our topics that can be read without waiting."""
     bounds = cluster.bounds(topic, [0])[0]
-    return bounds.start, bounds.stable_end
+    return bounds.start, max(bounds.stable_end, reached.ends[topic] if reached else 0)
 
 
-def committed_range(cluster: Cluster, topic: str) -> tuple[int, int]:
+def committed_range(cluster: Cluster, topic: str, writer: Writer | None = None) -> tuple[int, int]:
     """Offsets that hold every transaction which was committed before this call."""
-    Horizon(cluster, topic).wait()
-    return readable_range(cluster, topic)
+    horizon = Horizon(cluster, topic, writer=writer)
+    horizon.wait()
+    return readable_range(cluster, topic, horizon)
 
 
-def last_committed(cluster: Cluster, reader: Reader, topic: str) -> bytes | None:
+def last_committed(
+    cluster: Cluster, reader: Reader, topic: str, writer: Writer | None = None
+) -> bytes | None:
     """The last value in one of our topics. It is usually among the last few offsets."""
-    start, end = committed_range(cluster, topic)
+    start, end = committed_range(cluster, topic, writer)
     for first in (max(start, end - 16), start):
         for fetched in reversed(list(reader.read(topic, 0, first, end))):
             if count := len(fetched.messages):

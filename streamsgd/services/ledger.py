@@ -6,6 +6,7 @@ from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.cluster import Bounds, Cluster, TopicInfo
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.reader import Reader
+from streamsgd.kafka.writer import Writer
 from streamsgd.services.commands import Commands
 from streamsgd.services.horizon import Horizon
 from streamsgd.services.store import Latest, Stored
@@ -24,15 +25,17 @@ class Ledger(Closing):
         self.reader.close()
         self.cluster.close()
 
-    def horizon(self) -> Horizon:
-        return Horizon(self.cluster, self.topics.commands, self.topics.state)
+    def horizon(self, writer: Writer | None = None) -> Horizon:
+        return Horizon(self.cluster, self.topics.commands, self.topics.state, writer=writer)
 
-    def stored(self, partitions: Iterable[int]) -> dict[int, Stored]:
+    def stored(
+        self, partitions: Iterable[int], reached: Horizon | None = None
+    ) -> dict[int, Stored]:
         """The latest checkpoints of those of these partitions that have one."""
-        self.commands.catch_up()
+        self.commands.catch_up(reached)
         if not (wanted := self.commands.enrolled.intersection(partitions)):
             return {}
-        self.latest.catch_up(wanted)
+        self.latest.catch_up(wanted, reached)
         return {p: stored for p, stored in self.latest.stored.items() if p in wanted}
 
     def readable(self, partitions: Collection[int]) -> dict[int, Stored]:

@@ -96,7 +96,7 @@ class Scorer:
             if last and last.sender != self._sender:  # or two would fence each other for ever
                 raise StreamsgdError(f"Another `predict` has taken over {job.destination}.")
             writer = closing.enter_context(Writer(job.source.connection, self._positions))
-            position = self._resumed(cluster, reader)
+            position = self._resumed(cluster, reader, writer)
             writer.begin()
             self._commit(writer, position)
             outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
@@ -190,8 +190,8 @@ class Scorer:
             return info
         raise StreamsgdError(f"There is no topic {self._job.source.input}. Check --from-topic.")
 
-    def _resumed(self, cluster: Cluster, reader: Reader) -> Position:
-        topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader)
+    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> Position:
+        topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader, writer)
         if last and last.topic_id != topic_id:
             raise StreamsgdError(
                 f"Topic {self._job.source.input} has been created anew since it was scored. Delete "
@@ -201,8 +201,10 @@ class Scorer:
         position.sender = self._sender
         return position
 
-    def _last_position(self, cluster: Cluster, reader: Reader) -> Position | None:
-        last = last_committed(cluster, reader, self._positions)
+    def _last_position(
+        self, cluster: Cluster, reader: Reader, writer: Writer | None = None
+    ) -> Position | None:
+        last = last_committed(cluster, reader, self._positions, writer)
         return Position.model_validate_json(last) if last else None
 
     def _commit(self, writer: Writer, position: Position) -> None:

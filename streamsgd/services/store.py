@@ -12,7 +12,7 @@ from streamsgd.engine.checkpoint import FORMAT, Checkpoint, CorruptError, check_
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.reader import Fetched, Reader
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.horizon import readable_range
+from streamsgd.services.horizon import Horizon, readable_range
 
 _PART_BYTES = 512 << 10
 _FIRST_LOOK_BACK = 16  # offsets, for each partition that is sought
@@ -146,13 +146,13 @@ class Latest:
         self.stored.update(self._assembler.add(fetched))
         self.next_offset = fetched.next_offset
 
-    def catch_up(self, needed: Collection[int]) -> None:
+    def catch_up(self, needed: Collection[int], reached: Horizon | None = None) -> None:
         """Read to the end, from only as far back as these partitions' checkpoints lie.
 
         Owners rewrite even an idle checkpoint now and then, so the time that this takes does not
         grow with the topic's age, compacted or not.
         """
-        start, end = readable_range(self._cluster, self._topic)
+        start, end = readable_range(self._cluster, self._topic, reached)
         look_back = _FIRST_LOOK_BACK * len(needed)
         if max(start, end - look_back) <= self.next_offset:
             self._read(self.next_offset, end)

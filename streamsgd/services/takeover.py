@@ -2,7 +2,7 @@
 
 1. Open a writer under the partition's transactional id. That fences every earlier owner, and
    settles its last transaction one way or the other.
-2. Wait until no open transaction hides anything that was committed by then.
+2. Find where the commands and the state end, and wait until no open transaction hides any of it.
 3. Read the commands and the checkpoint, which is now certain to be the last.
 4. Apply the latest rollback, and check the settings and that the log goes on from there.
 """
@@ -50,7 +50,7 @@ class Takeover(Closing):
                 raise error
         if partitions:
             self._claimed.update(partitions)
-            self._horizon = self._ledger.horizon()
+            self._horizon = self._ledger.horizon(self._writers[partitions[0]])
 
     def release(self, partitions: list[int]) -> None:
         self._claimed.difference_update(partitions)
@@ -61,7 +61,7 @@ class Takeover(Closing):
         if not (self._claimed and self._horizon and self._horizon.is_reached()):
             return []
         claimed, self._claimed = sorted(self._claimed), set()
-        stored = self._ledger.stored(claimed)
+        stored = self._ledger.stored(claimed, self._horizon)
         return self.owners_from({p: self._unpacked(p, stored.get(p)) for p in claimed})
 
     def _unpacked(self, partition: int, stored: Stored | None) -> Checkpoint | None:

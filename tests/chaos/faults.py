@@ -1,5 +1,6 @@
 """The faults. The seed decides their kinds and order; the machine decides where they land."""
 
+import os
 import random
 import signal
 import threading
@@ -7,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from streamsgd.services.broker import LocalBroker
 from tests.chaos.fleet import SESSION_TIMEOUT_S, Fleet
-from tests.chaos.proxy import COMMIT_OFFSETS, END_TRANSACTION, PRODUCE, Proxy
+from tests.chaos.proxy import COMMIT_OFFSETS, END_TRANSACTION, PRODUCE, Delivery, Proxy
 from tests.support.brokers import ThreeBrokers
 
 LEARNERS = 3
@@ -16,16 +18,19 @@ LEARNERS = 3
 SHARES = {
     "connections cut": 17,
     "cut inside a transaction": 20,
-    "commit lost": 13,
-    "answer to a commit lost": 20,
+    "commit lost": 10,
+    "commit delivered late": 10,
+    "answer to a commit lost": 12,
     "SIGSTOP, briefly": 13,
     "SIGSTOP, until replaced": 4,
     "SIGKILL": 7,
     "learner joins or leaves": 5,
+    "broker paused": 1,
     "broker killed": 1,
 }
 _STALL_S = 90
 _AMBUSH_S = 1.0
+_BROKER_PAUSE_S = 4.0  # its partitions move meanwhile, and it wakes believing that it leads them
 
 
 def kinds_of(seed: int) -> Iterator[str]:
@@ -50,22 +55,25 @@ class Faults:
         self._spared_until_s: dict[str, float] = {}
         self._timers: list[threading.Timer] = []
         self._mender = ThreadPoolExecutor(1)
-        self._broker_start: Future[None] | None = None
+        self._broker_mended: Future[None] | None = None
 
     def inject(self, kind: str) -> None:
         """Returns once it has landed."""
-        inside = self._random.choice([PRODUCE, COMMIT_OFFSETS]), self._random.random() < 0.5
+        draw = self._random.choice
+        inside = draw([PRODUCE, COMMIT_OFFSETS]), draw(["never", "at once"])
         brief_s = self._random.uniform(0.05, 0.6)
         action: Callable[[str], bool] = {
             "connections cut": self._proxy.cut,
             "cut inside a transaction": lambda name: self._ambush(name, *inside),
-            "commit lost": lambda name: self._ambush(name, END_TRANSACTION, False),
-            "answer to a commit lost": lambda name: self._ambush(name, END_TRANSACTION, True),
+            "commit lost": lambda name: self._ambush(name, END_TRANSACTION, "never"),
+            "commit delivered late": lambda name: self._ambush(name, END_TRANSACTION, "late"),
+            "answer to a commit lost": lambda name: self._ambush(name, END_TRANSACTION, "at once"),
             "SIGSTOP, briefly": lambda name: self._pause(name, brief_s),
             "SIGSTOP, until replaced": lambda name: self._pause(name, SESSION_TIMEOUT_S + 1.5),
             "SIGKILL": self._kill,
             "learner joins or leaves": self._resize,
-            "broker killed": self._kill_broker,
+            "broker paused": lambda _: self._hit_broker(_pause_broker),
+            "broker killed": lambda _: self._hit_broker(_kill_broker),
         }[kind]
         while not action(self._working_learner()):
             pass
@@ -93,8 +101,8 @@ class Faults:
             time.sleep(0.02)
         raise Stalled(f"no learner has committed for {_STALL_S} s")
 
-    def _ambush(self, name: str, request: int, is_delivered: bool) -> bool:
-        has_landed = self._proxy.cut_at(name, request, is_delivered, _AMBUSH_S)
+    def _ambush(self, name: str, request: int, delivery: Delivery) -> bool:
+        has_landed = self._proxy.cut_at(name, request, delivery, _AMBUSH_S)
         self._spared_until_s[name] = time.monotonic()
         return has_landed
 
@@ -117,10 +125,20 @@ class Faults:
             self._fleet.start()
         return True
 
-    def _kill_broker(self, _: str) -> bool:
-        if self._broker_start:
-            self._broker_start.result()  # the cluster bears the loss of one
+    def _hit_broker(self, hit_and_mend: Callable[[LocalBroker], None]) -> bool:
+        if self._broker_mended:
+            self._broker_mended.result()  # the cluster bears the loss of one
         broker = self._random.choice(self._cluster.brokers)
-        broker.kill()
-        self._broker_start = self._mender.submit(broker.start)
+        self._broker_mended = self._mender.submit(hit_and_mend, broker)
         return True
+
+
+def _kill_broker(broker: LocalBroker) -> None:
+    broker.kill()
+    broker.start()
+
+
+def _pause_broker(broker: LocalBroker) -> None:
+    os.kill(broker.pid, signal.SIGSTOP)
+    time.sleep(_BROKER_PAUSE_S)
+    os.kill(broker.pid, signal.SIGCONT)

@@ -5,17 +5,29 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from streamsgd.services.broker import HOST
 
 PRODUCE, END_TRANSACTION, COMMIT_OFFSETS = 0, 26, 28  # Kafka's numbers for these requests
+_HANDLED_S = 0.05
+
+
+# When the broker gets a request whose connection is cut. "late" is in the middle of the next
+# transaction under the same id, as from a congested network or a stalled thread of the broker.
+Delivery = Literal["never", "at once", "late"]
 
 
 class Ambush(NamedTuple):
     request: int
-    is_delivered: bool  # if so, the broker acts on it and only the answer is lost
+    delivery: Delivery
     sprung: threading.Event
+
+
+class _Held:
+    def __init__(self) -> None:
+        self.writes = 0  # under its transactional id, since it was sent
+        self.is_due, self.is_delivered = asyncio.Event(), asyncio.Event()
 
 
 class Proxy:
@@ -25,6 +37,7 @@ class Proxy:
         self.ports: list[int] = []
         self.committed_s: dict[str, float] = {}  # when each learner last ended a transaction
         self._ambushes: dict[str, Ambush] = {}
+        self._held: dict[bytes, _Held] = {}  # by transactional id
         self._links: dict[str, set[asyncio.StreamWriter]] = defaultdict(set)
         self._servers: list[asyncio.Server] = []
         self._loop = asyncio.new_event_loop()
@@ -50,9 +63,9 @@ class Proxy:
         """Drop all its connections. Tells whether it had any."""
         return self._call(self._cut(learner))
 
-    def cut_at(self, learner: str, request: int, is_delivered: bool, timeout_s: float) -> bool:
+    def cut_at(self, learner: str, request: int, delivery: Delivery, timeout_s: float) -> bool:
         """Drop them all at its next request of this kind. Tells whether one came."""
-        ambush = self._ambushes[learner] = Ambush(request, is_delivered, threading.Event())
+        ambush = self._ambushes[learner] = Ambush(request, delivery, threading.Event())
         ambush.sprung.wait(timeout_s)
         return self._ambushes.pop(learner, None) is None
 
@@ -96,14 +109,40 @@ class Proxy:
             ambush = self._ambushes.get(learner)
             if ambush and ambush.request == kind and self._ambushes.pop(learner, None):
                 await self._cut(learner)
-                if ambush.is_delivered:
-                    to_broker.write(size + request)
-                    await asyncio.sleep(0.05)  # a broker drops what a closed connection had sent
                 ambush.sprung.set()
+                if ambush.delivery != "never":
+                    await self._deliver(size + request, to_broker, ambush.delivery == "late")
                 return
+            if kind == PRODUCE:
+                await self._let_held_commit_in(_transactional_id(request))
             if kind == END_TRANSACTION:
                 self.committed_s[learner] = time.monotonic()
             to_broker.write(size + request)
+
+    async def _deliver(self, framed: bytes, to_broker, is_late: bool) -> None:
+        held = _Held()
+        if is_late:
+            self._held[_transactional_id(framed[4:])] = held
+            await held.is_due.wait()
+        await asyncio.sleep(_HANDLED_S * is_late)  # the write before it is to be handled first
+        to_broker.write(framed)
+        await asyncio.sleep(_HANDLED_S)  # a broker drops what a closed connection had sent
+        held.is_delivered.set()
+
+    async def _let_held_commit_in(self, transactional_id: bytes) -> None:
+        """Between a transaction's first write and its others."""
+        if held := self._held.get(transactional_id):
+            held.writes += 1
+            if held.writes > 1:
+                held.is_due.set()
+                await held.is_delivered.wait()
+                self._held.pop(transactional_id, None)
+
+
+def _transactional_id(request: bytes) -> bytes:
+    """The first field of a write (version 9) or a commit (version 3), after an empty tag list."""
+    at = 11 + int.from_bytes(request[8:10])
+    return request[at + 1 : at + request[at]]
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:

@@ -1,11 +1,13 @@
 """Whatever befalls a learner, the model is the one that an unbroken run makes."""
 
+import itertools
 import signal
 from dataclasses import replace
 
 import pytest
 
 from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.writer import Writer
 from tests.support.clients import committed_offset, eventually
 from tests.support.learners import (
@@ -119,6 +121,25 @@ def test_k3_an_owner_that_a_zombie_fences_reloads_and_goes_on(topics):
     assert status.outages >= 1
     assert bits_of(topics) == unbroken_bits(topics)
     assert_progress_is_seamless(topics, 2000)
+
+
+def test_a_replaced_broker_cannot_hide_the_last_checkpoint(topics, monkeypatch):
+    send(topics, rows(1200))
+    learn_until_idle(topics)
+    with Cluster(topics.connection) as cluster:
+        earlier, ask = cluster.bounds(topics.state, [0]), Cluster.bounds
+    send(topics, rows(300, seed=1))
+    learn_until_idle(topics)
+    send(topics, rows(300, seed=2))
+
+    def mostly_stale(cluster, topic, partitions):
+        is_stale = topic == topics.state and next(staleness)
+        return earlier if is_stale else ask(cluster, topic, partitions)
+
+    staleness = itertools.cycle([True, True, False])
+    monkeypatch.setattr(Cluster, "bounds", mostly_stale)
+    learn_until_idle(topics)
+    assert_progress_is_seamless(topics, 1800)
 
 
 @pytest.mark.parametrize("count", [200, 1200], ids=["provisional", "planned"])

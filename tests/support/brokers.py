@@ -52,9 +52,7 @@ def _docker_answers() -> bool:
         return False
 
 
-def _proxied(
-    port: int, controller: int, behind: int, proxy: Callable[[int], int]
-) -> dict[str, str]:
+def proxied(port: int, controller: int, behind: int, proxy: Callable[[int], int]) -> dict[str, str]:
     names = "PLAINTEXT", "CONTROLLER", "PROXIED"
     own = f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}"
     return {
@@ -88,7 +86,7 @@ class ThreeBrokers:
                     "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
                     "controller.quorum.voters": voters,
                     **_REPLICATED,
-                    **(_proxied(port, controller, ports.pop(), proxy) if proxy else {}),
+                    **(proxied(port, controller, ports.pop(), proxy) if proxy else {}),
                     **(properties or {}),
                 },
                 cluster_id=cluster_id,

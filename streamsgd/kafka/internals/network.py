@@ -17,6 +17,7 @@ from streamsgd.kafka.internals.receiving import take_over_reading
 from streamsgd.kafka.translation import connection_failure
 
 TIMEOUT_S = 10.0  # for any one answer from the cluster
+_RECONNECT_MS = 50
 
 # The library logs every retry as an error, and at debug level also the bytes of a login.
 if logging.getLogger("kafka").level == logging.NOTSET:
@@ -60,6 +61,14 @@ class Client(KafkaNetClient):  # type: ignore[misc]
             if attempt.is_done or isinstance(failure, Denied) or time.monotonic() > deadline:
                 raise failure
             self._net.poll(timeout_ms=50, future=attempt)
+
+    def await_ready(self, node_id: int, timeout_ms: float = TIMEOUT_S * 1000) -> bool:
+        """The producer drops the request that it was about to send if this raises."""
+        try:
+            return bool(super().await_ready(node_id, timeout_ms))
+        except library.KafkaConnectionError:
+            self.poll(_RECONNECT_MS)
+            return False
 
     def poll(self, timeout_ms: float | None = None, future: Any = None) -> None:
         # During an outage the producer asks for no wait at all, and would spin.

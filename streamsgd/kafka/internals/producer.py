@@ -1,7 +1,7 @@
 """The library's transactional producer, with prebuilt batches and with timeouts."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -67,24 +67,37 @@ class Producer:
         self._sender.wakeup()
         return future
 
-    def confirm(self, future: Any) -> None:
-        """Wait until the broker has a message. A failed transaction can leave it pending."""
-        deadline = time.monotonic() + TIMEOUT_S
-        while not future.is_done and not future._produce_future.wait(0.05):
-            if self._transactions.has_error() or time.monotonic() > deadline:
-                raise library.KafkaTimeoutError(f"no answer in {TIMEOUT_S:.0f} s")
+    def confirm(self, future: Any) -> int:
+        """Wait until the broker has a message, and give its offset."""
+        self._wait(future._produce_future.wait)
         if future.failed():
             raise future.exception
+        return int(future.value.offset)
 
     def send_offset(self, group: str, where: TopicPartition, offset: int) -> None:
         offsets = {where: OffsetAndMetadata(offset, "", -1)}
         self._await(self._transactions.send_offsets_to_transaction(offsets, group))
 
-    def commit(self) -> None:
-        self._await(self._transactions.begin_commit())
+    def end(self, commit: bool, timeout_s: float = TIMEOUT_S) -> None:
+        """Commit or abort. If the connection is lost meanwhile, this producer is spent.
 
-    def abort(self, timeout_s: float) -> None:
-        self._await(self._transactions.begin_abort(), timeout_s)
+        The library would ask again and go on. The first request might then reach the broker in
+        the middle of the next transaction, and end that one half way. Only a new epoch stops it.
+        """
+        transactions = self._transactions
+        with transactions._lock:
+            result = transactions.begin_commit() if commit else transactions.begin_abort()
+            [handler] = [h for *_, h in transactions._pending_requests if h.result is result]
+            handle = handler.on_complete
+
+            def handle_once(correlation_id: int, answer: object) -> None:
+                if isinstance(answer, library.KafkaConnectionError):
+                    handler.fatal_error(library.KafkaError("connection lost, outcome unknown"))
+                else:
+                    handle(correlation_id, answer)
+
+            handler.on_complete = handle_once
+        self._await(result, timeout_s)
 
     def close(self) -> None:
         """Return at once. The library's own `close` first waits for all that is unsent."""
@@ -94,8 +107,16 @@ class Producer:
 
     def _await(self, result: Any, timeout_s: float = TIMEOUT_S) -> None:
         self._sender.wakeup()
-        if not result.wait(timeout_s * 1000):
-            raise library.KafkaTimeoutError(f"no answer in {timeout_s:.0f} s, outcome unknown")
+        self._wait(lambda seconds: result.wait(seconds * 1000), timeout_s)
+
+    def _wait(self, is_done_within: Callable[[float], bool], timeout_s: float = TIMEOUT_S) -> None:
+        """A producer that has failed or is closed leaves what it was asked pending for ever."""
+        deadline = time.monotonic() + timeout_s
+        while not is_done_within(0.05):
+            if self._transactions.has_error() or self.library._closed:
+                raise library.KafkaError("the transaction was given up")
+            if time.monotonic() > deadline:
+                raise library.KafkaTimeoutError(f"no answer in {timeout_s:.0f} s, outcome unknown")
 
 
 class _Prebuilt:
