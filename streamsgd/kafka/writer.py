@@ -25,7 +25,8 @@ class Writer(Closing):
     """The one owner of a transactional id: constructing it fences every earlier one.
 
     A transaction must commit within 10 s of its first message. After any error the writer is
-    spent, and only a new one can tell what was committed. One thread may use it at a time.
+    spent, and only a new one can tell what was committed. One thread may use it at a time,
+    and any may close it.
     """
 
     def __init__(self, connection: Connection, transactional_id: str) -> None:

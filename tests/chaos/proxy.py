@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 from streamsgd.services.broker import HOST
 
 PRODUCE, END_TRANSACTION, COMMIT_OFFSETS = 0, 26, 28  # Kafka's numbers for these requests
+_ABORT = -1
 _HANDLED_S = 0.05
 
 
@@ -35,7 +36,7 @@ class Proxy:
 
     def __init__(self) -> None:
         self.ports: list[int] = []
-        self.committed_s: dict[str, float] = {}  # when each learner last ended a transaction
+        self.committed_s: dict[str, float] = {}  # when each learner last committed
         self._ambushes: dict[str, Ambush] = {}
         self._held: dict[bytes, _Held] = {}  # by transactional id
         self._links: dict[str, set[asyncio.StreamWriter]] = defaultdict(set)
@@ -106,6 +107,8 @@ class Proxy:
             kind, id_bytes = int.from_bytes(request[:2]), int.from_bytes(request[8:10])
             learner = request[10 : 10 + id_bytes].decode().partition("-")[0]
             self._links[learner].add(to_client)
+            if kind == END_TRANSACTION and not request[-2]:  # its last field: to commit or not
+                kind = _ABORT
             ambush = self._ambushes.get(learner)
             if ambush and ambush.request == kind and self._ambushes.pop(learner, None):
                 await self._cut(learner)
