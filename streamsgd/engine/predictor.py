@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from streamsgd.encoding.profile import MAX_MAGNITUDE
 from streamsgd.encoding.table import Table, frame_of
 from streamsgd.engine.export import Category, Export
 from streamsgd.engine.intervals import Intervals
-from streamsgd.engine.records import UNUSUAL, label_in, packer
+from streamsgd.engine.records import UNUSUAL, label_for, label_in, packer
 from streamsgd.errors import UsageError, quoted
 from streamsgd.learning.examples import dot
 from streamsgd.learning.layout import bucket_of
@@ -60,6 +61,12 @@ class _Column:
             return self.missing
         return self._slots.get(bucket_of(label) if self._is_hashed else label, self._unseen)
 
+    def slots(self, values: Sequence[object]) -> list[int]:
+        if len(set(map(type, values)) - {NoneType}) > 1:  # 1 equals True, but is another label
+            return [self.slot(label_for(value)) for value in values]
+        distinct = {value: self.slot(label_for(value)) for value in set(values)}
+        return [distinct[value] for value in values]
+
 
 class Predictor:
     """Safe to call from several threads."""
@@ -99,6 +106,16 @@ class Predictor:
             impute,
         )
         return predictions if is_refused is None else self.predict_table(_table_of(records), impute)
+
+    def try_arrays(
+        self, numbers: Floats, categories: Sequence[Sequence[object]], impute: bool = False
+    ) -> Predictions | None:
+        """Score columns that are in the model's order. None if any row is refused."""
+        slots = np.empty((len(numbers), len(self._columns)), np.int64)
+        for j, values in enumerate(categories):
+            slots[:, j] = self._columns[j].slots(values)
+        predictions, is_refused = self._score(numbers, slots, impute)
+        return predictions if is_refused is None else None
 
     def predict_table(self, table: Table, impute: bool = False) -> Predictions:
         """Score every row, or raise for the first that can't be."""

@@ -5,19 +5,21 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-import numpy as np
 import orjson
 from starlette.types import Receive, Scope, Send
 
-from streamsgd.engine.predictor import PredictionError
+from streamsgd.engine.predictor import PredictionError, Predictions
 from streamsgd.errors import quoted
 from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
+from streamsgd.web.served import Served
 from streamsgd.web.serving_metrics import ServingMetrics
 
 MAX_BODY_BYTES = 4 << 20
 MAX_ROWS = 10_000
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+
+_Predicted = tuple[Served, Predictions]  # together, so that the version is that of the numbers
 
 
 class _Query(NamedTuple):
@@ -32,28 +34,39 @@ class Predicting:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began_s = time.perf_counter()
         try:
-            records = _records(await _body(receive))
-            body = encoded(self._predict(records, _query(scope["query_string"])))
+            answer = self._answer(await _body(receive), scope["query_string"])
         except RefusedError as refusal:
             self._metrics.count(refusal.response.status_code, 0, time.perf_counter() - began_s)
             return await refusal.response(scope, receive, send)
-        self._metrics.count(200, len(records), time.perf_counter() - began_s)
+        body = encoded(answer)
+        self._metrics.count(200, len(answer["predictions"]), time.perf_counter() - began_s)
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
 
-    def _predict(self, records: list[dict[str, Any]], query: _Query) -> dict[str, Any]:
-        served = served_by(self._feed)  # once, so that the version is that of the numbers
+    def _answer(self, body: bytearray, query_string: bytes) -> dict[str, Any]:
+        served, found = self._if_flat(body, query_string) or self._from_records(body, query_string)
+        answer = {"predictions": found.values, "model_version": served.export.model_version}
+        if _query(query_string).intervals and (intervals := found.intervals()) is not None:
+            answer["intervals"] = intervals
+        if labels := served.export.labels:
+            answer["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
+        return answer | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
+
+    def _if_flat(self, body: bytearray, query_string: bytes) -> _Predicted | None:
+        """The quick way, for a list of flat messages of which none is refused."""
+        served = self._feed.served
+        if not served or not (rows := served.reader.read(body)) or len(rows.numbers) > MAX_ROWS:
+            return None
+        found = served.predictor.try_arrays(*rows, _query(query_string).impute)
+        return (served, found) if found else None
+
+    def _from_records(self, body: bytearray, query_string: bytes) -> _Predicted:
+        records, query, served = _records(body), _query(query_string), served_by(self._feed)
         try:
-            found = served.predictor.predict_records(records, impute=query.impute)
+            return served, served.predictor.predict_records(records, query.impute)
         except PredictionError as error:
             raise RefusedError(422, str(error), row=error.row, field=error.field) from None
-        body = {"predictions": found.values, "model_version": served.export.model_version}
-        if query.intervals and (intervals := found.intervals()) is not None:
-            body["intervals"] = np.ascontiguousarray(intervals)
-        if labels := served.export.labels:
-            body["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
-        return body | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
 
 
 async def _body(receive: Receive) -> bytearray:

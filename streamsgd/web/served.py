@@ -11,6 +11,7 @@ from streamsgd.engine.export import Export, export_of
 from streamsgd.engine.predictor import PredictionError, Predictor
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import report_of
+from streamsgd.web.flat_rows import FlatReader
 
 
 class Served:
@@ -19,6 +20,7 @@ class Served:
     def __init__(self, export: Export, model: Callable[[], Published], written_s: float) -> None:
         self.export = export
         self.predictor = Predictor(export)
+        self.reader = FlatReader(export.numbers, export.categories)
         self._model, self._written_s = model, written_s
         with suppress(PredictionError):  # or the first request would wait for the compiler
             self.predictor.predict_records([{}], impute=True).intervals()

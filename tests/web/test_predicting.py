@@ -43,11 +43,12 @@ def test_concurrent_requests_each_get_their_own_answer(file_server):
         assert [value for [value] in pool.map(predicted, rows)] == predicted(rows)
 
 
+@pytest.mark.parametrize("rows", [1, 50])
 @pytest.mark.parametrize("value", ["tall", None, 1e200, {"a": 1}, [1]])
-def test_a_bad_value_is_refused_with_its_row_and_field(file_server, value):
-    refused = file_server.http.post("/predict", json=[ROW, ROW | {"metres": value}])
+def test_a_bad_value_is_refused_with_its_row_and_field(file_server, value, rows):
+    refused = file_server.http.post("/predict", json=[ROW] * rows + [ROW | {"metres": value}])
     assert refused.status_code == 422
-    assert (refused.json()["row"], refused.json()["field"]) == (1, "metres")
+    assert (refused.json()["row"], refused.json()["field"]) == (rows, "metres")
 
 
 @pytest.mark.parametrize(
