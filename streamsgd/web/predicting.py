@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl
 import orjson
 from starlette.types import Receive, Scope, Send
 
+from streamsgd.encoding.table import TooSparseError
 from streamsgd.engine.predictor import PredictionError, Predictions
 from streamsgd.errors import quoted
 from streamsgd.web.answers import RefusedError, encoded, served_by
@@ -67,6 +68,8 @@ class Predicting:
             return served, served.predictor.predict_records(records, query.impute)
         except PredictionError as error:
             raise RefusedError(422, str(error), row=error.row, field=error.field) from None
+        except TooSparseError as error:
+            raise RefusedError(413, str(error)) from None
 
 
 async def _body(receive: Receive) -> bytearray:
