@@ -52,6 +52,15 @@ def test_names_and_messages_stay_text(hostile, page):
     assert page.locator("main script, main img").count() == 0
 
 
+def test_rejections_that_are_gone_and_server_errors_are_not_misreported(hostile, page):
+    state = hostile.server.http.get("/dashboard.json").json() | {"rejections": []}
+    page.route("**/dashboard.json", lambda route: route.fulfill(json=state))
+    page.goto(hostile.server.url)
+    expect(page.locator("#rejections")).to_have_text("None of them is at hand to show.")
+    page.route("**/dashboard.json", lambda route: route.fulfill(status=502))
+    expect(page.locator("#problem")).to_contain_text("status 502")
+
+
 def test_every_panel_is_drawn_in_light_and_dark_and_at_any_width(hostile, page):
     page.goto(hostile.server.url)
     for chart in ("cost", "drift", "rates"):

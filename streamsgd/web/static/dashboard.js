@@ -1,7 +1,7 @@
 // Asks the server for its state every second, and shows the view that fits the answer.
 
 import { byId, fill } from "./dom.js";
-import { PANELS } from "./panels.js";
+import { isFile, PANELS } from "./panels.js";
 import { drawTerms } from "./terms.js";
 
 const REFRESH_MS = 1000;
@@ -25,7 +25,7 @@ function showLink(text, tone, problem) {
 function draw() {
   if (!state) return;
   document.title = `${state.name} · streamsgd`;
-  document.body.classList.toggle("from-file", state.kafka_reachable === null);
+  document.body.classList.toggle("from-file", isFile(state));
   fill("name", state.name);
   fill("start", `streamsgd learn --topic ${state.name} --target COLUMN`);
   show(state.model ? main : byId("waiting"));
@@ -44,21 +44,25 @@ function askForToken(wasRefused) {
 async function refresh() {
   const token = sessionStorage.getItem("token");
   let fresh;
+  let problem = "The server does not answer.";
   try {
     const response = await fetch("dashboard.json", {
       headers: token ? { Authorization: `Bearer ${token}` } : {},
       signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     if (response.status === 401) return askForToken(Boolean(token));
-    if (!response.ok) throw new Error(response.statusText);
+    if (!response.ok) {
+      problem = `The server answers with status ${response.status}.`;
+      throw new Error(problem);
+    }
     fresh = await response.json();
   } catch {
     document.body.classList.add("stale");
-    return showLink("disconnected", "bad", "The server does not answer. This page keeps trying.");
+    return showLink("disconnected", "bad", `${problem} This page keeps trying.`);
   }
   state = fresh;
   document.body.classList.remove("stale");
-  if (state.kafka_reachable === null) showLink("from a file", "");
+  if (isFile(state)) showLink("from a file", "");
   else if (!state.kafka_reachable)
     showLink("no Kafka", "warn", state.problem ?? "Kafka does not answer.");
   else if (state.problem) showLink("not updating", "warn", state.problem);

@@ -17,7 +17,7 @@ const HARMLESS_LAG_S = 10;
 const NOT_IN_A_FILE = "A model file keeps no curves.";
 
 const percent = (share) => `${number(100 * share, 3)}%`;
-const isFile = (state) => state.kafka_reachable === null;
+export const isFile = (state) => state.kafka_reachable === null;
 
 // An option such as --alpha is set as code, and is never broken across lines.
 const withOptions = (text) =>
@@ -146,12 +146,11 @@ function rejections({ rejections, model }) {
       Object.assign(element("code", "", message), { title: message }),
     ),
   );
-  const total = Math.max(model.rows_rejected, rows.length);
-  fill(
-    "rejections-about",
-    total > rows.length ? `the latest ${rows.length} of ${count(total)}` : "",
-  );
-  fill("rejections", ...(rows.length ? rows : [empty("None so far.")]));
+  const total = model.rows_rejected;
+  const areSome = rows.length && total > rows.length;
+  const whenEmpty = total ? "None of them is at hand to show." : "None so far.";
+  fill("rejections-about", areSome ? `the latest ${rows.length} of ${count(total)}` : "");
+  fill("rejections", ...(rows.length ? rows : [empty(whenEmpty)]));
 }
 
 function notes({ model }) {
