@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.engine.export import Export
 from streamsgd.learning.losses import mean_of
 
@@ -32,8 +32,9 @@ class Intervals:
 
     @cached_property
     def _covariance(self) -> Floats:
-        """Its upper triangle, doubled off the diagonal."""
+        """Its upper triangle, doubled off the diagonal, and padded to a multiple of four terms."""
         covariance = np.array(self._uncertainty.covariance)
+        covariance = np.pad(covariance, (0, -len(covariance) % 4))
         upper: Floats = np.triu(covariance) + np.triu(covariance, 1)
         return upper
 
@@ -90,15 +91,25 @@ def _bound(
         for slot in slots[row]:
             for term in range(len(x)):
                 x[term] += of_slots[slot, term]
-        variance = 0.0
-        for i in range(len(x)):
-            sums, entries, value = product[i:], covariance[i, i:], x[i]
-            for k in range(len(sums) if value else 0):
-                sums[k] += value * entries[k]
-            variance += value * product[i]
+        variance = _quadratic_form(covariance, x, product)
         reach = min(quantile * math.sqrt(max(variance, 0.0) + noise_variance), _LARGEST)
         ends[row, 0] = mean_of(kind, scores[row] - reach)
         ends[row, 1] = mean_of(kind, scores[row] + reach)
+
+
+@inlined
+def _quadratic_form(upper: Floats, x: Floats, product: Floats) -> float:
+    """`x @ upper @ x`, four rows at a time, which loads and stores `product` a quarter as often."""
+    total = 0.0
+    for i in range(0, len(x), 4):
+        a, b, c, d = x[i], x[i + 1], x[i + 2], x[i + 3]
+        if a or b or c or d:  # most categories are 0
+            sums = product[i:]
+            p, q, r, s = upper[i, i:], upper[i + 1, i:], upper[i + 2, i:], upper[i + 3, i:]
+            for k in range(len(sums)):
+                sums[k] = sums[k] + a * p[k] + b * q[k] + c * r[k] + d * s[k]
+            total = total + a * sums[0] + b * sums[1] + c * sums[2] + d * sums[3]
+    return total
 
 
 def student_quantile(degrees: int) -> float:
