@@ -1,7 +1,7 @@
 """`learn` at its defaults on topics as they really are, beside River on the same topic."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -57,10 +57,19 @@ def unused_text(frame: pl.DataFrame) -> Messages:
     )
 
 
-def bad_messages(frame: pl.DataFrame) -> Messages:
+def bad_messages(frame: pl.DataFrame, bad: Sequence[bytes] = _BAD) -> Messages:
     good = messages_of(frame)
     rows = range(len(good))
-    return Messages.of([good.value(i) if i % 100 else _BAD[i // 100 % len(_BAD)] for i in rows])
+    return Messages.of([good.value(i) if i % 100 else bad[i // 100 % len(bad)] for i in rows])
+
+
+def words_for_numbers(frame: pl.DataFrame) -> Messages:
+    return bad_messages(frame, [json.dumps({"y": 1, n: "n/a"}).encode() for n in frame.columns])
+
+
+def bad_values(frame: pl.DataFrame) -> Messages:
+    """Each fails a whole batch in Polars, and looks like any other message until it is parsed."""
+    return bad_messages(frame, [b'{"x0": %b, "y": 1}' % bad for bad in (b"1e999", b"True", b"1,5")])
 
 
 def connect_envelope(frame: pl.DataFrame) -> Messages:
@@ -115,6 +124,8 @@ class Shape:
 SHAPES = [
     Shape(_PLAIN),
     Shape("1% bad messages", bad_messages),
+    Shape("1% with a word for a number", words_for_numbers),
+    Shape("1% with a value that is not JSON", bad_values),
     Shape("5 features", features=5, rows=4_000_000),
     Shape("50 features", features=50, rows=600_000),
     Shape("300 features", features=300, rows=120_000),
@@ -149,5 +160,5 @@ def measure(repeats: int) -> Iterator[Measured]:
                 rates = contest.rates({"ours": partial(consumers.streamsgd, feed), "River": river})
             ours[shape.name] = rates["ours"]
             yield shape.name, "River", rates["ours"], rates["River"]
-            if shape.encode is bad_messages:
+            if shape.name.startswith("1% "):
                 yield shape.name, "ourselves with none", rates["ours"], ours[_PLAIN]

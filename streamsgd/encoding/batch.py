@@ -8,7 +8,7 @@ import polars as pl
 from streamsgd.compiled import Ints
 from streamsgd.encoding.fields import UnreadableError
 from streamsgd.encoding.messages import TOMBSTONE, Messages
-from streamsgd.encoding.table import Fields, Table, assemble, frame_of
+from streamsgd.encoding.table import Fields, Stray, Table, assemble, frame_of
 
 
 class Batch:
@@ -37,9 +37,23 @@ class Batch:
             self._singles[row] = fields or {}
 
     def table(self) -> Table:
+        strays = self._take_strays() if self._singles else []
         if self._singles:
             rows = np.array(list(self._singles), np.int64)
             self.add(rows, frame_of(list(self._singles.values())))
         frame = assemble(self._parts, len(self.messages))
         faults = dict(sorted(self.faults.items()))
-        return Table(frame, len(self.messages), faults, sorted(self._skipped))
+        return Table(frame, len(self.messages), faults, sorted(self._skipped), strays)
+
+    def _take_strays(self) -> list[Stray]:
+        columns = [column for _, frame in self._parts for column in frame.get_columns()]
+        numeric = {c.name for c in columns} - {c.name for c in columns if c.dtype != pl.Float64}
+        strays = [
+            Stray(row, name, cell)
+            for row, fields in self._singles.items()
+            for name, cell in fields.items()
+            if isinstance(cell, str) and name in numeric
+        ]
+        for stray in strays:
+            del self._singles[stray.row][stray.column]
+        return strays

@@ -1,13 +1,13 @@
 """A table's columns as the arrays that learning and prediction take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Floats, Ints, kernel
 from streamsgd.encoding.profile import MAX_MAGNITUDE
-from streamsgd.encoding.table import as_numbers, spelled
+from streamsgd.encoding.table import Stray, as_numbers, spelled
 from streamsgd.errors import quoted
 from streamsgd.learning.examples import ABSENT, Categories
 
@@ -17,32 +17,46 @@ MAX_LABEL_LENGTH = 256
 class Numbers:
     """Some columns side by side, NaN where missing, with what is wrong in any row."""
 
-    def __init__(self, columns: Sequence[pl.Series], rows: int) -> None:
+    def __init__(
+        self, columns: Sequence[pl.Series], rows: int, strays: Sequence[Stray] = ()
+    ) -> None:
         self.faults: dict[int, str] = {}
         floats = [self._floats(column) for column in columns]
         matrix = pl.DataFrame(floats).to_numpy(order="c", writable=True) if floats else None
         self.matrix = np.empty((rows, 0)) if matrix is None else matrix
+        if strays:
+            self._put(strays, {column.name: j for j, column in enumerate(columns)})
         self.present = np.empty(rows, np.int64)  # how many of a row's numbers are
         if count_present(self.matrix, self.present):
             self.faults = dict(self._absurd(columns)) | self.faults
 
     def _floats(self, column: pl.Series) -> pl.Series:
         numbers, words = as_numbers(column)
-        if not len(words):
-            return numbers
-        name = quoted(column.name)
-        for row, word in zip(words.tolist(), column.gather(words), strict=True):
-            self._add_fault(row, f"{name} is {quoted(word)}, not a number")
+        if len(words):
+            for row, word in zip(words.tolist(), column.gather(words), strict=True):
+                self._refuse(Stray(row, column.name, word))
         return numbers
 
-    def _add_fault(self, row: int, fault: str) -> None:
-        self.faults[row] = min(fault, self.faults.get(row, fault))  # whatever the columns' order
+    def _put(self, strays: Sequence[Stray], places: Mapping[str, int]) -> None:
+        rows, names, texts = zip(*strays, strict=True)
+        numbers, words = as_numbers(pl.Series(texts))
+        self.matrix[rows, [places[name] for name in names]] = numbers.to_numpy()
+        for word in words.tolist():
+            self._refuse(strays[word])
+
+    def _refuse(self, word: Stray) -> None:
+        fault = f"{quoted(word.column)} is {quoted(word.text)}, not a number"
+        # The least of a row's faults, so that the order of the columns doesn't matter.
+        self.faults[word.row] = min(fault, self.faults.get(word.row, fault))
 
     def _absurd(self, columns: Sequence[pl.Series]) -> Iterator[tuple[int, str]]:
-        is_absurd = np.abs(self.matrix) > MAX_MAGNITUDE
-        for row in np.flatnonzero(is_absurd.any(axis=1)).tolist():
-            name, j = min((columns[j].name, j) for j in np.flatnonzero(is_absurd[row]).tolist())
-            yield row, f"{quoted(name)} is {self.matrix[row, j]:g}, beyond the limit of 1e100"
+        """The faults of the cells, ending for each row with its alphabetically first."""
+        cells = np.flatnonzero(np.abs(self.matrix) > MAX_MAGNITUDE)
+        rows, places = np.divmod(cells, len(columns))
+        names = [columns[j].name for j in places.tolist()]
+        found = zip(names, rows.tolist(), self.matrix[rows, places].tolist(), strict=True)
+        for name, row, value in sorted(found, reverse=True):
+            yield row, f"{quoted(name)} is {value:g}, beyond the limit of 1e100"
 
 
 @kernel

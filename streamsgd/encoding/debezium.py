@@ -1,7 +1,5 @@
 """Debezium's change events: only `after` is an example, and only once for each database row."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -12,9 +10,8 @@ from streamsgd.errors import StreamsgdError
 
 
 def unwrapped(table: Table, columns: Columns | None) -> Table:
-    """The table with each event replaced by its `after`. Without `columns`, none is skipped."""
-    frame = table.frame
-    if frame.schema.get("op") != pl.String:
+    """The table with each event replaced by its `after`. Updates are judged by `columns`."""
+    if "op" not in table.bulk or (frame := table.frame)["op"].dtype != pl.String:
         return table
 
     def is_op(*ops: str) -> Flags:
@@ -51,4 +48,4 @@ def unwrapped(table: Table, columns: Columns | None) -> Table:
         if rows.any()
     ]
     skipped_rows = [*table.skipped, *np.flatnonzero(skipped).tolist()]
-    return replace(table, frame=assemble(parts, table.rows), skipped=skipped_rows)
+    return Table(assemble(parts, table.rows), table.rows, table.faults, skipped_rows)

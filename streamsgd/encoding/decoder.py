@@ -32,7 +32,7 @@ class Decoder:
         self._shapes: dict[bytes, Shape] = {}  # by Connect wrapper; bare messages under b""
 
     def decode(self, messages: Messages) -> Table:
-        """Raises only for the registry: RegistryUnavailable if it is worth trying again."""
+        """A bad message raises nothing. The registry may, and so may too many different fields."""
         bodies, schema_ids = unframe(messages)
         batch = Batch(bodies)
         is_json = messages.lengths != TOMBSTONE
@@ -78,7 +78,9 @@ class Decoder:
         readable = lines.readable(misfits)
         if len(readable) <= _TOLERATED_MISFITS * len(lines):
             return frame, misfits
-        extended = shape.extended(lines.objects(readable[:: -(-len(readable) // _SAMPLED_MISFITS)]))
+        # Not evenly spaced, or a bad message that comes regularly could fill the sample.
+        drawn = np.random.default_rng(0).integers(len(readable), size=_SAMPLED_MISFITS)
+        extended = shape.extended(lines.objects(readable[np.unique(drawn)]))
         if extended is shape:
             return frame, misfits
         others = self._shapes if len(self._shapes) < _REMEMBERED_SHAPES else {}

@@ -36,7 +36,9 @@ class Encoder:
     def encode(self, table: Table, order: Sequence[str] = ()) -> Encoded:
         """`order` is how the learner has the numbers; following it saves a copy."""
         table = unwrapped(table, self.columns)
-        found = {column.name: column for column in table.frame.get_columns()}
+        roles = self.plan.roles
+        strays = [s for s in table.strays if s.column in roles and roles[s.column].kind == "number"]
+        found = table.columns(strays_apart={stray.column for stray in strays})
         target, target_faults = self._target(found.pop(self.columns.target, None), table.rows)
         weight, weight_faults = self._weight(found, table.rows)
         is_labelled = ~np.isnan(target)
@@ -47,7 +49,7 @@ class Encoder:
         rank = {name: place for place, name in enumerate(order)}
         names = [name for name, kind in kinds.items() if kind == "number"]
         names.sort(key=lambda name: (rank.get(name, len(rank)), name))
-        numbers = Numbers([found[name] for name in names], table.rows)
+        numbers = Numbers([found[name] for name in names], table.rows, strays)
         categories = {n: as_categories(found[n]) for n, k in kinds.items() if k == "category"}
         is_bare = numbers.present == 0
         for _, codes in categories.values():

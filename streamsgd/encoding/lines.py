@@ -5,10 +5,13 @@ The count shows the first, and lines that would plainly fail are blanked to avoi
 A value that is not null counts one, and a nested object one more, so that it can't pass for text.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import orjson
 
@@ -23,9 +26,12 @@ from streamsgd.encoding.fields import (
 from streamsgd.encoding.messages import Messages
 
 UNFIT = -1
+# msgspec finds a key at once if it is the next field, and otherwise by a search of them all.
+MAX_STRUCT_FIELDS = 500
 
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _QUOTE, _BACKSLASH = b'{}[]:,"\\'
 _NEWLINE, _SPACE, _MINUS, _NULL, _NAN, _INFINITY, _UNICODE, _HEX_C, _HEX_D, _HEX_8 = b"\n -nNIucd8"
+_PLAIN_KEY = re.compile(r'[^"\\\0-\x1f]*')
 _LOWER_CASE = 0x20
 _LOOK_AHEAD = 2
 _VALUE, _OBJECT, _UNUSUAL = 1, 2, 4  # what a byte may be the sign of
@@ -72,26 +78,42 @@ class Lines:
                 if not _are_valid(lists[ends[i] : ends[i + 1]]):
                     self._blank(row)
 
-    def blank_invalid(self) -> None:
+    def blank_invalid(self, keys: Collection[str]) -> None:
         """Find the invalid lines that counting can't, at the price of parsing each."""
-        text, bounds = self._text.data, self._bounds.tolist()
-        for row in range(len(self)):
+        parse = _quick_parser(tuple(keys))
+        for row, line in enumerate(self.text().split(b"\n")[:-1]):
             try:
-                orjson.loads(text[bounds[row] : bounds[row + 1]])
-            except orjson.JSONDecodeError:
-                self._blank(row)
+                parse(line)
+            except ValueError:
+                if not _is_json(line):
+                    self._blank(row)
 
     def _blank(self, row: int) -> None:
         self.counts[row] = _blank(self._text[self._bounds[row] : self._bounds[row + 1] - 1])
 
 
-def _are_valid(lists: Bytes) -> bool:
-    """Whether these lists, each followed by a comma, are JSON."""
+@lru_cache(maxsize=16)
+def _quick_parser(keys: tuple[str, ...]) -> Callable[[bytes], object]:
+    """Parses an object that has only these keys in half the time, as it builds no dictionary."""
+    names = {f"f{i}": key for i, key in enumerate(keys) if _PLAIN_KEY.fullmatch(key)}
+    if len(names) > MAX_STRUCT_FIELDS:
+        return orjson.loads
+    fields = [(name, Any, None) for name in names]
+    line = msgspec.defstruct("Line", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(line).decode
+
+
+def _is_json(text: bytes) -> bool:
     try:
-        orjson.loads(b"[%b0]" % lists.tobytes())
+        orjson.loads(text)
     except orjson.JSONDecodeError:
         return False
     return True
+
+
+def _are_valid(lists: Bytes) -> bool:
+    """Whether these lists, each followed by a comma, are JSON."""
+    return _is_json(b"[%b0]" % lists.tobytes())
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The fields that messages are expected to have, so that Polars can parse a batch of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias, cast
@@ -15,6 +16,8 @@ from streamsgd.encoding.table import EXACT_INTEGERS, check_size, spelled
 
 Tree: TypeAlias = dict[str, "bool | Tree"]  # by key: whether it holds text, or the keys inside it
 
+_RARE_WORDS = 0.1
+
 
 class Shape:
     """A guess that only speed depends on: `parse` names every line that does not fit it."""
@@ -27,11 +30,15 @@ class Shape:
 
     def extended(self, messages: Iterable[Mapping[str, Any]]) -> "Shape":
         """A shape that these messages fit too, or this one if they add nothing."""
-        tree = deepcopy(self._tree)
-        names = set(_names(tree))
+        tree, votes = deepcopy(self._tree), defaultdict[str, list[bool]](list)
+        known = set(_names(tree))
+        names = set(known)
         for message in messages:
             if not connect.is_wrapped(message):
-                _extend(tree, message, names)
+                _extend(tree, message, names, votes)
+        # A rare word in a new field is likelier a bad message than a reason to read it as text.
+        texts = {n for n, v in votes.items() if np.mean(v) > (0 if n in known else _RARE_WORDS)}
+        tree = _with_texts(tree, texts)
         return self if tree == self._tree else Shape(tree)
 
     def parse(self, lines: Lines) -> tuple[pl.DataFrame, Ints]:
@@ -55,7 +62,7 @@ class Shape:
         """Parse; and if an invalid line fails the whole batch, once more without such lines."""
         for is_retry in (False, True):
             if is_retry:
-                lines.blank_invalid()
+                lines.blank_invalid(self._tree)
             try:
                 frame = pl.read_ndjson(lines.text(), schema=self._schema, ignore_errors=True)
             except pl.exceptions.PolarsError:
@@ -72,7 +79,14 @@ class Shape:
         return np.equal(found, under_keys)
 
 
-def _extend(tree: Tree, record: Mapping[str, Any], names: set[str], prefix: str = "") -> None:
+def _extend(
+    tree: Tree,
+    record: Mapping[str, Any],
+    names: set[str],
+    votes: Mapping[str, list[bool]],
+    prefix: str = "",
+) -> None:
+    """Add the record's fields as numbers, with a vote on whether each is text."""
     for key, value in record.items():
         name = prefix + key
         if value is None:
@@ -85,9 +99,18 @@ def _extend(tree: Tree, record: Mapping[str, Any], names: set[str], prefix: str 
             tree[key] = {} if isinstance(value, dict) else False
         known = tree[key]
         if isinstance(known, dict) and isinstance(value, dict):
-            _extend(known, value, names, name + ".")
+            _extend(known, value, names, votes, name + ".")
         elif known is False and not isinstance(value, dict):
-            tree[key] = type(value) not in (int, float) or abs(value) >= EXACT_INTEGERS
+            votes[name].append(type(value) not in (int, float) or abs(value) >= EXACT_INTEGERS)
+
+
+def _with_texts(tree: Tree, texts: set[str], prefix: str = "") -> Tree:
+    return {
+        key: _with_texts(inner, texts, f"{prefix}{key}.")
+        if isinstance(inner, dict)
+        else inner or prefix + key in texts
+        for key, inner in tree.items()
+    }
 
 
 def _names(tree: Tree, prefix: str = "") -> Iterator[str]:

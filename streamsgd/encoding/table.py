@@ -1,8 +1,10 @@
 """Decoded messages as columns, in which a number and its plain spelling mean the same."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,14 +19,42 @@ LIST = "[]"  # stands for any list: lists are not learned
 Fields = dict[str, float | str]
 
 
+class Stray(NamedTuple):
+    """Text in a column of numbers."""
+
+    row: int
+    column: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Table:
-    """One row per message. Columns are numbers or text, and null where a field is absent."""
+    """One row per message. Columns are numbers or text, and null where a field is absent.
 
-    frame: pl.DataFrame
+    Strays are kept out of the `bulk`, so that one of them does not turn a column into text.
+    """
+
+    bulk: pl.DataFrame
     rows: int
     faults: Mapping[int, str] = field(default_factory=dict)  # why a row could not be decoded
     skipped: Sequence[int] = ()  # rows that hold no example, such as tombstones
+    strays: Sequence[Stray] = ()
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """All the cells."""
+        return pl.DataFrame(self.columns()) if self.strays else self.bulk
+
+    def columns(self, strays_apart: Container[str] = ()) -> dict[str, pl.Series]:
+        """By name, each with its strays unless it is one of `strays_apart`."""
+        columns = self.bulk.to_dict()
+        found: dict[str, dict[int, str]] = defaultdict(dict)
+        for row, name, text in self.strays:
+            if name not in strays_apart:
+                found[name][row] = text
+        for name, texts in found.items():
+            columns[name] = spelled(columns[name]).scatter(list(texts), list(texts.values()))
+        return columns
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Table":

@@ -17,9 +17,8 @@ import orjson
 from msgspec.structs import astuple
 
 from streamsgd.compiled import Floats
+from streamsgd.encoding.lines import MAX_STRUCT_FIELDS
 
-# msgspec finds a key at once if it is the next field, and otherwise by a search of them all.
-_MAX_FIELDS = 500
 _MIN_ROWS = 8  # roughly; fewer are read as quickly through dictionaries
 _Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # orjson rounds longer ones
 _Scalar = str | _Integer | float | bool | None
@@ -40,7 +39,7 @@ class FlatReader:
 
     def read(self, body: bytes | bytearray) -> FlatRows | None:
         keys = _first_keys(body)
-        if keys is None or max(len(keys), len(self._order)) > _MAX_FIELDS:
+        if keys is None or max(len(keys), len(self._order)) > MAX_STRUCT_FIELDS:
             return None
         remaining = iter(self._order)
         if not all(key in remaining for key in keys):
@@ -56,7 +55,7 @@ class FlatReader:
     def _reordered(self, keys: Collection[str]) -> list[str]:
         """The keys, with each field that they lack after the one that it followed before."""
         kept = self._order
-        if len({*keys, *kept}) > _MAX_FIELDS:
+        if len({*keys, *kept}) > MAX_STRUCT_FIELDS:
             kept = [*self._numbers, *self._categories]
         runs = {key: [key] for key in keys}
         order = run = list[str]()
