@@ -7,11 +7,9 @@ import polars as pl
 
 from streamsgd.compiled import Floats, Ints, kernel
 from streamsgd.encoding.profile import MAX_MAGNITUDE
-from streamsgd.encoding.table import Stray, as_numbers, spelled
+from streamsgd.encoding.table import Stray, as_numbers, label_of, spelled
 from streamsgd.errors import quoted
 from streamsgd.learning.examples import ABSENT, Categories
-
-MAX_LABEL_LENGTH = 256
 
 
 class Numbers:
@@ -70,10 +68,6 @@ def count_present(matrix: Floats, present: Ints) -> bool:
             absurd += abs(values[j]) > MAX_MAGNITUDE
         present[row] = count
     return absurd > 0
-
-
-def label_of(text: str) -> str:
-    return text.strip()[:MAX_LABEL_LENGTH]
 
 
 def as_categories(column: pl.Series) -> Categories:

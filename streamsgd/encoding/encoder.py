@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Floats, Ints
+from streamsgd.compiled import Flags, Floats, Ints
 from streamsgd.encoding.cells import Numbers, as_categories
 from streamsgd.encoding.columns import Columns
 from streamsgd.encoding.debezium import unwrapped
 from streamsgd.encoding.fields import MAX_FIELDS
 from streamsgd.encoding.plan import Plan, Role, label_key, role_of
-from streamsgd.encoding.profile import profile
+from streamsgd.encoding.profile import Profile, profile
+from streamsgd.encoding.sources.cells import is_missing
 from streamsgd.encoding.table import Table
 from streamsgd.errors import quoted
 from streamsgd.learning.examples import ABSENT, Examples
 
 NO_FEATURES = "the message has the target and no feature"
+_ABSURD_NUMBER = Profile(present=1, numbers=1)
 
 
 @dataclass(frozen=True)
@@ -68,25 +70,24 @@ class Encoder:
         return Encoded(examples, rows, dict(sorted({**rejected, **table.faults}.items())))
 
     def _kinds(
-        self, found: Mapping[str, pl.Series], is_labelled: np.ndarray
+        self, found: dict[str, pl.Series], is_labelled: Flags
     ) -> tuple[dict[str, str], dict[int, str]]:
-        """What each column is. One that appears late is what its first value says."""
+        """What each column is. One that appears late is what its first real value says."""
         roles, late = self.plan.roles, self.late_roles
         firsts = []
         for name in found.keys() - roles.keys() - late.keys():
-            for row in np.flatnonzero(found[name].is_not_null().to_numpy() & is_labelled).tolist():
-                if found[name][row] != "":
-                    firsts.append((row, name))
-                    break
+            if len(rows := np.flatnonzero(_has_value(found[name]) & is_labelled)):
+                firsts.append((rows.item(0), name))
+                # As if they had come in an earlier batch, when the column did not count yet.
+                found[name] = found[name].clone().scatter(np.arange(rows[0]), None)
         crowded: dict[int, str] = {}
         for row, name in sorted(firsts):
             if len(roles) + len(late) >= MAX_FIELDS:
-                rows = np.flatnonzero(found[name].is_not_null().to_numpy()).tolist()
-                crowded |= dict.fromkeys(rows, f"the model has its limit of {MAX_FIELDS:,} fields")
-            elif first := profile([found[name].slice(row, 1).to_frame()]):
-                late[name] = role_of(name, first[name], self.columns, whole=False)
-            else:  # NaN, or an absurd magnitude
-                late[name] = Role(kind="number")
+                fault = f"the model has its limit of {MAX_FIELDS:,} fields"
+                crowded |= dict.fromkeys(np.flatnonzero(_has_value(found[name])).tolist(), fault)
+            else:
+                first = profile([found[name].slice(row, 1).to_frame()]).get(name, _ABSURD_NUMBER)
+                late[name] = role_of(name, first, self.columns, whole=False)
         known = {name: roles.get(name) or late.get(name) for name in found}
         return {name: role.kind for name, role in known.items() if role}, crowded
 
@@ -113,6 +114,12 @@ class Encoder:
         return weight, dict.fromkeys(
             np.flatnonzero(~(weight >= 0)).tolist(), fault
         ) | numbers.faults
+
+
+def _has_value(column: pl.Series) -> Flags:
+    if column.dtype != pl.String:
+        return np.asarray(~np.isnan(column.cast(pl.Float64).to_numpy()))
+    return (~is_missing(column.str.strip_chars())).fill_null(False).to_numpy()
 
 
 def _classes(column: pl.Series, labels: tuple[str, str]) -> tuple[Floats, dict[int, str]]:

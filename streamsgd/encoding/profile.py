@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
-from streamsgd.encoding.table import LIST, as_numbers, spelled
+from streamsgd.encoding.table import LIST, as_numbers, label_of, spelled
 
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
@@ -27,6 +27,7 @@ _KEY_NAME = re.compile(
     _ENDING.format("id|uuid|guid|key|sku|zip|zipcode|postcode")
     + r"|(?i:(?:user|customer|order|row|item|product|session|event|ad)id)$"
 )
+_VERSION_NAME = re.compile(_ENDING.format("version|ver|release|build|firmware"))
 _COUNTER_NAME = re.compile(_ENDING.format("index|idx|no|nr|num|number|row|seq|serial|unnamed: 0"))
 
 
@@ -121,7 +122,7 @@ class _Survey:
             return
         values, counts = cells.alias("value").value_counts()
         for value, count in zip(spelled(values), counts, strict=True):
-            common[value.strip()[:100]] += count
+            common[label_of(value)] += count
         common.pop("", None)
         self._common = common if len(common) <= _MOST_COMMON else None
 
@@ -143,7 +144,8 @@ class _Survey:
 def _likeness(distinct: pl.Series) -> str | None:
     if (distinct == LIST).all():
         return "list"
-    if distinct.str.contains(_DATE).sum() > 0.8 * len(distinct):
+    is_version = _VERSION_NAME.search(distinct.name)  # 2.1.10 is also a day
+    if not is_version and distinct.str.contains(_DATE).sum() > 0.8 * len(distinct):
         return "date"
     if distinct.str.contains(r"^\d+$").all() and distinct.str.contains(r"^0\d").any():
         return "code"

@@ -13,6 +13,7 @@ from streamsgd.compiled import Ints
 from streamsgd.errors import StreamsgdError
 
 MAX_CELLS = 1 << 24
+MAX_LABEL_LENGTH = 256
 EXACT_INTEGERS = 2.0**53
 LIST = "[]"  # stands for any list: lists are not learned
 
@@ -141,6 +142,10 @@ def spelled(column: pl.Series) -> pl.Series:
         plain = {t: np.format_float_positional(float(t), trim="-") for t in exponents}
         text = text.scatter(rows, odd.replace(plain) if plain else odd)
     return text.alias(column.name)
+
+
+def label_of(text: str) -> str:
+    return text.strip()[:MAX_LABEL_LENGTH]
 
 
 def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streamsgd.encoding.cells import label_of
 from streamsgd.encoding.fields import cell_of, flatten
+from streamsgd.encoding.table import label_of
 
 # What the functions here raise where only a table can say what a record means.
 UNUSUAL = (struct.error, LookupError, TypeError, ValueError, AttributeError, OverflowError)

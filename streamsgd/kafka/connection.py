@@ -10,7 +10,7 @@ from streamsgd.errors import UsageError, quoted
 from streamsgd.kafka.properties import read_properties
 from streamsgd.kafka.security import security_config
 
-_ADDRESS = re.compile(r"(\w+://)?([\w.\-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?")
+_ADDRESS = re.compile(r"((?P<scheme>\w+)://)?([\w.\-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +30,16 @@ class Connection:
         """Read a file of client properties. Servers that are given overrule those in it."""
         properties = read_properties(properties_file) if properties_file else {}
         listed = properties.get("bootstrap.servers") or properties.get("metadata.broker.list")
+        security = security_config(properties)
+        servers = bootstrap_servers or listed or cls.bootstrap_servers
         return cls(
-            bootstrap_servers=_addresses(bootstrap_servers or listed or cls.bootstrap_servers),
+            bootstrap_servers=_addresses(servers, security["security_protocol"]),
             client_id=properties.get("client.id") or cls.client_id,
             session_timeout_ms=_duration(properties, "session.timeout.ms", cls.session_timeout_ms),
             connect_timeout_ms=_duration(
                 properties, "socket.connection.setup.timeout.ms", cls.connect_timeout_ms
             ),
-            security=security_config(properties),
+            security=security,
             registry_properties={
                 name: value
                 for name, value in properties.items()
@@ -46,13 +48,18 @@ class Connection:
         )
 
 
-def _addresses(servers: str) -> str:
+def _addresses(servers: str, protocol: str) -> str:
     addresses = [address.strip() for address in servers.strip(", ").split(",")]
     for address in addresses:
         match = _ADDRESS.fullmatch(address)
         if match is None or int(match["port"] or 0) >= 2**16:
             shown = address.rpartition("@")[2]  # what comes before could be a password
             raise UsageError(f"A bootstrap server is written host:port. Check {quoted(shown)}.")
+        if (match["scheme"] or "").upper().endswith("SSL") and not protocol.endswith("SSL"):
+            raise UsageError(
+                f"{quoted(address)} asks for TLS, but security.protocol is {protocol}. Set it in "
+                "--kafka-config."
+            )
     return ",".join(addresses)
 
 

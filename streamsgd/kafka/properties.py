@@ -7,6 +7,8 @@ from pathlib import Path
 from streamsgd.errors import UsageError
 
 _ENTRY = re.compile(r"([\w.\-]+)\s*[=:]\s*(.*)", re.DOTALL)
+# librdkafka knows no escapes or continued lines, and its paths may be those of Windows.
+_LITERAL = re.compile(r"([\w.\-]+\.location|sasl\.password)\s*[=:]\s*(?!\\$)\S")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"} | {c: c for c in "\\:=#! "}
 _JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""")
@@ -26,9 +28,7 @@ def read_properties(file: Path) -> dict[str, str]:
         if entry is None:
             raise UsageError(f"{file} line {number} is not of the form name=value.")
         name, value = entry.groups()
-        # librdkafka knows no escapes, and its paths may be those of Windows.
-        is_literal = name.endswith(".location") or name == "sasl.password"
-        properties[name] = value if is_literal else _ESCAPE.sub(_unescaped, value)
+        properties[name] = value if _LITERAL.match(line) else _ESCAPE.sub(_unescaped, value)
     return properties
 
 
@@ -48,7 +48,7 @@ def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
         if not entry and line.startswith(("#", "!")):
             continue
         entry += line
-        if (len(entry) - len(entry.rstrip("\\"))) % 2:
+        if (len(entry) - len(entry.rstrip("\\"))) % 2 and not _LITERAL.match(entry):
             entry = entry[:-1]
         elif entry:
             yield number, entry

@@ -113,14 +113,6 @@ class GroupReader(Closing):
     def resume(self, partition: int) -> None:
         self._member.consumer.set_paused(TopicPartition(self.topic, partition), False)
 
-    def membership(self) -> str:
-        """What a writer commits offsets under.
-
-        It leaves out the generation. Each partition's transactional id already fences earlier
-        owners, and with a generation every rebalance would fail the commits of those who stay.
-        """
-        return self.group
-
     def close(self) -> None:
         """Leave the group at once."""
         self._member.close()

@@ -27,6 +27,8 @@ _REMEDIES = {
     library.InvalidRecordError: "A compacted topic takes only messages that have a key",
     library.InvalidSessionTimeoutError: "Set a session.timeout.ms that the cluster allows",
     library.InconsistentGroupProtocolError: "Another program uses the group: choose another --name",
+    library.InvalidTransactionTimeoutError: "The brokers need a transaction.max.timeout.ms of 10 s",
+    library.InvalidTimestampError: "Check this machine's clock",
     library.UnsupportedVersionError: "streamsgd needs Kafka 2.8 or newer",
 }
 
@@ -69,7 +71,7 @@ def translated(
     except library.KafkaError as error:
         failure = f"Kafka failed while {doing}: {cause_of(error)}."
         for kind, remedy in _REMEDIES.items():
-            if isinstance(error, kind):
+            if isinstance(error, kind) or kind.__name__ in str(error):  # some come only as text
                 raise StreamsgdError(f"{failure} {remedy}.") from None
         raise Unavailable(failure) from None
 

@@ -82,7 +82,9 @@ class Writer(Closing):
             self._confirm(down_to_bytes=0)
         if offsets:
             reader, partition, next_offset = offsets
-            topic, group = reader.topic, reader.membership()
+            # Without the group's generation: the transactional id already fences earlier owners,
+            # and with it every rebalance would fail the commits of those who stay.
+            topic, group = reader.topic, reader.group
             with self._translated("committing offsets", "Read", topic=topic, group=group):
                 self._producer.send_offset(group, TopicPartition(topic, partition), next_offset)
         self._in_transaction = False

@@ -131,6 +131,7 @@ def test_credentials_are_sent_and_never_shown(server, login, properties, expecte
         ("http://localhost", {"bearer.auth.token": f"{SECRET}\nx"}),
         ("http://localhost", {"bearer.auth.credentials.source": "OAUTHBEARER"}),
         ("https://localhost", {"schema.registry.ssl.ca.location": "absent.pem"}),
+        ("https://localhost", {"schema.registry.ssl.ca.locaton": "ca.pem"}),
         ("https://localhost", {"schema.registry.ssl.certificate.location": __file__}),
     ],
 )

@@ -54,6 +54,11 @@ def test_secrets_are_kept_but_not_shown(load):
     assert "s3cret" not in f"{connection} {connection!r}"
 
 
+def test_a_password_may_end_in_a_backslash(load):
+    security = load(SASL + "sasl.password=s3cret\\\nsasl.username=ann").security
+    assert (security["sasl_plain_username"], security["sasl_plain_password"]) == ("ann", "s3cret\\")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -61,6 +66,8 @@ def test_secrets_are_kept_but_not_shown(load):
         ("securty.protocol=SSL", 'Did you mean "security.protocol"'),
         ("security.protocol=TLS", "not one of PLAINTEXT, SSL"),
         ("sasl.username=ann\nsasl.password=s3cret", "no security.protocol"),
+        ("security.protocol=\nsasl.username=ann\nsasl.password=s3cret", "no security.protocol"),
+        ("bootstrap.servers=SSL://host:9093", "asks for TLS"),
         (SASL + "sasl.mechanism=GSSAPI", "not one of PLAIN"),
         (SASL + "sasl.password=s3cret", "needs sasl.username"),
         (SASL + "sasl.mechanism=OAUTHBEARER", "module:callable"),

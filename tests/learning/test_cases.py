@@ -219,3 +219,41 @@ def test_nested_fields_booleans_and_dates():
     report = live(rows)
     assert report.coefficients == approx({"car.new": 0, "car.x": 2}, abs=0.2)
     assert noted(report, '"at"', "a date")
+
+
+@pytest.mark.parametrize("first", ["NaN", " ", "n/a", 1e200])
+def test_a_late_field_is_typed_by_its_first_real_value_however_it_is_batched(first):
+    rows = line(1500).to_dicts()
+    rows[1200] |= {"leak": first, "p": first} | ({} if first == 1e200 else {"city": first})
+    for i, row in enumerate(rows[1210:]):
+        row |= {"leak": row["y"], "p": i / 100, "city": "ab"[i % 2]}
+    whole = Topic(ignore=["leak"]).send(rows)
+    assert whole.stored() == Topic(ignore=["leak"]).send(rows[:1205]).send(rows[1205:]).stored()
+    report = whole.report()
+    assert report.rows_rejected == (first == 1e200)
+    assert {"p", "city=b"} <= report.coefficients.keys()
+    assert "leak" not in report.coefficients
+
+
+@both
+def test_long_class_labels_are_learned(learn):
+    frame = line(1200).with_columns(y=pl.lit("a" * 150) + (pl.col("y") > 1).cast(pl.String))
+    assert learn(frame).rows_learned >= 1200
+
+
+@both
+def test_a_version_is_not_taken_for_a_date(learn):
+    frame = line(1200).with_columns(app_version="2.1." + (10 + ROW % 2).cast(pl.String))
+    assert "app_version=2.1.11" in learn(frame).coefficients
+
+
+def test_a_stray_among_numbers_means_what_it_would_alone():
+    rows = line(1400).to_dicts()
+    for i, text in enumerate(["n/a", "2.5", "", "true", "1e200"]):
+        rows[1200 + i]["x"] = text
+    whole, apart = Topic().send(rows), Topic().send(rows[:1200])
+    for row in rows[1200:1205]:
+        apart.send([row])
+    assert whole.stored() == apart.send(rows[1205:]).stored()
+    assert whole.reasons() == apart.reasons()
+    assert whole.report().rows_rejected == 3  # the blank leaves its row with no feature

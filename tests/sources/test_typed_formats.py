@@ -41,8 +41,9 @@ def test_sqlite_is_read_by_path_or_url_and_never_changed(tmp_path):
     path = tmp_path / "my data.db"
     with closing(sqlite3.connect(path)) as database:
         database.executescript("CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 2.5), (2, 'NA')")
-    with pytest.raises(StreamsgdError, match="readonly"):
-        load(path, "DROP TABLE t")
+    for location in (path, f"sqlite+pysqlite:///{path}"):
+        with pytest.raises(StreamsgdError, match="readonly"):
+            load(location, "DROP TABLE t")
     with pytest.raises(StreamsgdError, match="--query"):
         load(path)
     for location in (path, f"sqlite:///{path}"):

@@ -5,11 +5,11 @@ import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
-from streamsgd.errors import UsageError
+from streamsgd import tls
+from streamsgd.errors import UsageError, quoted, suggestion
 
 _PREFIX = "schema.registry."
 _TOKEN_HEADERS = {
@@ -77,27 +77,12 @@ def _header_value(settings: Mapping[str, str], name: str) -> str:
 
 
 def _tls_context(settings: Mapping[str, str]) -> ssl.SSLContext:
-    trusted = settings.get("ssl.ca.location") or settings.get("ssl.truststore.location")
-    identity = settings.get("ssl.certificate.location") or settings.get("ssl.keystore.location")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for name in settings:
+        is_known = name in tls.NAMES or tls.KNOWN_BUT_UNUSED.fullmatch(name)
+        if name.startswith("ssl.") and not is_known:
+            hint = suggestion(name, tls.NAMES)
+            raise UsageError(f"Unknown property {quoted(_PREFIX + name)}. {hint}")
     try:
-        if not trusted:
-            context.load_default_certs()
-        elif Path(trusted).is_dir():
-            context.load_verify_locations(capath=trusted)
-        else:
-            context.load_verify_locations(trusted)
-    except OSError:
-        raise UsageError(f"{_PREFIX}ssl.ca.location does not name a readable PEM file.") from None
-    try:
-        if identity:
-            # Without a password OpenSSL would ask for one on the terminal.
-            key, password = settings.get("ssl.key.location"), settings.get("ssl.key.password", "")
-            context.load_cert_chain(identity, key or None, password)
-    except OSError:
-        raise UsageError(
-            f"Cannot load the client certificate for the Schema Registry. Check that {_PREFIX}"
-            f"ssl.certificate.location and {_PREFIX}ssl.key.location name PEM files that belong "
-            f"together, and {_PREFIX}ssl.key.password."
-        ) from None
-    return context
+        return tls.tls_context(settings)
+    except UsageError as error:
+        raise UsageError(f"In the {_PREFIX}* properties: {error}") from None

@@ -9,27 +9,10 @@ from streamsgd.encoding.sources.source import Source
 from streamsgd.encoding.table import spelled
 from streamsgd.errors import quoted
 
-MISSING = (
-    frozenset(
-        ("", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing", "\\n")
-    )
-    | frozenset(
-        (
-            "?",
-            ".",
-            "..",
-            "-",
-            "--",
-            "\u2013",
-            "\u2014",
-            "#n/a",
-            "#na",
-            "#null!",
-            "#div/0!",
-            "#value!",
-        )
-    )
-    | frozenset(("#ref!", "#num!", "#name?"))
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing", "\\n"}
+    | {"?", ".", "..", "-", "--", "\u2013", "\u2014"}
+    | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 )
 
 _DRESSED = (
@@ -107,7 +90,7 @@ class Cells:
         text = column.str.replace(",", ".", literal=True) if mark == "," else column
         odd = text.cast(pl.Float64, strict=False).is_null() & text.is_not_null()
         if has_markers := odd.any():
-            if not _is_missing(text.filter(odd).unique()).all():
+            if not is_missing(text.filter(odd).unique()).all():
                 return None
             text = text.set(odd, None)
         if mark is None and (pointed := text.filter(text.str.contains(".", literal=True))).len():
@@ -139,7 +122,7 @@ class Cells:
         name = column.name
         if name not in self._units and not column.str.contains(r"\d").any():
             return None
-        cell = column.set(_is_missing(column).fill_null(False), None)
+        cell = column.set(is_missing(column).fill_null(False), None)
         found = cell.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
         part = pl.col
         signs = pl.concat_str("before", "sign", "after", "last")
@@ -190,7 +173,7 @@ def _plain_spelling(parts: pl.DataFrame, mark: str) -> pl.Series:
     return parts.select(pl.coalesce(number, "cell")).to_series()
 
 
-def _is_missing(text: pl.Series) -> pl.Series:
+def is_missing(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().is_in(list(MISSING))
 
 

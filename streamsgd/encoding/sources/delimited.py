@@ -18,6 +18,7 @@ from streamsgd.errors import quoted
 
 log = logging.getLogger(__name__)
 
+_COMMENT = re.compile(r"#(?!\d)|```")  # "#7" is likelier an id
 _TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?|sum|summe|gesamt):?"?[\s,;|]', re.I)
 
 
@@ -106,7 +107,7 @@ def _parse_irregular(
         for row in reader:
             if len(row) >= width and not "".join(row[width:]).strip():
                 rows.append(row[:width])
-            elif "".join(row).strip() and not row[0].startswith(("#", "```")):
+            elif "".join(row).strip() and not _COMMENT.match(row[0]):
                 raise source.error(
                     f"{quoted(separator.join(row))} has {len(row)} fields, not {width}. Mend the "
                     f"line, quote values that hold {quoted(separator)}, or give --separator.",

@@ -1,4 +1,4 @@
-"""JSON lines, decoded just as messages on a topic are."""
+"""JSON lines, decoded as messages are, and with their text then read as any file's is."""
 
 import re
 from collections.abc import Iterator

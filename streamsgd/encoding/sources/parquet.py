@@ -7,6 +7,7 @@ import polars as pl
 
 from streamsgd.encoding.sources.cells import Cells
 from streamsgd.encoding.sources.source import CHUNK_CELLS, Source
+from streamsgd.encoding.table import LIST
 from streamsgd.errors import quoted
 
 SIGNATURE = b"PAR1\x15"
@@ -38,7 +39,7 @@ def flattened(column: pl.Series) -> Iterator[pl.Series]:
         for field in column.struct.unnest():
             yield from flattened(field.alias(f"{column.name}.{field.name}"))
     elif dtype.is_nested():
-        yield column.is_null().replace_strict({False: "[]", True: None}, return_dtype=pl.String)
+        yield column.is_null().replace_strict({False: LIST, True: None}, return_dtype=pl.String)
     elif dtype.is_temporal():
         yield column.dt.to_string("iso:strict")
     elif dtype == pl.Binary:

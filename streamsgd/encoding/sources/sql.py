@@ -10,6 +10,7 @@ import polars as pl
 from streamsgd.encoding.sources.cells import Cells
 from streamsgd.encoding.sources.files import existing
 from streamsgd.encoding.sources.source import Source
+from streamsgd.encoding.table import LIST
 from streamsgd.errors import UsageError, printable
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ def _url(source: Source) -> "URL":
     if url.drivername in ("postgres", "postgresql"):
         options = {"connect_timeout": str(_CONNECT_TIMEOUT_S), **url.query}
         return url.set(drivername="postgresql+psycopg", query=options)
-    if url.drivername == "sqlite" and url.database and "uri" not in url.query:
+    if url.get_backend_name() == "sqlite" and url.database and "uri" not in url.query:
         # Left alone, SQLite would create a missing file and obey a DROP TABLE.
         uri = existing(source, url.database).resolve().as_uri()
         return url.set(database=uri, query={"mode": "ro", "uri": "true"})
@@ -103,5 +104,5 @@ def _as_text(value: object) -> str | None:
         case bytes():
             return value.hex()
         case list():
-            return "[]"
+            return LIST
     return str(value)
