@@ -152,7 +152,8 @@ def test_tls_checks_the_server_and_shows_our_certificate(tmp_path):
     tls.load_cert_chain(tmp_path / "server")
     tls.load_verify_locations(tmp_path / "ca")
     tls.verify_mode = ssl.CERT_REQUIRED
-    properties = {f"schema.registry.ssl.{name}.location": str(tmp_path / name) for name in files}
+    names = ("ca", "certificate", "key")
+    properties = {f"schema.registry.ssl.{name}.location": str(tmp_path / name) for name in names}
     properties["schema.registry.ssl.key.password"] = SECRET
     with ScriptedRegistry(tls) as server:
         server.add(POINT)
