@@ -1,8 +1,8 @@
 """Ways to learn a topic. Each returns its messages a second.
 
-Ours is timed over a whole `learn --until-idle`: creating its topics, joining the group,
-checkpointing, the last commit. Peers checkpoint nothing, run without the garbage collector, and
-are timed from their first message, for a few seconds at most.
+Each is timed once it has its partitions. Ours runs to the end of a `learn --until-idle`, with its
+checkpoints. Peers checkpoint nothing, run without the garbage collector, and are timed from their
+first message, for a few seconds at most.
 """
 
 import gc
@@ -11,6 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import orjson
@@ -23,13 +24,18 @@ _PEER_SECONDS = 2.0
 
 
 def streamsgd(
-    feed: Feed, registry: str | None = None, checkpoint_interval_s: float = 0.25, **settings: Any
+    feed: Feed,
+    registry: str | None = None,
+    checkpoint_interval_s: float = 0.25,
+    with_set_up: bool = False,
+    **settings: Any,
 ) -> float:
+    """`with_set_up` also counts creating the topics, joining the group and taking over."""
     from streamsgd.engine.report import report_of
     from streamsgd.engine.settings import Settings
     from streamsgd.kafka.connection import Connection
     from streamsgd.services.following import latest_model
-    from streamsgd.services.learn import Job, learn
+    from streamsgd.services.learn import Job, Status, learn
     from streamsgd.services.process import prepare_process
     from streamsgd.services.topics import Topics
 
@@ -42,8 +48,13 @@ def streamsgd(
         until_idle=True,
         checkpoint_interval_s=checkpoint_interval_s,
     )
-    began = time.perf_counter()
-    learn(job, threading.Event())
+    status, began = Status(), time.perf_counter()
+    with ThreadPoolExecutor(1) as pool:
+        learning = pool.submit(learn, job, threading.Event(), status)
+        while not (with_set_up or status.owners or learning.done()):
+            began = time.perf_counter()
+            time.sleep(0.001)
+        learning.result()
     seconds = time.perf_counter() - began
     report = report_of(latest_model(topics))
     assert report.rows_learned + report.rows_rejected == feed.rows

@@ -27,6 +27,7 @@ def measure(repeats: int) -> Iterator[Measured]:
                     {
                         "default": partial(consumers.streamsgd, feed),
                         "River": partial(consumers.river, feed),
+                        "whole": partial(consumers.streamsgd, feed, with_set_up=True),
                         "sgd": partial(consumers.streamsgd, feed, optimizer="sgd"),
                         "script": partial(consumers.tuned_script, feed),
                         "avro": partial(consumers.streamsgd, avro, registry, optimizer="sgd"),
@@ -36,6 +37,7 @@ def measure(repeats: int) -> Iterator[Measured]:
                 )
             size = counted(width)
             yield f"JSON, defaults, {size}", "River", rates["default"], rates["River"]
+            yield f"JSON, defaults, with set-up, {size}", "River", rates["whole"], rates["River"]
             yield f"JSON, defaults, {size}", "no checkpoints", rates["default"], rates["unsaved"]
             yield f"JSON, sgd, {size}", "River", rates["sgd"], rates["River"]
             yield f"JSON, sgd, {size}", "tuned script", rates["sgd"], rates["script"]

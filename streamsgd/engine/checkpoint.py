@@ -1,4 +1,4 @@
-"""The whole truth about one input partition. docs/formats.md describes how it is stored."""
+"""The whole truth about one input partition. docs/checkpoints.md describes how it is stored."""
 
 from typing import Any, Self
 
