@@ -4,6 +4,7 @@ import base64
 import errno
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -27,6 +28,7 @@ from streamsgd.services.watchdog import DETACHED, Watchdog
 
 HOST = "127.0.0.1"
 
+_UNASSIGNED_PORTS = range(15_000, 32_000)
 _START_TIMEOUT_S = 90
 _STOP_TIMEOUT_S = 10
 _READY = "Kafka Server started"
@@ -254,8 +256,11 @@ class LocalBroker:
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Not one that the system hands out, which any connection could take while Java starts."""
+    for port in random.SystemRandom().sample(_UNASSIGNED_PORTS, 100):
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise StreamsgdError(f"Found no free port on {HOST} for the local broker.")
 
 
 def new_id() -> str:
