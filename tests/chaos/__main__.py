@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.chaos.replay import chaos_of_a_replay
 from tests.chaos.run import chaos
 
 
@@ -13,11 +14,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Break learners, and check what they learned.")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--replay", action="store_true", help="break a replay instead")
     arguments = parser.parse_args()
     logging.getLogger("streamsgd").setLevel(logging.ERROR)  # of the unbroken run
     logs = Path(tempfile.mkdtemp(prefix="streamsgd-chaos-"))
-    print(f"Seed {arguments.seed}. The learners' logs are in {logs}.", flush=True)
-    result = chaos(arguments.faults, arguments.seed, logs)
+    print(f"Seed {arguments.seed}. The logs are in {logs}.", flush=True)
+    result = (chaos_of_a_replay if arguments.replay else chaos)(
+        arguments.faults, arguments.seed, logs
+    )
     print(result)
     return 1 if result.violations else 0
 

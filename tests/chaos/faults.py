@@ -28,8 +28,9 @@ SHARES = {
     "broker paused": 1,
     "broker killed": 1,
 }
+OF_A_GROUP = ("SIGSTOP, until replaced", "learner joins or leaves")
 _STALL_S = 90
-_AMBUSH_S = 1.0
+_AMBUSH_S = 2.0
 _BROKER_PAUSE_S = 4.0  # its partitions move meanwhile, and it wakes believing that it leads them
 
 
@@ -60,11 +61,12 @@ class Faults:
     def inject(self, kind: str) -> None:
         """Returns once it has landed."""
         draw = self._random.choice
-        inside = draw([PRODUCE, COMMIT_OFFSETS]), draw(["never", "at once"])
         brief_s = self._random.uniform(0.05, 0.6)
         action: Callable[[str], bool] = {
             "connections cut": self._proxy.cut,
-            "cut inside a transaction": lambda name: self._ambush(name, *inside),
+            "cut inside a transaction": lambda name: self._ambush(
+                name, draw([PRODUCE, COMMIT_OFFSETS]), draw(["never", "at once"])
+            ),
             "commit lost": lambda name: self._ambush(name, END_TRANSACTION, "never"),
             "commit delivered late": lambda name: self._ambush(name, END_TRANSACTION, "late"),
             "answer to a commit lost": lambda name: self._ambush(name, END_TRANSACTION, "at once"),
@@ -75,15 +77,16 @@ class Faults:
             "broker paused": lambda _: self._hit_broker(_pause_broker),
             "broker killed": lambda _: self._hit_broker(_kill_broker),
         }[kind]
-        while not action(self._working_learner()):
+        while not action(self.working_process()):
             pass
 
-    def mend(self) -> None:
+    def close(self) -> None:
+        """Mend what is still broken."""
         for timer in self._timers:
             timer.join()
         self._mender.shutdown()
 
-    def _working_learner(self) -> str:
+    def working_process(self) -> str:
         deadline = time.monotonic() + _STALL_S
         while (now := time.monotonic()) < deadline:
             if failures := self._fleet.failures():

@@ -1,6 +1,7 @@
 """A loopback proxy between learners and brokers, which sees their commits and can cut them off."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import defaultdict
@@ -34,7 +35,8 @@ class _Held:
 class Proxy:
     """Tells learners apart by their client ids, up to the first dash."""
 
-    def __init__(self) -> None:
+    def __init__(self, bytes_a_second: float = math.inf) -> None:
+        self._bytes_a_second = bytes_a_second
         self.ports: list[int] = []
         self.committed_s: dict[str, float] = {}  # when each learner last committed
         self._ambushes: dict[str, Ambush] = {}
@@ -53,6 +55,10 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    @property
+    def servers(self) -> str:
+        return ",".join(f"{HOST}:{port}" for port in self.ports)
 
     def lead_to(self, port: int) -> int:
         serving = asyncio.start_server(lambda *client: self._relay(*client, port), HOST, 0)
@@ -117,6 +123,7 @@ class Proxy:
                     await self._deliver(size + request, to_broker, ambush.delivery == "late")
                 return
             if kind == PRODUCE:
+                await asyncio.sleep(len(request) / self._bytes_a_second)
                 await self._let_held_commit_in(_transactional_id(request))
             if kind == END_TRANSACTION:
                 self.committed_s[learner] = time.monotonic()

@@ -4,13 +4,13 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from streamsgd.kafka.connection import Connection
-from streamsgd.services.broker import HOST
 from streamsgd.services.topics import Topics
 from tests.chaos.checker import Evidence, violations
 from tests.chaos.faults import LEARNERS, Faults, Stalled, kinds_of
@@ -32,14 +32,14 @@ class Result:
     messages: Counter[str] = field(default_factory=Counter)
     seconds: float = 0.0
     violations: list[str] = field(default_factory=list)
+    passed: str = "No row lost or repeated, and the same bits as the unbroken run."
 
     def __str__(self) -> str:
         lines = [f"{self.faults.total():,} faults in {self.seconds:.0f} s:"]
         lines += [f"{count:>9,} {kind}" for kind, count in self.faults.most_common()]
         lines += [f"{self.messages.total():,} messages:"]
         lines += [f"{count:>9,} {fate}" for fate, count in self.messages.most_common()]
-        passed = "No row lost or repeated, and the same bits as the unbroken run."
-        return "\n".join(lines + (self.violations or [passed]))
+        return "\n".join(lines + (self.violations or [self.passed]))
 
 
 def chaos(faults: int, seed: int, logs: Path) -> Result:
@@ -47,9 +47,10 @@ def chaos(faults: int, seed: int, logs: Path) -> Result:
     with Proxy() as proxy, ThreeBrokers(proxy=proxy.lead_to) as cluster:
         topics = Topics(Connection.load(cluster.bootstrap_servers), "rows")
         create_topic(cluster.bootstrap_servers, topics.input, _PARTITIONS)
-        proxied = ",".join(f"{HOST}:{port}" for port in proxy.ports)
         arguments = f"learn --topic rows --target y --epoch-size {_EPOCH_SIZE} --log-format json"
-        with closing(Fleet([*arguments.split(), "--bootstrap-servers", proxied], logs)) as fleet:
+        with closing(
+            Fleet([*arguments.split(), "--bootstrap-servers", proxy.servers], logs)
+        ) as fleet:
             try:
                 _break(faults, seed, fleet, Faults(fleet, proxy, cluster, seed), topics, result)
             except Stalled as stall:
@@ -64,21 +65,26 @@ def chaos(faults: int, seed: int, logs: Path) -> Result:
 def _break(
     count: int, seed: int, fleet: Fleet, faults: Faults, topics: Topics, result: Result
 ) -> None:
-    began_s, stop = time.monotonic(), threading.Event()
+    stop = threading.Event()
     servers = topics.connection.bootstrap_servers
     with ThreadPoolExecutor(1) as pool, ExitStack() as mending:
         feeding = pool.submit(feed, servers, topics.input, _PARTITIONS, seed, stop)
         mending.callback(stop.set)
-        mending.callback(faults.mend)
+        mending.callback(faults.close)
         for _ in range(LEARNERS):
             fleet.start()
-        for kind in itertools.islice(kinds_of(seed), count):
-            faults.inject(kind)
-            result.faults[kind] += 1
-            result.seconds = time.monotonic() - began_s
-            if result.faults.total() % 100 == 0:
-                print(f"{result.faults.total():,} faults in {result.seconds:.0f} s", flush=True)
+        inject(faults, itertools.islice(kinds_of(seed), count), result)
     feeding.result()
+
+
+def inject(faults: Faults, kinds: Iterable[str], result: Result) -> None:
+    began_s = time.monotonic()
+    for kind in kinds:
+        faults.inject(kind)
+        result.faults[kind] += 1
+        result.seconds = time.monotonic() - began_s
+        if result.faults.total() % 100 == 0:
+            print(f"{result.faults.total():,} faults in {result.seconds:.0f} s", flush=True)
 
 
 def _compare(topics: Topics, result: Result) -> None:

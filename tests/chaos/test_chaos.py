@@ -9,8 +9,9 @@ import pytest
 
 from streamsgd.services.topics import Topics
 from tests.chaos.checker import Evidence, violations
-from tests.chaos.faults import SHARES, kinds_of
+from tests.chaos.faults import OF_A_GROUP, SHARES, kinds_of
 from tests.chaos.feed import fate_of
+from tests.chaos.replay import chaos_of_a_replay
 from tests.chaos.run import chaos
 from tests.support.clients import produce
 from tests.support.learners import learn_until_idle
@@ -21,6 +22,13 @@ def test_every_kind_of_fault_leaves_the_same_bits(tmp_path):
     assert not result.violations, f"seed 1: {result}"
     assert result.faults.keys() == SHARES.keys()
     assert result.messages["rejected"] > 0
+
+
+def test_a_replay_sends_each_row_once_through_every_kind_of_fault(tmp_path):
+    result = chaos_of_a_replay(faults=9, seed=1, logs=tmp_path)
+    assert not result.violations, f"seed 1: {result}"
+    assert result.faults.keys() == SHARES.keys() - set(OF_A_GROUP)
+    assert result.messages["epoch-end"] > 0
 
 
 def test_the_seed_decides_the_faults():
