@@ -72,12 +72,12 @@ def descend_and_serve(
 
     If any of the rows lacks a number or is unfit, it does nothing and returns False.
     """
-    numbers, scaled, shifted = matrices[0][:rows], matrices[1][:rows], matrices[2][:rows]
+    numbers, scaled = matrices[0][:rows], matrices[1][:rows]
     target, weight = vectors[0][:rows], vectors[1][:rows]
     scores, costs, curve = vectors[2][:rows], vectors[3][:rows], vectors[4]
     if fewest_present(loss, numbers, target, weight, present) < numbers.shape[1]:
         return False
-    scale_rows(moments, standardize, True, numbers, indicators, scaled, shifted)
+    scale_rows(moments, standardize, True, numbers, indicators[:rows], scaled)
     descend(thetas, pace, loss, l1, l2, scaled, indicators, target, weight, scores, costs)
     add_rows(sums, window, running, int(loss[KIND]), scores, costs, target, weight, curve)
     for slot in range(len(values)):

@@ -42,7 +42,7 @@ class Lane:
 
         self.queued = 0
         self.capacity = min(_QUEUED_VALUES // (len(names) + 1) + 1, _MOST_ROWS)
-        self._matrices = np.empty((3, self.capacity, len(names)))  # given, scaled and shifted
+        self._matrices = np.empty((2, self.capacity, len(names)))  # given and scaled
         self._vectors = np.empty((5, self.capacity))  # target, weight, score, cost and curve
         self._present = np.empty(self.capacity, np.int64)
         self._numbers, self._targets = self._matrices[0].data, self._vectors[0].data
@@ -114,10 +114,10 @@ class Lane:
         learner, layout = self._learner, self._learner.layout
         if self._rows is None or len(self._rows.target) != count:
             indicators = np.empty((count, len(layout.labels)), np.int64)
-            _, scaled, shifted = self._matrices[:, :count]
+            numbers, scaled = self._matrices[:, :count]
             gaps = np.empty((count, 0), np.int64)
-            self._rows = Rows(scaled, shifted, indicators, gaps, *self._vectors[:4, :count])
-        rows, numbers = self._rows, self._matrices[0, :count]
+            self._rows = Rows(numbers, scaled, indicators, gaps, *self._vectors[:4, :count])
+        rows, numbers = self._rows, self._rows.numbers
         loss = learner.loss.values
         fewest = fewest_present(loss, numbers, rows.target, rows.weight, self._present)
         if fewest < len(self._names) and (
@@ -128,7 +128,7 @@ class Lane:
             return False
         if layout.gaps:
             rows = rows._replace(gaps=layout.gap_slots(numbers))
-        learner.step(numbers, rows, learner.tracker)
+        learner.step(rows, learner.tracker)
         self._state.scores.add(learner.loss.kind, rows)
         for queue in self._labels.values():
             queue.clear()

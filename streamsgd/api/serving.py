@@ -3,8 +3,9 @@
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, kernel
-from streamsgd.learning.factor import back_substitute, rotate_in
+from streamsgd.learning.factor import back_substitute
 from streamsgd.learning.learner import Learner
+from streamsgd.learning.rotations import rotate_in
 from streamsgd.learning.scaler import COUNT, SHIFT, add_in_own_units
 from streamsgd.learning.second_order import SecondOrder
 
@@ -36,14 +37,15 @@ def _solved_in_place(learner: Learner, values: Floats) -> bool:
         baselines[layout.slots(column)] = layout.first_indicator + known[min(known)]
     triangle = optimizer.factor.triangle.copy()
     return _solve(
-        triangle, scaler.moments, scaler.deviations(), scaler.standardize, baselines,
-        learner.penalty.l2, optimizer.offset or 0.0, np.empty(len(triangle)), values,
+        triangle, optimizer.factor.places, scaler.moments, scaler.deviations(), scaler.standardize,
+        baselines, learner.penalty.l2, optimizer.offset or 0.0, np.empty(triangle.shape[1]), values,
     )  # fmt: skip
 
 
 @kernel
 def _solve(
     triangle: Floats,
+    places: Ints,
     moments: Floats,
     deviations: Floats,
     standardize: bool,
@@ -58,21 +60,23 @@ def _solve(
         baseline, weight = baselines[slot], l2
         for k in range(len(row)):
             row[k] = 0.0
-        row[slot] = deviations[slot] if standardize and deviations[slot] else 1.0
+        row[places[slot]] = deviations[slot] if standardize and deviations[slot] else 1.0
         if baseline and baseline != slot:
-            row[baseline] = -1.0
+            row[places[baseline]] = -1.0
         elif baseline and _rows_with(moments, baselines, slot) == moments[COUNT, 0]:
             weight = _CERTAIN  # where the column is never missing, its baseline is no term
         if weight:
-            rotate_in(triangle, triangle[-1], row, weight)
-    for slot in range(1, len(values)):
-        length = 0.0
-        for above in range(slot):
-            length += triangle[above, above] * triangle[above, slot] ** 2
-        is_constant = not baselines[slot] and not deviations[slot]
-        if length and (is_constant or triangle[slot, slot] <= _WELL_DETERMINED * length):
+            rotate_in(triangle, 0, triangle[-1], row, weight)
+    for slot in range(len(values)):
+        length, place = 0.0, places[slot]
+        for above in range(place):
+            length += triangle[above, above] * triangle[above, place] ** 2
+        is_constant = slot > 0 and not baselines[slot] and not deviations[slot]
+        if length and (is_constant or triangle[place, place] <= _WELL_DETERMINED * length):
             return False
-    back_substitute(triangle, values)
+    back_substitute(triangle, row[: len(values)])
+    for slot in range(len(values)):
+        values[slot] = row[places[slot]]
     values[0] += offset
     for slot in range(1, len(values)):
         values[0] -= values[slot] * moments[SHIFT, slot]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.lanes import LANES, load, repeated, store, total
 
 ABSENT = -1
 
@@ -41,8 +42,8 @@ class Examples:
 class Rows(NamedTuple):
     """Examples as kernels take them. Slot 0 is the intercept, and number `j` is slot `j + 1`."""
 
-    scaled: Floats  # standardised numbers; a missing one is at its mean
-    shifted: Floats  # numbers less their column's first value; 0 where missing
+    numbers: Floats  # NaN where missing
+    scaled: Floats  # filled in by the scaler; a missing number is at its mean
     indicators: Ints  # the slots of the row's categories, padded with ABSENT
     gaps: Ints  # the slots that mark which numbers are missing, padded with ABSENT
     target: Floats
@@ -53,44 +54,42 @@ class Rows(NamedTuple):
 
 @inlined
 def dot(theta: Floats, scaled: Floats, indicators: Ints) -> float:
-    # Four sums run side by side. Each number keeps its lane when more columns arrive, so a
-    # column of zeros changes no bit.
-    slopes = theta[1:]
-    a = b = c = d = 0.0
-    whole = len(scaled) // 4
-    for block in range(whole):
-        a += slopes[4 * block] * scaled[4 * block]
-        b += slopes[4 * block + 1] * scaled[4 * block + 1]
-        c += slopes[4 * block + 2] * scaled[4 * block + 2]
-        d += slopes[4 * block + 3] * scaled[4 * block + 3]
-    j = 4 * whole
-    a += slopes[j] * scaled[j] if j < len(scaled) else 0.0
-    b += slopes[j + 1] * scaled[j + 1] if j + 1 < len(scaled) else 0.0
-    c += slopes[j + 2] * scaled[j + 2] if j + 2 < len(scaled) else 0.0
-    total: float = theta[0] + ((a + b) + (c + d))
+    score: float = theta[0] + _product(theta[1:], scaled)
     for slot in indicators:
         if slot != ABSENT:
-            total += theta[slot]
-    return total
+            score += theta[slot]
+    return score
 
 
 @inlined
 def squared_length(scaled: Floats, indicators: Ints) -> float:
-    length = 1.0
-    for value in scaled:
-        length += value * value
+    length = 1.0 + _product(scaled, scaled)
     for slot in indicators:
         length += slot != ABSENT
     return length
 
 
 @inlined
+def _product(slopes: Floats, scaled: Floats) -> float:
+    """Each number keeps its lane when more columns arrive, so a column of zeros changes no bit."""
+    if len(scaled) == 1:  # summing the lanes would take longer than all the rest of an update
+        return float(slopes[0] * scaled[0])
+    slopes, sums = slopes[: len(scaled)], repeated(0.0)
+    for at in range(0, len(scaled), LANES):
+        sums = sums + load(slopes, at) * load(scaled, at)
+    return total(sums)
+
+
+@inlined
 def add_scaled(theta: Floats, step: float, scaled: Floats, indicators: Ints) -> None:
     """`theta += step * x`."""
     theta[0] += step
-    slopes = theta[1:]
-    for j in range(len(scaled)):
-        slopes[j] += step * scaled[j]
+    slopes = theta[1 : 1 + len(scaled)]
+    if len(scaled) == 1:
+        slopes[0] += scaled[0] * step
+    else:
+        for at in range(0, len(scaled), LANES):
+            store(slopes, at, load(slopes, at) + load(scaled, at) * step)
     for slot in indicators:
         if slot != ABSENT:
             theta[slot] += step

@@ -1,48 +1,97 @@
 """A square-root information factor: all that least squares needs to know of any number of rows.
 
-It is the QR factor of the weighted rows `[x, y]`, kept by Gentleman's rotations without square
-roots: the diagonal holds each pivot's weight, and above it stands a unit triangle. The last
-pivot is the residual sum of squares. Unlike a covariance, it does not square the condition
-number, and two factors merge exactly.
+It is the QR factor of the weighted rows `[x, y]`: the diagonal holds each pivot's weight, and
+above it stands a unit triangle. The last pivot is the residual sum of squares. Unlike a
+covariance, it does not square the condition number, and two factors merge exactly.
+
+The categories of one column may *lead*, which is to come before all other terms. No row has two of
+them, so their corner of the triangle stays diagonal, and a row meets only one of their pivots.
 """
 
 from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, inlined, kernel
-from streamsgd.learning.state import Array, State, widened
-
-_ROUNDING = 1e-11  # what is left of a value, as a share of its column's largest, is noise below
-_UNDERFLOW = 1e-250
+from streamsgd.compiled import Flags, Floats, Ints, kernel
+from streamsgd.learning.lanes import padded_zeros
+from streamsgd.learning.rotations import (
+    ROUNDING,
+    TOGETHER,
+    UNDERFLOW,
+    eliminate,
+    rotate_in,
+    rotate_together,
+)
+from streamsgd.learning.state import Array, Indexes, State, widened
 
 
 class Factor(State):
-    triangle: Array
-    largest: Array  # each term's largest magnitude; last, the largest count or spread of errors
+    triangle: Array  # by place, with rows padded to whole lanes
+    places: Indexes  # of each slot, and last of the target
+    leading: int = 0  # how many places lead; the other slots follow them in order
+    largest: Array  # by slot, each number's largest magnitude; last, the largest count or spread
     count: Array  # of rows, in an array so that kernels can move it
 
     @classmethod
     def empty(cls, terms: int) -> Self:
         size = terms + 1
-        return cls(triangle=np.zeros((size, size)), largest=np.zeros(size), count=np.zeros(1))
+        triangle, places = padded_zeros(size, size), np.arange(size)
+        return cls(triangle=triangle, places=places, largest=np.zeros(size), count=np.zeros(1))
+
+    def emptied(self) -> Self:
+        """A factor of no rows, with its terms in the same places."""
+        order = {"places": self.places.copy(), "leading": self.leading}
+        return self.empty(len(self.triangle) - 1).model_copy(update=order)
 
     @property
     def rows(self) -> float:
         return self.count.item()
 
+    @property
+    def residual_squares(self) -> float:
+        return self.triangle.diagonal().item(-1)
+
     def widen(self, at: int, count: int) -> None:
-        self.triangle = widened(widened(self.triangle, at, count).T, at, count).T.copy()
+        following = self.places[at:]
+        place = following[following >= self.leading].min()
+        before = np.arange(len(self.triangle))
+        after = before + count * (before >= place)
+        self._move(before, after, len(before) + count)
+        self.places = np.insert(after[self.places], at, np.arange(place, place + count))
         self.largest = widened(self.largest, at, count)
 
+    def lead_with(self, slots: Ints) -> None:
+        """Put these slots first, in this order."""
+        leads = np.zeros(len(self.places), bool)
+        leads[slots] = True
+        places = np.argsort(np.concatenate((slots, np.flatnonzero(~leads))))
+        is_used = np.count_nonzero(self.triangle, axis=0)[self.places] > 0
+        before, after = self.places[is_used], places[is_used]
+        if np.array_equal(before.argsort(), after.argsort()):
+            # Only empty terms move, which must change no bit: they may be ahead of their rows.
+            self._move(before, after, len(places))
+            self.places = places
+        else:
+            rows, weights = self.as_rows()
+            self.triangle, self.places = np.zeros_like(self.triangle), places
+            self.take(rows, weights)
+            self.drop_rounding()
+        self.leading = len(slots)
+
+    def _move(self, before: Ints, after: Ints, size: int) -> None:
+        triangle = padded_zeros(size, size)
+        _copy_places(self.triangle, before, triangle, after)
+        self.triangle = triangle
+
     def as_rows(self) -> tuple[Floats, Floats]:
-        """Rows and their weights that stand for all the rows taken in."""
-        rows = self.triangle.copy()
-        np.fill_diagonal(rows, 1.0)
+        """Rows in slots, and their weights, that stand for all the rows taken in."""
+        rows = self.triangle.take(self.places, axis=1)
+        rows[self.places, np.arange(len(rows))] = 1.0
         return rows, self.triangle.diagonal().copy()
 
     def take(self, rows: Floats, weights: Floats) -> None:
-        _take_rows(self.triangle, np.array(rows, order="C"), weights)
+        work = padded_zeros(2 * TOGETHER + 1, len(self.triangle))
+        _take_rows(self.triangle, self.places, np.ascontiguousarray(rows), weights, work)
 
     def add(self, other: "Factor") -> None:
         self.take(*other.as_rows())
@@ -53,7 +102,7 @@ class Factor(State):
     def drop_rounding(self) -> None:
         """Merging leaves pivots of mere rounding, by which later rows would be scored wildly."""
         rows, weights = self.as_rows()
-        self.set_aside(_ROUNDING**2 * (weights[:, None] * rows * rows).sum(axis=0)[:-1])
+        self.set_aside(ROUNDING**2 * (weights[:, None] * rows * rows).sum(axis=0)[:-1])
 
     def scale(self, share: float) -> None:
         """Count each row taken in so far as `share` of a row."""
@@ -61,15 +110,16 @@ class Factor(State):
         self.count *= share
 
     def set_aside(self, limits: Floats) -> Flags:
-        """Give no say to terms whose pivot is within its limit, and tell which they are."""
-        dependent = np.zeros(len(limits), bool)
-        _set_aside(self.triangle, limits, np.empty(len(self.triangle)), dependent)
-        return dependent
+        """Give no say to slots whose pivot is within its limit, and tell which they are."""
+        places, dependent = self.places[:-1], np.zeros(len(limits), bool)
+        work = padded_zeros(2, len(self.triangle))
+        _set_aside(self.triangle, limits[places.argsort()], work, dependent)
+        return dependent[places]
 
     def solve(self) -> Floats:
         solution = np.zeros(len(self.triangle) - 1)
         back_substitute(self.triangle, solution)
-        return solution
+        return solution[self.places[:-1]]
 
     def variance_root(self) -> Floats:
         """`root @ root.T` is the inverse of the information."""
@@ -77,81 +127,77 @@ class Factor(State):
         inverse = np.eye(size)
         _invert(self.triangle, inverse)
         pivots = self.triangle.diagonal()[:size]
-        root: Floats = inverse / np.sqrt(np.where(pivots > 0, pivots, np.inf))
+        root: Floats = inverse[self.places[:-1]] / np.sqrt(np.where(pivots > 0, pivots, np.inf))
         return root
 
 
-@inlined
-def rotate_in(triangle: Floats, largest: Floats, row: Floats, weight: float) -> float:
-    """Take in one row: the whole update of recursive least squares.
-
-    It leaves in the row's last place the error of the fit to the earlier rows. It returns the
-    share of the weight that went to that error, which is small if the row was unlike them.
-    """
-    remaining = weight
-    for i in range(len(row) - 1):
-        value, pivot = row[i], triangle[i, i]
-        if value == 0 or (pivot == 0 and _is_noise(value, largest[i], remaining)):
-            continue
-        grown = triangle[i, i] = pivot + remaining * value * value
-        keep, add = pivot / grown, remaining * value / grown
-        remaining *= keep
-        above, rest = triangle[i, i + 1 :], row[i + 1 :]
-        for k in range(len(rest)):
-            old, new = above[k], rest[k]
-            rest[k] = new - value * old
-            above[k] = keep * old + add * new
-    triangle[-1, -1] += remaining * row[-1] * row[-1]
-    return remaining / weight
+@kernel
+def weight_and_mean(triangle: Floats, leading: int) -> tuple[float, float]:
+    """The weight of all rows and their mean target. The intercept's place is `leading`."""
+    last = len(triangle) - 1
+    weight = triangle[leading, leading]
+    weighted = weight * triangle[leading, last]
+    for term in range(leading):
+        share = triangle[term, term] * triangle[term, leading]
+        weight += share * triangle[term, leading]
+        weighted += share * triangle[term, last]
+    return weight, weighted / weight if weight else 0.0
 
 
-@inlined
+@kernel
 def score_and_variance(
-    triangle: Floats, row: Floats, least: Floats, spare: Floats
+    triangle: Floats, leading: int, lead: int, row: Floats, least: Floats, spare: Floats
 ) -> tuple[float, float]:
     """What the factor predicts for a row, and how unsure it is. The row is used up.
 
-    A term whose pivot is below its `least` is first made surer of its present value. This is the
-    prior, and it outlasts any forgetting.
+    `lead` is the place of its leading category, if not negative. A term whose pivot is below its
+    `least` is first made surer of its present value. This is the prior, and it outlasts any
+    forgetting.
     """
-    variance = row[-1] = 0.0
-    for i in range(len(row) - 1):
-        value = row[i]
-        if value != 0 and least[i] > _UNDERFLOW:
-            if triangle[i, i] < least[i]:
-                _pin(triangle, i, 2 * least[i], spare)
-            variance += value * value / triangle[i, i]
-            above, rest = triangle[i, i + 1 :], row[i + 1 :]
-            for k in range(len(rest)):
-                rest[k] -= value * above[k]
-    return -row[-1], variance
+    last = len(triangle) - 1
+    variance = 0.0
+    for step in range(leading - (lead >= 0), last):
+        term, value = (lead, 1.0) if step < leading else (step, row[step])
+        if value != 0 and least[term] > UNDERFLOW:
+            if triangle[term, term] < least[term]:
+                _pin(triangle, term, 2 * least[term], spare)
+            variance += value * value / triangle[term, term]
+            eliminate(triangle, term, step + 1, value, row)
+    return -row[last], variance
 
 
 @kernel
 def _pin(triangle: Floats, term: int, weight: float, row: Floats) -> None:
     """Take in a row which says that the term's coefficient is what it now is."""
-    back_substitute(triangle, row[:-1])
-    row[-1] = row[term]
-    for k in range(len(row) - 1):
+    last = len(triangle) - 1
+    back_substitute(triangle, row[:last])
+    row[last] = row[term]
+    for k in range(last):
         row[k] = k == term
-    rotate_in(triangle, triangle[-1], row, weight)
-
-
-@inlined
-def _is_noise(value: float, largest: float, weight: float) -> bool:
-    return abs(value) <= _ROUNDING * largest or weight * value * value < _UNDERFLOW
+    rotate_in(triangle, term, triangle[last], row, weight)
 
 
 @kernel
-def _take_rows(triangle: Floats, rows: Floats, weights: Floats) -> None:
-    nothing = triangle[-1]  # zeros, left of the diagonal: no value is taken for noise
-    for i in range(len(rows)):
-        if weights[i] > 0:
-            rotate_in(triangle, nothing, rows[i], weights[i])
+def _take_rows(triangle: Floats, places: Ints, rows: Floats, weights: Floats, work: Floats) -> None:
+    waiting, nothing, shares = work[:TOGETHER], work[TOGETHER:-1], work[-1]  # no value is noise
+    for start in range(0, len(rows), TOGETHER):
+        for k in range(TOGETHER):
+            shares[k] = weights[start + k] if start + k < len(rows) else 0.0
+            for slot in range(len(places)):
+                waiting[k, places[slot]] = rows[start + k, slot] if shares[k] > 0 else 0.0
+        rotate_together(triangle, 0, nothing, waiting, shares)
 
 
 @kernel
-def _set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -> None:
+def _copy_places(source: Floats, before: Ints, target: Floats, after: Ints) -> None:
+    for i in range(len(before)):
+        for k in range(len(before)):
+            target[after[i], after[k]] = source[before[i], before[k]]
+
+
+@kernel
+def _set_aside(triangle: Floats, limits: Floats, work: Floats, dependent: Flags) -> None:
+    row, nothing = work[0], work[1]
     for i in range(len(limits)):
         dependent[i] = triangle[i, i] <= limits[i]
         if dependent[i] and triangle[i, i] > 0:
@@ -159,15 +205,16 @@ def _set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) 
             weight, triangle[i, i] = triangle[i, i], 0.0
             for k in range(len(row)):
                 row[k], triangle[i, k] = triangle[i, k], 0.0
-            rotate_in(triangle, triangle[-1], row, weight)
+            rotate_in(triangle, i + 1, nothing, row, weight)
 
 
 @kernel
 def back_substitute(triangle: Floats, solution: Floats) -> None:
     for i in range(len(solution) - 1, -1, -1):
-        solution[i] = triangle[i, -1]
+        value = triangle[i, len(solution)]
         for k in range(i + 1, len(solution)):
-            solution[i] -= triangle[i, k] * solution[k]
+            value -= triangle[i, k] * solution[k]
+        solution[i] = value
 
 
 @kernel

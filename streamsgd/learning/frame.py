@@ -9,7 +9,7 @@ import numpy as np
 from streamsgd.compiled import Flags, Floats, Ints
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import Arrival, Layout, bucket_of
-from streamsgd.learning.scaler import COUNT, FIXED, MEAN, SHIFT, SQUARES, Scaler
+from streamsgd.learning.scaler import CENTRE, COUNT, FACTOR, FIXED, SHIFT, SQUARES, Scaler
 
 
 class Baseline(NamedTuple):
@@ -85,10 +85,10 @@ class Frame:
     def to_term_columns(self, rows: Floats) -> Floats:
         """Rows of shifted values as rows of terms, a missing number being at its mean."""
         centres, factors = (unit[self.numbers] for unit in self.units)
-        means = self.scaler.means()[self.numbers]
+        shifts, means = self.scaler.refreshed()[[SHIFT, CENTRE], self.numbers]
         columns = rows.copy()
-        columns[:, self.numbers] -= self.presence(rows) * self.scaler.moments[MEAN, self.numbers]
-        columns[:, self.numbers] += rows[:, :1] * (means - centres)
+        columns[:, self.numbers] -= self.presence(rows) * means
+        columns[:, self.numbers] += rows[:, :1] * (shifts + means - centres)
         columns[:, self.numbers] *= factors
         for slot, slots, _ in self.baselines:
             columns[:, slot] = rows[:, 0] - rows[:, slots].sum(axis=1)
@@ -154,7 +154,7 @@ def united(frames: Sequence[Frame], hashed: Collection[str], dropped: Collection
     pooled = Frame(layout, scaler)
     for frame in frames:
         slots = _places(frame.layout, layout)[frame.numbers]
-        _pool(scaler.moments, slots, frame.scaler.moments[:, frame.numbers])
+        _pool(scaler.moments, slots, frame.scaler.refreshed()[:, frame.numbers])
         scaler.moments[COUNT] += Move(frame, pooled).sums(frame.scaler.counts)
     return pooled
 
@@ -165,10 +165,10 @@ def _pool(moments: Floats, slots: Ints, other: Floats) -> None:
     count = moments[COUNT, slots]
     pooled = (count > 0) & (own[FIXED] == 0)
     share = np.divide(other[COUNT], count + other[COUNT], out=np.zeros(len(slots)), where=pooled)
-    apart = other[SHIFT] - own[SHIFT] + other[MEAN] - own[MEAN]
-    own[MEAN] += apart * share
+    apart = other[SHIFT] - own[SHIFT] + other[CENTRE] - own[CENTRE]
+    own[CENTRE] += apart * share
     own[SQUARES] += (share > 0) * other[SQUARES] + apart * apart * count * share
-    moments[SHIFT:, slots] = own[SHIFT:]
+    moments[SHIFT:FACTOR, slots] = own[SHIFT:FACTOR]
 
 
 def _keys(old: Layout, new: Layout, column: str) -> list[str]:

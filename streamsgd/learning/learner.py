@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Floats
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.frame import Frame, Move, united
@@ -78,7 +77,11 @@ class Learner(State):
                 yield from self._learn_placed(examples[start : min(start + step, end)], live)
             if overflow is None:
                 return
-            self._make_room(overflow, unvetted)
+            if overflow.kind == "lead" and isinstance(self.optimizer, SecondOrder):
+                self.optimizer.leader = overflow.column
+                self.optimizer.arrange(self.layout)
+            else:
+                self._make_room(overflow, unvetted)
             examples = examples[end:]
 
     def _learn_placed(self, examples: Examples, live: bool) -> Iterator[Rows]:
@@ -87,20 +90,19 @@ class Learner(State):
         step = _VALUES_AT_ONCE // (numbers.shape[1] + 4) + 1
         for start in range(0, len(examples), step):
             part = slice(start, start + step)
-            scaled, shifted = np.empty((2, *numbers[part].shape))
+            given = np.ascontiguousarray(numbers[part])
+            scaled = np.empty(given.shape)
             scores, costs = np.empty((2, len(scaled)))
             target, weight = examples.target[part], examples.weight[part]
-            rows = Rows(
-                scaled, shifted, indicators[part], gaps[part], target, weight, scores, costs
-            )
-            self.step(numbers[part], rows, tracker)
+            rows = Rows(given, scaled, indicators[part], gaps[part], target, weight, scores, costs)
+            self.step(rows, tracker)
             yield rows
 
-    def step(self, numbers: Floats, rows: Rows, tracker: Tracker | None) -> None:
+    def step(self, rows: Rows, tracker: Tracker | None) -> None:
         """Scale and learn rows whose features all have their slots."""
         scale_rows(
             self.scaler.moments, self.scaler.standardize, not self.repeating,
-            numbers, rows.indicators, rows.scaled, rows.shifted,
+            rows.numbers, rows.indicators, rows.scaled,
         )  # fmt: skip
         self.optimizer.learn(rows, self.problem(), tracker)
 
@@ -117,6 +119,8 @@ class Learner(State):
             layout.admit(arrival)
         self._widen(first_indicator, layout.first_indicator - first_indicator)
         self._widen(layout.first_indicator + indicators, layout.indicators - indicators)
+        if arrivals and isinstance(self.optimizer, SecondOrder):
+            self.optimizer.arrange(layout)
 
     def _widen(self, at: int, count: int) -> None:
         if count:
@@ -126,11 +130,13 @@ class Learner(State):
 
     def _first_overflow(self, arrivals: Sequence[Arrival]) -> Arrival | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})
-        has_width_limit = isinstance(self.optimizer, SecondOrder)
+        factored = self.optimizer if isinstance(self.optimizer, SecondOrder) else None
         for size, arrival in enumerate(arrivals, start=self.layout.size + 1):
             labels[arrival.column] += arrival.kind == "label"
-            if has_width_limit and size > self.max_terms:
+            if factored and size > self.max_terms:
                 return arrival._replace(kind="terms")
+            if factored and factored.would_lead(arrival.column, labels):
+                return arrival._replace(kind="lead")
             if labels[arrival.column] > self.max_categories and (
                 arrival.column not in self.layout.hashed
             ):

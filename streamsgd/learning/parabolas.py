@@ -4,7 +4,7 @@ import math
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT, dot
-from streamsgd.learning.factor import rotate_in, score_and_variance
+from streamsgd.learning.factor import score_and_variance, weight_and_mean
 from streamsgd.learning.losses import (
     HUBER,
     KIND,
@@ -20,29 +20,38 @@ from streamsgd.learning.losses import (
     settled_score,
     unit_curvature,
 )
-from streamsgd.learning.tracker import track
+from streamsgd.learning.rotations import TOGETHER, rotate_at, rotate_in, rotate_together
+from streamsgd.learning.scaler import FIXED, SHIFT
+from streamsgd.learning.tracker import is_change_near, track
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
 _YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
 _CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
+# The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
+# them, their weights, and three for `_touching`.
+_WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
+WORK_ROWS = _WEIGHTS + 4
+
 
 @kernel
 def update(
     triangle: Floats,
+    places: Ints,
+    leading: int,
     largest: Floats,
     count: Floats,
     offset: float,
     anchor: Floats,
-    deviations: Floats,
+    moments: Floats,
     loss: Floats,
     tracked: bool,
     corrections: Floats,
     status: Floats,
     work: Floats,
     first: int,
+    numbers: Floats,
     scaled: Floats,
-    shifted: Floats,
     indicators: Ints,
     gaps: Ints,
     target: Floats,
@@ -52,52 +61,107 @@ def update(
 ) -> int:
     """Learn rows from `first` on, up to the end or a change. Returns the next row."""
     kind, is_new = loss[KIND], len(anchor) == 0  # rows seen before have an anchor
-    row, copy, least, spare = work[0], work[1], work[2], work[3]
-    for i in range(first, len(target)):
-        y, changed = target[i], False
-        count[0] += 1
-        _spread_out(row, largest, shifted[i], indicators[i], gaps[i])
-        mean = triangle[0, -1] + offset
-        if is_new and kind == SQUARED:
-            row[-1] = y - offset
-            familiar = rotate_in(triangle, largest, row, weight[i])
-            score = y - row[-1]
-        else:
-            if not is_new:
-                score = touch = dot(anchor, scaled[i], indicators[i])
-                follow_spread(loss, score - y, False)
+    is_exact, last = is_new and kind == SQUARED, len(triangle) - 1
+    waiting, reaches, weights = work[:_REACHES], work[_REACHES:_WEIGHTS], work[_WEIGHTS]
+    shifts = moments[SHIFT, 1 : 1 + numbers.shape[1]]
+    for k in range(TOGETHER):
+        for place in range(leading, last):
+            reaches[k, place] = 1.0  # that of the intercept and of any indicator
+    start = first
+    while start < len(target):
+        is_young = is_new and count[0] + 1 < 5 * len(triangle)
+        mean = weight_and_mean(triangle, leading)[1] + offset if is_young else 0.0
+        # Rows go together where none depends on what the one before did to the factor.
+        is_alone = is_young or (is_new and not is_exact) or start + TOGETHER > len(target)
+        size = 1 if is_alone or (tracked and is_change_near(status, TOGETHER)) else TOGETHER
+        for k in range(size):
+            i, row = start + k, waiting[k]
+            count[0] += 1
+            _spread_numbers(row, reaches[k], leading, largest, numbers[i], shifts)
+            lead = _spread_indicators(
+                row[:last], places, leading, len(shifts), indicators[i], gaps[i]
+            )
+            if is_exact:
+                row[last], whole = target[i] - offset, weight[i]
             else:
-                caution = _CAUTION * unit_curvature(loss)
-                for k in range(len(row) - 1):
-                    scale = deviations[k] or largest[k] / 4 if 0 < k <= shifted.shape[1] else 1.0
-                    copy[k], least[k] = row[k], caution * scale * scale
-                score, variance = score_and_variance(triangle, copy, least, spare)
-                score += offset
-                follow_spread(loss, score - y, True)
-                touch = settled_score(loss, score, y, variance * weight[i])
-                if kind == POISSON:  # or one outlier would drown all scores
-                    score = min(score, math.log(2 * largest[-1] + 1))
-                _outgrow_start(triangle, largest, count[0], loss)
-            if kind == POISSON:
-                largest[-1] = max(largest[-1], y)
-            _, slope, curvature = evaluate(loss, touch, y)
-            row[-1] = touch - offset - slope / curvature
-            familiar = rotate_in(triangle, largest, row, weight[i] * curvature)
-        # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
-        if is_new and familiar < 0.3 and count[0] < 5 * len(row):
-            score = mean
-        if tracked:
-            score, changed = track(corrections, status, loss, scaled[i], indicators[i], score, y)
-        if is_new and kind == LOGISTIC:
-            score = min(max(score, -_CERTAIN), _CERTAIN)
-        scores[i], costs[i] = score, evaluate(loss, score, y)[0]
-        if changed:
-            return i + 1
+                if is_new:
+                    scores[i], touch = _touching(
+                        triangle, leading, lead, largest, count[0], offset,
+                        moments[FIXED, 1 : 1 + len(shifts)], loss, work, target[i], weight[i],
+                    )  # fmt: skip
+                else:
+                    scores[i] = touch = dot(anchor, scaled[i], indicators[i])
+                    follow_spread(loss, touch - target[i], False)
+                if kind == POISSON:
+                    largest[-1] = max(largest[-1], target[i])
+                _, slope, curvature = evaluate(loss, touch, target[i])
+                row[last], whole = touch - offset - slope / curvature, weight[i] * curvature
+            weights[k] = whole
+            if lead != ABSENT:
+                weights[k] = rotate_at(triangle, lead, leading, 1.0, 1.0, row, whole)
+        if size == TOGETHER:
+            rotate_together(triangle, leading, reaches, waiting, weights)
+        else:
+            familiar = rotate_in(triangle, leading, reaches[0], waiting[0], weights[0]) / whole
+        for k in range(size):
+            i, changed = start + k, False
+            y = target[i]
+            score = y - waiting[k, last] if is_exact else scores[i]
+            # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
+            if is_young and familiar < 0.3:
+                score = mean
+            if tracked:
+                score, changed = track(
+                    corrections, status, loss, scaled[i], indicators[i], score, y
+                )
+            if is_new and kind == LOGISTIC:
+                score = min(max(score, -_CERTAIN), _CERTAIN)
+            scores[i], costs[i] = score, evaluate(loss, score, y)[0]
+            if changed:
+                return i + 1
+        start += size
     return len(target)
 
 
+@kernel
+def _touching(
+    triangle: Floats,
+    leading: int,
+    lead: int,
+    largest: Floats,
+    rows: float,
+    offset: float,
+    deviations: Floats,
+    loss: Floats,
+    work: Floats,
+    target: float,
+    weight: float,
+) -> tuple[float, float]:
+    """The score of the new row that waits, and the score at which its parabola is to touch."""
+    row, copy, least, spare = work[_WAITING], work[-3], work[-2], work[-1]
+    caution, last = _CAUTION * unit_curvature(loss), len(triangle) - 1
+    for place in range(leading, last):
+        copy[place], least[place] = row[place], caution
+    for j in range(len(deviations)):
+        scale = deviations[j] or largest[1 + j] / 4
+        least[leading + 1 + j] = caution * scale * scale
+    copy[last] = 0.0
+    if lead != ABSENT:
+        least[lead] = caution
+    score, variance = score_and_variance(triangle, leading, lead, copy, least, spare)
+    score += offset
+    follow_spread(loss, score - target, True)
+    touch = settled_score(loss, score, target, variance * weight)
+    if loss[KIND] == POISSON:  # or one outlier would drown all scores
+        score = min(score, math.log(2 * largest[-1] + 1))
+    _outgrow_start(triangle, leading, largest, rows, loss)
+    return score, touch
+
+
 @inlined
-def _outgrow_start(triangle: Floats, largest: Floats, rows: float, loss: Floats) -> None:
+def _outgrow_start(
+    triangle: Floats, leading: int, largest: Floats, rows: float, loss: Floats
+) -> None:
     """Discount the first rows, whose parabolas touched the loss far from where theta will end.
 
     They count half each time that the rows double, until there is some evidence for each term:
@@ -107,7 +171,8 @@ def _outgrow_start(triangle: Floats, largest: Floats, rows: float, loss: Floats)
     kind, tau, terms, kept = loss[KIND], loss[TAU], len(triangle) - 1, 1.0
     has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
     if has_doubled and kind != HUBER:
-        evidence = rows * tau * (1 - tau) if kind == QUANTILE else triangle[0, 0]
+        weight, _ = weight_and_mean(triangle, leading)
+        evidence = rows * tau * (1 - tau) if kind == QUANTILE else weight
         kept = 0.5 if evidence < _YOUNG_EVIDENCE * terms else 1.0
     if kind >= HUBER and rows < _YOUNG_ROWS + 20 * terms:
         largest[-1] = max(largest[-1], loss[SPREAD])
@@ -118,17 +183,30 @@ def _outgrow_start(triangle: Floats, largest: Floats, rows: float, loss: Floats)
 
 
 @inlined
-def _spread_out(
-    row: Floats, largest: Floats, shifted: Floats, indicators: Ints, gaps: Ints
+def _spread_numbers(
+    row: Floats, reach: Floats, leading: int, largest: Floats, numbers: Floats, shifts: Floats
 ) -> None:
-    row[0] = 1.0
-    numbers, reach, rest = row[1:], largest[1:], row[1 + len(shifted) :]
-    for j in range(len(shifted)):
-        numbers[j] = shifted[j]
-        reach[j] = max(reach[j], abs(shifted[j]))
-    for j in range(len(rest)):
-        rest[j] = 0.0
+    """The intercept, and each number less its shift, or 0 where it is missing."""
+    row[leading] = 1.0
+    first, end = leading + 1, leading + 1 + len(numbers)
+    shifted, reach, largest = row[first:end], reach[first:end], largest[1 : 1 + len(numbers)]
+    for j in range(len(numbers)):
+        value = shifted[j] = numbers[j] - shifts[j] if numbers[j] == numbers[j] else 0.0
+        reach[j] = largest[j] = max(largest[j], abs(value))
+
+
+@inlined
+def _spread_indicators(
+    row: Floats, places: Ints, leading: int, numbers: int, indicators: Ints, gaps: Ints
+) -> int:
+    """Mark those that do not lead. Returns the place of the one that does, or ABSENT."""
+    lead, marks = ABSENT, row[leading + 1 + numbers :]
+    for j in range(len(marks)):
+        marks[j] = 0.0
     for slots in (indicators, gaps):
         for slot in slots:
-            if slot != ABSENT:
-                row[slot] = largest[slot] = 1.0
+            if slot != ABSENT and places[slot] < leading:
+                lead = places[slot]
+            elif slot != ABSENT:
+                row[places[slot]] = 1.0
+    return lead

@@ -7,13 +7,20 @@ import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT
+from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
 
-# MEAN and SQUARES (of deviations) are of the number less SHIFT, its first value, so that a large
-# offset costs no digits. FIXED is a deviation from a dataset record, whose mean is then SHIFT.
-COUNT, SHIFT, MEAN, SQUARES, FIXED = range(5)
+# CENTRE is the mean as of the last refresh, of the number less SHIFT, its first value, so that a
+# large offset costs no digits. SUM and SQUARES are of the distances from it. FIXED is a deviation
+# from a dataset record, whose mean is then SHIFT. Rows are scaled by CENTRE and FACTOR, which are
+# refreshed when COUNT or SQUARES pass their limits.
+COUNT, SHIFT, CENTRE, SUM, SQUARES, FIXED, FACTOR, COUNT_LIMIT, SQUARES_LIMIT = range(9)
 
 _ROUNDING = 1e-15  # a deviation below this share of the values is no variation
+# A refresh takes a root and divisions. It follows each of a number's first values, and then
+# every so many, or sooner if the squares grow: so an outlier is scaled with itself counted.
+_FIRST_VALUES, _REFRESH_VALUES, _REFRESH_GROWTH = 1024, 256, 1 / 64
+_ROWS_AT_ONCE = 64  # that stay in the nearest cache while their columns take turns
 
 
 class Scaler(State):
@@ -22,7 +29,7 @@ class Scaler(State):
 
     @classmethod
     def empty(cls, standardize: bool, size: int = 1) -> Self:
-        return cls(moments=np.zeros((5, size)), standardize=standardize)
+        return cls(moments=np.zeros((9, size)), standardize=standardize)
 
     @property
     def counts(self) -> Floats:
@@ -30,10 +37,17 @@ class Scaler(State):
         return counts
 
     def scale(self, share: float) -> None:
-        self.moments[[COUNT, SQUARES]] *= share
+        self.moments[[COUNT, SUM, SQUARES]] *= share
+        self.moments[COUNT_LIMIT] = 0
+
+    def refreshed(self) -> Floats:
+        """A copy of the moments in which CENTRE is the mean, and SQUARES are about it."""
+        moments = self.moments.copy()
+        _refresh_all(moments)
+        return moments
 
     def means(self) -> Floats:
-        means: Floats = self.moments[SHIFT] + self.moments[MEAN]
+        means: Floats = self.moments[SHIFT] + self.refreshed()[CENTRE]
         return means
 
     def deviations(self) -> Floats:
@@ -58,33 +72,100 @@ def scale_rows(
     numbers: Floats,
     indicators: Ints,
     scaled: Floats,
-    shifted: Floats,
 ) -> None:
-    """Take each row into the statistics (Welford's way), and then standardise it."""
-    count, shift, mean = moments[COUNT, 1:], moments[SHIFT, 1:], moments[MEAN, 1:]
-    squares, fixed = moments[SQUARES, 1:], moments[FIXED, 1:]
-    for row in range(len(numbers)):
-        moments[COUNT, 0] += observe
+    """Take each row into the statistics, and then standardise it."""
+    rows, width = numbers.shape
+    for row in range(rows if observe else 0):
+        moments[COUNT, 0] += 1
         for slot in indicators[row]:
-            moments[COUNT, slot] += observe and slot != ABSENT
-        values, z, x = numbers[row], scaled[row], shifted[row]
-        # Loads, then selections in place of branches, then stores: so it takes many columns a step.
-        for j in range(len(values)):
-            value, n, first, centre, spread = values[j], count[j], shift[j], mean[j], squares[j]
-            is_free, present = fixed[j] == 0, value == value
-            first = value if present & (n == 0) & is_free else first
-            apart = value - first + 0.0 if present else 0.0
-            n += 1.0 if present & observe else 0.0
-            change = apart - centre if present & observe & is_free else 0.0
-            centre += change / max(n, 1.0)
-            spread += change * (apart - centre)
-            deviation = _deviation(n, first, spread, fixed[j])
-            standard = (apart - centre) / deviation
-            z[j], x[j] = standard if present & (deviation > 0) else 0.0, apart
-            count[j], shift[j], mean[j], squares[j] = n, first, centre, spread
-        if not standardize:
-            for j in range(len(values)):
-                z[j] = values[j] if values[j] == values[j] else shift[j] + mean[j]
+            if slot != ABSENT:
+                moments[COUNT, slot] += 1
+    for j in range(width if observe else 0):
+        if moments[COUNT, j + 1] == 0 and moments[FIXED, j + 1] == 0:
+            moments[SHIFT, j + 1] = _first_present(numbers[:, j], moments[SHIFT, j + 1])
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        for at in range(0, width, LANES):
+            _scale_lanes(moments, standardize, observe, numbers[part], scaled[part], at)
+
+
+@inlined
+def _scale_lanes(
+    moments: Floats, standardize: bool, observe: bool, numbers: Floats, scaled: Floats, at: int
+) -> None:
+    """The columns from `at` on. Their moments stay in registers from one refresh to the next."""
+    slot, columns = at + 1, min(LANES, numbers.shape[1] - at)
+    in_use, seen = (1 << columns) - 1, repeated(1.0 if observe else 0.0)
+    shift, is_free = load(moments[SHIFT], slot), load(moments[FIXED], slot) == 0.0
+    is_observed = is_free if observe else 0
+    count = load(moments[COUNT], slot)
+    centre, sums, squares, factor, count_limit, squares_limit = _loaded(moments, slot)
+    for row in range(len(numbers)):
+        prefetch(numbers[row], at + _ROWS_AT_ONCE * numbers.shape[1])
+        values = load(numbers[row], at)
+        present = (values == values) & in_use
+        change = where(present & is_observed, values - shift - centre, 0.0)
+        count = where(present, count + seen, count)
+        sums, squares = sums + change, squares + change * change
+        due = ((count > count_limit) | (squares > squares_limit)) & present
+        if due:
+            _keep(moments, slot, count, sums, squares)
+            for lane in range(columns):
+                if due >> lane & 1:
+                    _refresh(moments, slot + lane)
+            centre, sums, squares, factor, count_limit, squares_limit = _loaded(moments, slot)
+        if standardize:
+            store(scaled[row], at, where(present, (values - shift - centre) * factor, 0.0))
+        else:
+            mean = where((count > 0.0) | ~is_free, shift + centre, 0.0)
+            store(scaled[row], at, where(present, values, mean))
+    _keep(moments, slot, count, sums, squares)
+
+
+@inlined
+def _loaded(moments: Floats, slot: int) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+    return (
+        load(moments[CENTRE], slot), load(moments[SUM], slot), load(moments[SQUARES], slot),
+        load(moments[FACTOR], slot),
+        load(moments[COUNT_LIMIT], slot), load(moments[SQUARES_LIMIT], slot),
+    )  # fmt: skip
+
+
+@inlined
+def _keep(moments: Floats, slot: int, count: Lanes, sums: Lanes, squares: Lanes) -> None:
+    store(moments[COUNT], slot, count)
+    store(moments[SUM], slot, sums)
+    store(moments[SQUARES], slot, squares)
+
+
+@inlined
+def _first_present(values: Floats, otherwise: float) -> float:
+    for value in values:
+        if value == value:
+            return float(value)
+    return otherwise
+
+
+@kernel
+def _refresh(moments: Floats, slot: int) -> None:
+    count = moments[COUNT, slot]
+    centre, squares, deviation = _statistics(moments, slot)
+    moments[CENTRE, slot], moments[SUM, slot], moments[SQUARES, slot] = centre, 0.0, squares
+    moments[FACTOR, slot] = 1 / deviation if deviation > 0 else 0.0
+    moments[SQUARES_LIMIT, slot] = squares * (1 + _REFRESH_GROWTH)
+    steps = math.floor(count / _REFRESH_VALUES) + 1
+    moments[COUNT_LIMIT, slot] = 0.0 if count < _FIRST_VALUES else steps * _REFRESH_VALUES
+
+
+@inlined
+def _statistics(moments: Floats, slot: int) -> tuple[float, float, float]:
+    """The mean less the shift, the squares about the mean, and the deviation."""
+    count, sums = moments[COUNT, slot], moments[SUM, slot]
+    move = sums / count if sums else 0.0
+    squares = max(moments[SQUARES, slot] - sums * move, 0.0)
+    deviation = math.sqrt(squares / max(count - 1, 1.0)) + moments[FIXED, slot]
+    varies = deviation > _ROUNDING * abs(moments[SHIFT, slot])
+    return moments[CENTRE, slot] + move, squares, deviation if varies else 0.0
 
 
 @kernel
@@ -95,21 +176,19 @@ def add_in_own_units(
     for slot in range(len(theta)):
         value = theta[slot]
         if standardize and 0 < slot <= numbers:
-            count, shift, mean, squares, fixed = moments[:, slot]
-            deviation = _deviation(count, shift, squares, fixed)
+            centre, _, deviation = _statistics(moments, slot)
             value = value / deviation if deviation > 0 else 0.0
-            values[0] -= value * (shift + mean)
+            values[0] -= value * (moments[SHIFT, slot] + centre)
         values[slot] += value
 
 
-@inlined
-def _deviation(count: float, shift: float, squares: float, fixed: float) -> float:
-    deviation = math.sqrt(squares / max(count - 1, 1.0)) + fixed
-    return deviation if deviation > _ROUNDING * abs(shift) else 0.0
+@kernel
+def _refresh_all(moments: Floats) -> None:
+    for slot in range(moments.shape[1]):
+        _refresh(moments, slot)
 
 
 @kernel
 def _deviations(moments: Floats, deviations: Floats) -> None:
     for slot in range(len(deviations)):
-        count, shift, _, squares, fixed = moments[:, slot]
-        deviations[slot] = _deviation(count, shift, squares, fixed)
+        deviations[slot] = _statistics(moments, slot)[2]

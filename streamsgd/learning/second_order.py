@@ -6,7 +6,7 @@ epochs it touches at the theta with which the epoch began, so that an epoch is o
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -16,14 +16,18 @@ from streamsgd.compiled import Floats
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.factor import Factor
+from streamsgd.learning.factor import Factor, weight_and_mean
 from streamsgd.learning.frame import Move
+from streamsgd.learning.lanes import padded_zeros
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
-from streamsgd.learning.parabolas import update
-from streamsgd.learning.scaler import FIXED
+from streamsgd.learning.parabolas import WORK_ROWS, update
 from streamsgd.learning.solver import Penalty, Solution, solve
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker
+
+_FEWEST_LEADING = 8
+_MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
 
 
 class Newton(State):
@@ -42,6 +46,7 @@ class SecondOrder(Optimizer):
     forgotten: Factor | None = None  # of the stream before it last changed
     offset: float | None = None  # taken off every score, as a column's first value is off it
     newton: Newton | None = None
+    leader: str | None = None  # the column whose categories lead in the factors
 
     @classmethod
     def empty(cls) -> Self:
@@ -52,12 +57,12 @@ class SecondOrder(Optimizer):
             self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
         done, watcher = 0, tracker or _NO_TRACKER
         anchor = self.newton.anchor if self.newton else np.empty(0)
-        work = np.empty((4, len(self.factor.largest)))
+        work = padded_zeros(WORK_ROWS, len(self.factor.triangle))
         while done < len(rows.target):
-            changes = watcher.changes
+            changes, factor = watcher.changes, self.factor
             done = update(
-                self.factor.triangle, self.factor.largest, self.factor.count, self.offset, anchor,
-                problem.frame.scaler.moments[FIXED], problem.loss.values,
+                factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
+                self.offset, anchor, problem.frame.scaler.moments, problem.loss.values,
                 tracker is not None, watcher.corrections, watcher.status, work, done, *rows,
             )  # fmt: skip
             if watcher.changes > changes:
@@ -72,8 +77,9 @@ class SecondOrder(Optimizer):
             solution = replace(solution, dependent=solution.barely_known(one_row))
         if problem.loss.kind in (losses.SQUARED, losses.HUBER):
             spare_rows = evidence.rows - solution.rank
-            cost = solution.factor.triangle[-1, -1] / spare_rows / 2 if spare_rows > 0.5 else 1e200
-        curvature = evidence.triangle[0, 0] / evidence.rows if evidence.rows else 1.0
+            cost = solution.factor.residual_squares / spare_rows / 2 if spare_rows > 0.5 else 1e200
+        weight, _ = weight_and_mean(evidence.triangle, evidence.leading)
+        curvature = weight / evidence.rows if evidence.rows else 1.0
         noise = problem.loss.noise(cost, curvature)
         variances = np.square(solution.variance_root).sum(axis=1)
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
@@ -109,6 +115,17 @@ class SecondOrder(Optimizer):
             self.newton.anchor = widened(self.newton.anchor, at, count)
             self.newton.best = widened(self.newton.best, at, count)
 
+    def would_lead(self, column: str, labels: Mapping[str, int]) -> bool:
+        """Whether a column should take the lead, given how many categories each has."""
+        leading = 0 if self.leader is None else labels[self.leader]
+        return labels[column] >= max(_FEWEST_LEADING, _MARGIN * leading)
+
+    def arrange(self, layout: Layout) -> None:
+        """Put the leader's categories first. It must follow any change of either."""
+        if self.leader in layout.labels:
+            for factor in filter(None, (self.factor, self.earlier, self.forgotten)):
+                factor.lead_with(layout.slots(self.leader))
+
     @classmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
         first, first_move = parts[0]
@@ -129,6 +146,11 @@ class SecondOrder(Optimizer):
         if first.newton and all(part.newton for part, _ in parts):
             anchor, best = map(first_move.theta, (first.newton.anchor, first.newton.best))
             merged.newton = first.newton.model_copy(update={"anchor": anchor, "best": best})
+        layout = first_move.target.layout
+        labels = {column: len(known) for column, known in layout.labels.items()}
+        if labels and merged.would_lead(widest := max(labels, key=labels.__getitem__), labels):
+            merged.leader = widest
+            merged.arrange(layout)
         return merged
 
     def scale(self, share: float) -> None:
@@ -142,7 +164,7 @@ class SecondOrder(Optimizer):
         if not repeats:
             self.go_live()
             self.earlier = self.factor if self.factor.rows else None
-        self.factor = Factor.empty(len(self.factor.largest) - 1)
+        self.factor = self.factor.emptied()
 
     def go_live(self) -> None:
         self.factor, self.earlier, self.newton = _summed(self.factor, self.earlier), None, None

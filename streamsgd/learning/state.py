@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Floats, Ints
 
 
 def _load_array(value: Any) -> Floats:
@@ -22,6 +22,11 @@ def _dump_array(array: Floats) -> dict[str, Any]:
 
 
 Array = Annotated[Floats, PlainValidator(_load_array), PlainSerializer(_dump_array)]
+Indexes = Annotated[
+    Ints,
+    PlainValidator(lambda value: np.asarray(value, np.int64)),
+    PlainSerializer(np.ndarray.tolist),
+]
 
 
 class State(BaseModel):

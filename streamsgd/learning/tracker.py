@@ -108,5 +108,11 @@ def track(
 
 
 @inlined
+def is_change_near(status: Floats, rows: int) -> bool:
+    """Whether one of the next so many rows could show a change."""
+    return bool(status[SLOW_LEAD] + rows * _LARGEST_GAIN >= _CHANGE_LEAD)
+
+
+@inlined
 def _clipped(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
