@@ -116,7 +116,10 @@ class Lane:
             indicators = np.empty((count, len(layout.labels)), np.int64)
             numbers, scaled = self._matrices[:, :count]
             gaps = np.empty((count, 0), np.int64)
-            self._rows = Rows(numbers, scaled, indicators, gaps, *self._vectors[:4, :count])
+            target, weight, scores, costs = self._vectors[:4, :count]
+            self._rows = Rows(
+                numbers, scaled, indicators, gaps, target, weight, scores, costs, layout.size
+            )
         rows, numbers = self._rows, self._rows.numbers
         loss = learner.loss.values
         fewest = fewest_present(loss, numbers, rows.target, rows.weight, self._present)

@@ -24,11 +24,12 @@ class LiveEpochs:
         snapshot = learner.clone()
         now = self._last = Point.of(snapshot, cost)
         target = Target(state.scores.target_mean, state.scores.target_deviation)
-        moves = standard_moves(now, before, default_epsilon(learner, target))
+        moved = now.moved_since(before)
+        moves = standard_moves(now, before, default_epsilon(learner, target), moved)
         stream.epochs += 1
         summary = EpochSummary(
             epoch=stream.epochs + (state.consensus.epochs[-1].epoch if state.consensus else 0),
-            drift=now.moved_since(before).max(),
+            drift=moved.max(),
             cost=cost,
             shortfall=learner.optimizer.end_live_epoch(learner.problem()),
         )

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import EpochSummary
 from streamsgd.engine.epochs import Point
 from streamsgd.learning.learner import Learner
@@ -87,11 +88,17 @@ def _is_level(epochs: Sequence[EpochSummary], is_sgd: bool) -> bool:
     return is_flat and any(b.drift >= shrink * a.drift for a, b in pairwise(epochs[-4:]))
 
 
-def standard_moves(now: Point, earlier: Point | None, floor: float) -> float:
-    """The largest move of a term, in standard errors. Infinite if the model is another one."""
+def standard_moves(
+    now: Point, earlier: Point | None, floor: float, moved: Floats | None = None
+) -> float:
+    """The largest move of a term, in standard errors. Infinite if the model is another one.
+
+    `moved` is `now.moved_since(earlier)`, for a caller that has it.
+    """
     if earlier is None or now.changes > earlier.changes:
         return np.inf
     if now.frame.is_term.sum() > earlier.frame.is_term.sum():
         return np.inf
+    moved = now.moved_since(earlier) if moved is None else moved
     # Data without noise has no standard errors, and rounding must not pass for drift.
-    return float((now.moved_since(earlier) / np.maximum(now.uncertainty, floor / 100)).max())
+    return float((moved / np.maximum(now.uncertainty, floor / 100)).max())

@@ -49,6 +49,7 @@ class Adaptive(Optimizer):
             self.theta, self.precision, self.priors, problem.penalty.l2, problem.loss.values,
             tracker is not None, watcher.corrections, watcher.status,
             rows.scaled, rows.indicators, rows.target, rows.weight, rows.scores, rows.costs,
+            rows.terms,
         )  # fmt: skip
         self.prior = prior_of(problem.loss.values, problem.penalty.l2)
 
@@ -144,6 +145,7 @@ def _adapt(
     weight: Floats,
     scores: Floats,
     costs: Floats,
+    terms: int,
 ) -> None:
     slopes, known = theta[1:], precision[1:]
     for i in range(len(target)):
@@ -175,7 +177,7 @@ def _adapt(
                 precision[slot] += learned
 
         if tracked:
-            scores[i], changed = track(corrections, status, loss, x, slots, score, y)
+            scores[i], changed = track(corrections, status, loss, x, slots, score, y, terms)
             if changed:
                 _forget(precision, prior)
         costs[i] = evaluate(loss, scores[i], y)[0]

@@ -50,6 +50,7 @@ class Rows(NamedTuple):
     weight: Floats
     scores: Floats  # filled in by the optimizer, before it learns the row
     costs: Floats  # likewise
+    terms: int  # the slots that the log has needed so far; the model may have more ready
 
 
 @inlined

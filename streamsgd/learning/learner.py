@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
 from streamsgd.learning.state import State, widened
-from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
 _PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
 _VALUES_AT_ONCE = 1 << 16  # so that one kernel's output is still in the cache for the next
@@ -71,10 +72,14 @@ class Learner(State):
             arrivals = self.layout.arrivals(examples, self.rows == 0, self._fixed_numbers)
             overflow = self._first_overflow(arrivals)
             end = len(examples) if overflow is None else overflow.row
-            self._admit([arrival for arrival in arrivals if arrival.row < end])
+            arrivals = [arrival for arrival in arrivals if arrival.row < end]
+            stretches = self._stretches(arrivals, end)
+            self._admit(arrivals)
             step = _PLACED_AT_ONCE // (len(self.layout.numbers) + len(self.layout.labels) + 1)
-            for start in range(0, end, step):
-                yield from self._learn_placed(examples[start : min(start + step, end)], live)
+            for first, stop, terms in stretches:
+                for start in range(first, stop, step):
+                    part = examples[start : min(start + step, stop)]
+                    yield from self._learn_placed(part, terms, live)
             if overflow is None:
                 return
             if overflow.kind == "lead" and isinstance(self.optimizer, SecondOrder):
@@ -84,7 +89,17 @@ class Learner(State):
                 self._make_room(overflow, unvetted)
             examples = examples[end:]
 
-    def _learn_placed(self, examples: Examples, live: bool) -> Iterator[Rows]:
+    def _stretches(self, arrivals: Sequence[Arrival], end: int) -> list[tuple[int, int, int]]:
+        """Where runs of rows begin and end, and how many terms there are as of each run.
+
+        A batch's features get their slots all at once, and no row may learn otherwise for that.
+        """
+        size = self.layout.size
+        counted = arrivals[: max(self.max_terms - size, SLOWEST_TERMS - size, 0)]  # more is alike
+        bounds = pairwise([0, *(arrival.row for arrival in counted), end])
+        return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
+
+    def _learn_placed(self, examples: Examples, terms: int, live: bool) -> Iterator[Rows]:
         numbers, indicators, gaps = self.layout.place(examples)
         tracker = self.tracker if live else None
         step = _VALUES_AT_ONCE // (numbers.shape[1] + 4) + 1
@@ -94,7 +109,9 @@ class Learner(State):
             scaled = np.empty(given.shape)
             scores, costs = np.empty((2, len(scaled)))
             target, weight = examples.target[part], examples.weight[part]
-            rows = Rows(given, scaled, indicators[part], gaps[part], target, weight, scores, costs)
+            rows = Rows(
+                given, scaled, indicators[part], gaps[part], target, weight, scores, costs, terms
+            )
             self.step(rows, tracker)
             yield rows
 

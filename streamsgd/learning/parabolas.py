@@ -58,6 +58,7 @@ def update(
     weight: Floats,
     scores: Floats,
     costs: Floats,
+    terms: int,
 ) -> int:
     """Learn rows from `first` on, up to the end or a change. Returns the next row."""
     kind, is_new = loss[KIND], len(anchor) == 0  # rows seen before have an anchor
@@ -69,7 +70,7 @@ def update(
             reaches[k, place] = 1.0  # that of the intercept and of any indicator
     start = first
     while start < len(target):
-        is_young = is_new and count[0] + 1 < 5 * len(triangle)
+        is_young = is_new and count[0] + 1 < 5 * (terms + 1)
         mean = weight_and_mean(triangle, leading)[1] + offset if is_young else 0.0
         # Rows go together where none depends on what the one before did to the factor.
         is_alone = is_young or (is_new and not is_exact) or start + TOGETHER > len(target)
@@ -86,7 +87,7 @@ def update(
             else:
                 if is_new:
                     scores[i], touch = _touching(
-                        triangle, leading, lead, largest, count[0], offset,
+                        triangle, leading, lead, largest, count[0], terms, offset,
                         moments[FIXED, 1 : 1 + len(shifts)], loss, work, target[i], weight[i],
                     )  # fmt: skip
                 else:
@@ -112,7 +113,7 @@ def update(
                 score = mean
             if tracked:
                 score, changed = track(
-                    corrections, status, loss, scaled[i], indicators[i], score, y
+                    corrections, status, loss, scaled[i], indicators[i], score, y, terms
                 )
             if is_new and kind == LOGISTIC:
                 score = min(max(score, -_CERTAIN), _CERTAIN)
@@ -130,6 +131,7 @@ def _touching(
     lead: int,
     largest: Floats,
     rows: float,
+    terms: int,
     offset: float,
     deviations: Floats,
     loss: Floats,
@@ -154,13 +156,13 @@ def _touching(
     touch = settled_score(loss, score, target, variance * weight)
     if loss[KIND] == POISSON:  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
-    _outgrow_start(triangle, leading, largest, rows, loss)
+    _outgrow_start(triangle, leading, largest, rows, terms, loss)
     return score, touch
 
 
 @inlined
 def _outgrow_start(
-    triangle: Floats, leading: int, largest: Floats, rows: float, loss: Floats
+    triangle: Floats, leading: int, largest: Floats, rows: float, terms: int, loss: Floats
 ) -> None:
     """Discount the first rows, whose parabolas touched the loss far from where theta will end.
 
@@ -168,7 +170,7 @@ def _outgrow_start(
     that takes long where a class or a tail is rare. They count far less once the spread has
     narrowed, since under the wider one outliers passed as data.
     """
-    kind, tau, terms, kept = loss[KIND], loss[TAU], len(triangle) - 1, 1.0
+    kind, tau, kept = loss[KIND], loss[TAU], 1.0
     has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
     if has_doubled and kind != HUBER:
         weight, _ = weight_and_mean(triangle, leading)

@@ -84,36 +84,43 @@ def add_rows(
     weight: Floats,
     curve: Floats,
 ) -> int:
-    sums, points = all_sums[0], 0
-    place, in_point = int(running[_ROWS]) % len(window), int(running[_ROWS]) % CURVE_ROWS
+    # In local variables, since a sum that is kept in an array waits for its own last store.
+    total, cost, scored, model, model_second, baseline, baseline_second = all_sums[0]
+    rows, curve_sum, seen, mean, squares = running
+    points, place, in_point = 0, int(rows) % len(window), int(rows) % CURVE_ROWS
     for i in range(len(costs)):
-        y, w, seen, mean = target[i], weight[i], running[_TARGET_WEIGHT], running[_TARGET_MEAN]
-        sums[WEIGHT] += w
-        sums[COST] += w * costs[i]
+        y, w = target[i], weight[i]
+        total += w
+        cost += w * costs[i]
         if seen > 0:  # for the very first row, neither has anything to go by
-            sums[SCORED] += w
+            scored += w
             if kind == LOGISTIC:
                 chance = (mean * seen + 0.5) / (seen + 1)
-                sums[MODEL] += w * costs[i]
-                sums[MODEL + 1] += w * ((scores[i] > 0) == (y > 0))
-                sums[BASELINE] -= w * math.log(chance if y > 0 else 1 - chance)
-                sums[BASELINE + 1] += w * ((chance > 0.5) == (y > 0))
+                model += w * costs[i]
+                model_second += w * ((scores[i] > 0) == (y > 0))
+                baseline -= w * math.log(chance if y > 0 else 1 - chance)
+                baseline_second += w * ((chance > 0.5) == (y > 0))
             else:
                 error = mean_of(kind, scores[i]) - y
-                sums[MODEL] += w * error * error
-                sums[MODEL + 1] += w * abs(error)
-                sums[BASELINE] += w * (mean - y) * (mean - y)
-                sums[BASELINE + 1] += w * abs(mean - y)
-        running[_TARGET_WEIGHT] += w
-        running[_TARGET_MEAN] += (y - mean) * (w / (seen + w))
-        running[_TARGET_SQUARES] += w * (y - mean) * (y - running[_TARGET_MEAN])
+                model += w * error * error
+                model_second += w * abs(error)
+                baseline += w * (mean - y) * (mean - y)
+                baseline_second += w * abs(mean - y)
+        seen, apart = seen + w, y - mean
+        mean += apart * (w / seen)
+        squares += w * apart * (y - mean)
 
         window[place] = costs[i]
         place = place + 1 if place + 1 < len(window) else 0
-        running[_CURVE_SUM] += costs[i]
+        curve_sum += costs[i]
         in_point += 1
         if in_point == CURVE_ROWS:
-            curve[points] = running[_CURVE_SUM] / CURVE_ROWS
-            points, in_point, running[_CURVE_SUM] = points + 1, 0, 0.0
-    running[_ROWS] += len(costs)
+            curve[points] = curve_sum / CURVE_ROWS
+            points, in_point, curve_sum = points + 1, 0, 0.0
+    for k, value in enumerate(
+        (total, cost, scored, model, model_second, baseline, baseline_second)
+    ):
+        all_sums[0, k] = value
+    for k, value in enumerate((rows + len(costs), curve_sum, seen, mean, squares)):
+        running[k] = value
     return points

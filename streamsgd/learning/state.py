@@ -1,7 +1,6 @@
 """The base of everything that a checkpoint holds."""
 
 import base64
-import copy
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -34,12 +33,12 @@ class State(BaseModel):
 
     def clone(self) -> Self:
         """A copy that shares nothing mutable; several times quicker than a deep copy."""
-        twin = copy.copy(self)
+        twin = self.__copy__()
         for name, value in self.__dict__.items():
-            if isinstance(value, State):
-                twin.__dict__[name] = value.clone()
-            elif isinstance(value, np.ndarray | list | dict):
+            if isinstance(value, (np.ndarray, list, dict)):
                 twin.__dict__[name] = value.copy()
+            elif hasattr(value, "clone"):  # asking pydantic for the class takes longer
+                twin.__dict__[name] = value.clone()
         return twin
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from streamsgd.compiled import Floats, Ints, inlined
 from streamsgd.learning.examples import add_scaled, dot, squared_length
 from streamsgd.learning.frame import Move
+from streamsgd.learning.lanes import LANES
 from streamsgd.learning.losses import KIND, LOGISTIC, POISSON, evaluate
 from streamsgd.learning.state import Array, State
 
@@ -27,27 +28,30 @@ _SERVING_LEADS = (8.0, 20.0)
 _CHANGE_LEAD = 40.0
 _LARGEST_GAIN = 4.0  # of one row, so that outliers alone are no change
 _MEMORY = 0.01
+SLOWEST_TERMS = 95  # a model of more terms is given no more rows to settle
 
 
 class Tracker(State):
-    corrections: Array  # the quick and the slow one, in slots
+    corrections: (
+        Array  # the quick and the slow one, in slots, and then room to keep their lanes apart
+    )
     status: Array
 
     @classmethod
     def empty(cls, size: int = 1) -> Self:
-        return cls(corrections=np.zeros((2, size)), status=np.zeros(6))
+        return cls(corrections=np.zeros((2, size + LANES)), status=np.zeros(6))
 
     @classmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
         """Each correction counts by its partition's lead: by nothing, where the world is steady."""
         status = np.mean([part.status for part, _ in parts], axis=0)
         status[CHANGES] = sum(part.changes for part, _ in parts)
-        corrections = np.zeros((2, parts[0][1].target.layout.size))
+        corrections = cls.empty(parts[0][1].target.layout.size).corrections
         for part, move in parts:
             for k in (QUICK_LEAD, SLOW_LEAD):
                 if part.status[k] > 0:
                     share = part.status[k] / (status[k] * len(parts))
-                    corrections[k] += move.theta(part.corrections[k]) * share
+                    corrections[k, :-LANES] += move.theta(part.corrections[k, :-LANES]) * share
         return cls(corrections=corrections, status=status)
 
     @property
@@ -61,7 +65,7 @@ class Tracker(State):
     def served(self) -> Floats | None:
         """The correction that is clearly better than the model alone, if any."""
         leading = (k for k in (QUICK_LEAD, SLOW_LEAD) if self.status[k] > _SERVING_LEADS[k])
-        return next((self.corrections[k] for k in leading), None)
+        return next((self.corrections[k, :-LANES] for k in leading), None)
 
 
 @inlined
@@ -73,11 +77,12 @@ def track(
     indicators: Ints,
     score: float,
     target: float,
+    terms: int,
 ) -> tuple[float, bool]:
     """The score that was served for this row, and whether the world has now changed."""
     cost, slope, curvature = evaluate(loss, score, target)
     status[AGE] += 1
-    settling = min(50.0 + 10 * corrections.shape[1], 1000.0)
+    settling = 50 + 10 * min(terms, SLOWEST_TERMS)
     memory = _MEMORY if status[AGE] > settling or status[CHANGES] else 0.1
     # The noise is floored at rounding, or data without noise would seem to change.
     noise = status[SLOPES] / status[CURVATURE] + 1e-18 * curvature * score * score

@@ -135,3 +135,18 @@ def test_every_setting_changes_the_result(option):
 def test_every_option_of_a_replay_changes_the_result(option):
     frame, base = generated("squared", 300), {"alpha": 0.01, "max_epochs": 3}
     assert fit(frame, **base).theta != fit(frame, **base, **option).theta
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "quantile"])
+@pytest.mark.parametrize("optimizer", ["second-order", "adaptive"])
+def test_categories_that_come_later_in_a_batch_change_no_bit_of_the_rows_before(loss, optimizer):
+    """The first column to lead the factor is then overtaken by another."""
+    row = pl.int_range(5000)
+    frame = generated(loss, 5000).with_columns(
+        pl.when(row < 2500).then("x3").otherwise(600 - pl.col("x3")),
+        aisle=pl.when(row % 13 > 0).then("a" + (row % 9).cast(pl.String)),
+        shop="s" + (row * 7919 % (1 + (row - 1000).clip(0) // 20)).cast(pl.String),
+    )
+    log = as_messages(frame)
+    report = assert_batching_is_invisible([log], 0, loss=loss, optimizer=optimizer)
+    assert report.optimizer == optimizer
