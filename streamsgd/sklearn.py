@@ -90,6 +90,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model_, self.n_iter_ = Model.of(export_of(model)), model.epochs[-1].epoch
         return self
 
+    def _learned_at_once(self, X: Any, y: Any, sample_weight: Any) -> bool:
+        """Validation costs more than learning, so plain arrays get only the model's own check."""
+        if not self._is_plain(X, y):
+            return False
+        return self.model_.learn_if_complete(X, self._target(y), _weights(sample_weight, len(y)))
+
+    def _target(self, y: Any) -> Floats:
+        raise NotImplementedError
+
     def _stream(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
         if not hasattr(self, "model_"):  # the plan is known, so no rows are held for one
             settings = self._settings(epoch_size=_EPOCH_ROWS)
@@ -100,11 +109,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.model_.learn_many(X, y, _weights(sample_weight, len(y)))
         return self
 
-    def _checked_batch(self, X: Any, y: Any, **checks: Any) -> tuple[Floats, Any]:
-        """Validation costs more than learning a small batch, so plain ones skip it."""
-        is_first = not hasattr(self, "model_")
-        if (
-            not is_first
+    def _is_plain(self, X: Any, y: Any) -> bool:
+        return bool(
+            hasattr(self, "model_")
             and not hasattr(self, "feature_names_in_")
             and type(X) is type(y) is np.ndarray
             and X.dtype == np.float64
@@ -112,11 +119,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             and X.shape == (y.size, self.n_features_in_)
             and y.ndim == 1
             and y.size
-            and math.isfinite(X.sum() + y.sum())
-        ):
-            return X, y
-        X, y = validate_data(self, X, y, reset=is_first, **_CHECKS, **checks)
-        return X, y
+        )
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
@@ -150,7 +153,10 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._replay(X, self._target(y), sample_weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y = self._checked_batch(X, y, y_numeric=True)
+        if self._learned_at_once(X, y, sample_weight):
+            return self
+        is_first = not hasattr(self, "model_")
+        X, y = validate_data(self, X, y, reset=is_first, y_numeric=True, **_CHECKS)
         return self._stream(X, self._target(y), sample_weight)
 
     def predict(self, X: Any) -> Floats:
@@ -187,11 +193,14 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """The first call needs `classes`, unless both are in its `y`."""
-        X, y = self._checked_batch(X, y)
-        if not hasattr(self, "model_"):
-            self.classes_ = _two_classes(y if classes is None else classes)
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+        is_first = not hasattr(self, "model_")
+        if not (is_first or classes is None or np.array_equal(np.unique(classes), self.classes_)):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}.")
+        if self._learned_at_once(X, y, sample_weight):
+            return self
+        X, y = validate_data(self, X, y, reset=is_first, **_CHECKS)
+        if is_first:
+            self.classes_ = _two_classes(y if classes is None else classes)
         return self._stream(X, self._target(y), sample_weight)
 
     def decision_function(self, X: Any) -> Floats:

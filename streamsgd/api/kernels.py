@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 
-from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.encoding.cells import count_present
 from streamsgd.encoding.profile import MAX_MAGNITUDE
 from streamsgd.learning.examples import dot
@@ -27,11 +27,8 @@ def bound(function: Any, *arguments: Any, last: object) -> Callable[[Any], Any]:
 @kernel
 def predict_row(values: Floats, numbers: Floats, slots: Ints, kind: float, extra: float) -> float:
     """NaN if a number is missing or out of bounds."""
-    is_fit = True
-    for number in numbers:
-        is_fit &= abs(number) <= MAX_MAGNITUDE
     score = dot(values, numbers, slots) + extra
-    return mean_of(kind, score) if is_fit and math.isfinite(score) else math.nan
+    return mean_of(kind, score) if _are_usable(numbers) and math.isfinite(score) else math.nan
 
 
 @kernel
@@ -40,12 +37,25 @@ def fewest_present(
 ) -> int:
     """How many numbers the emptiest row has, or REFUSED if the encoder might not take one."""
     lowest = 0.0 if loss[KIND] == POISSON else -MAX_MAGNITUDE
-    is_fit = not count_present(numbers, present)
-    fewest = numbers.shape[1]
+    is_fit = True
     for row in range(len(target)):
-        is_fit &= (lowest <= target[row] <= MAX_MAGNITUDE) & (0 < weight[row] <= MAX_MAGNITUDE)
-        fewest = min(fewest, present[row])
+        y, w = target[row], weight[row]
+        is_fit &= (y >= lowest) & (y <= MAX_MAGNITUDE) & (w > 0) & (w <= MAX_MAGNITUDE)
+    fewest: int = numbers.shape[1]
+    if not (fewest and _are_usable(numbers)):
+        is_fit &= not count_present(numbers, present)
+        for row in range(len(target)):
+            fewest = min(fewest, present[row])
     return fewest if is_fit else REFUSED
+
+
+@inlined
+def _are_usable(numbers: Floats) -> bool:
+    """Whether none is missing or out of bounds."""
+    values, unusable = numbers.flat, 0
+    for k in range(numbers.size):
+        unusable += not abs(values[k]) <= MAX_MAGNITUDE
+    return unusable == 0
 
 
 @kernel

@@ -133,6 +133,20 @@ class Model:
         self._stream.learn_frame(pl.DataFrame(list(columns.values())), rows)
         self._width = self._width if matrix is None else matrix.shape[1]
 
+    def learn_if_complete(self, X: np.ndarray, y: np.ndarray, weight: Floats | None) -> bool:
+        """Learn arrays if the model knows their columns, and no value is missing or unfit.
+
+        Otherwise it learns nothing. So a caller with stricter checks needs them only after that.
+        """
+        if weight is not None and self._weight is None:
+            return False
+        block = self._block(X, y, weight)
+        if block is None or not self._stream.learn_if_complete(block):
+            return False
+        self._origin = self._predictor = self._line = self._preview = None
+        self._width = X.shape[1]
+        return True
+
     def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> float:
         """In the target's units; for logistic loss, the probability of the positive class.
 

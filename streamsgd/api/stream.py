@@ -102,6 +102,16 @@ class LiveStream:
         self._flush()
         self._learn_block(block)
 
+    def learn_if_complete(self, block: Block) -> bool:
+        """Like `learn_block`, unless a number is missing or a row is unfit."""
+        learner = self.state.learner
+        examples = block.examples(learner.loss.values) if learner else None
+        if examples is None or not examples.complete:
+            return False
+        self._partition.learn_examples(examples)
+        self._take_output()
+        return True
+
     def start_weighing(self) -> None:
         """Give rows a weight from now on. Those that are held for a plan had the weight 1."""
         state = self.state
