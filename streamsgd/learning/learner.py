@@ -22,7 +22,7 @@ from streamsgd.learning.state import State, widened
 from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
 _PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
-_VALUES_AT_ONCE = 1 << 16  # so that one kernel's output is still in the cache for the next
+_VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
 
 

@@ -19,7 +19,7 @@ COUNT, SHIFT, CENTRE, SUM, SQUARES, FIXED, FACTOR, COUNT_LIMIT, SQUARES_LIMIT = 
 _ROUNDING = 1e-15  # a deviation below this share of the values is no variation
 # A refresh takes a root and divisions. It follows each of a number's first values, and then
 # every so many, or sooner if the squares grow: so an outlier is scaled with itself counted.
-_FIRST_VALUES, _REFRESH_VALUES, _REFRESH_GROWTH = 1024, 256, 1 / 64
+_FIRST_VALUES, _REFRESH_VALUES, _REFRESH_GROWTH = 1024, 512, 1 / 64
 _ROWS_AT_ONCE = 64  # that stay in the nearest cache while their columns take turns
 
 
@@ -84,31 +84,42 @@ def scale_rows(
         if moments[COUNT, j + 1] == 0 and moments[FIXED, j + 1] == 0:
             moments[SHIFT, j + 1] = _first_present(numbers[:, j], moments[SHIFT, j + 1])
     for start in range(0, rows, _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
+        given, out = numbers[start : start + _ROWS_AT_ONCE], scaled[start : start + _ROWS_AT_ONCE]
         for at in range(0, width, LANES):
-            _scale_lanes(moments, standardize, observe, numbers[part], scaled[part], at)
+            if not _scale_lanes(moments, standardize, observe, given, out, at, False):
+                _scale_lanes(moments, standardize, observe, given, out, at, True)
 
 
 @inlined
 def _scale_lanes(
-    moments: Floats, standardize: bool, observe: bool, numbers: Floats, scaled: Floats, at: int
-) -> None:
-    """The columns from `at` on. Their moments stay in registers from one refresh to the next."""
+    moments: Floats,
+    standardize: bool,
+    observe: bool,
+    numbers: Floats,
+    scaled: Floats,
+    at: int,
+    careful: bool,
+) -> bool:
+    """The columns from `at` on. Their moments stay in registers from one refresh to the next.
+
+    Unless `careful`, it takes for granted that no value is missing and no refresh is due. If that
+    turns out wrong, it leaves the moments as they were and returns False.
+    """
     slot, columns = at + 1, min(LANES, numbers.shape[1] - at)
     in_use, seen = (1 << columns) - 1, repeated(1.0 if observe else 0.0)
     shift, is_free = load(moments[SHIFT], slot), load(moments[FIXED], slot) == 0.0
     is_observed = is_free if observe else 0
-    count = load(moments[COUNT], slot)
+    count, every_value = load(moments[COUNT], slot), repeated(0.0)
     centre, sums, squares, factor, count_limit, squares_limit = _loaded(moments, slot)
     for row in range(len(numbers)):
         prefetch(numbers[row], at + _ROWS_AT_ONCE * numbers.shape[1])
         values = load(numbers[row], at)
-        present = (values == values) & in_use
+        present = (values == values) & in_use if careful else in_use
         change = where(present & is_observed, values - shift - centre, 0.0)
-        count = where(present, count + seen, count)
+        count, every_value = where(present, count + seen, count), every_value + values
         sums, squares = sums + change, squares + change * change
         due = ((count > count_limit) | (squares > squares_limit)) & present
-        if due:
+        if careful and due:
             _keep(moments, slot, count, sums, squares)
             for lane in range(columns):
                 if due >> lane & 1:
@@ -119,7 +130,10 @@ def _scale_lanes(
         else:
             mean = where((count > 0.0) | ~is_free, shift + centre, 0.0)
             store(scaled[row], at, where(present, values, mean))
-    _keep(moments, slot, count, sums, squares)
+    is_right = careful or not (due or ~(every_value == every_value) & in_use)
+    if is_right:
+        _keep(moments, slot, count, sums, squares)
+    return is_right
 
 
 @inlined
