@@ -12,6 +12,9 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
+# For one kernel to pass to another, which Numba would compile once more for each plain literal.
+YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: reordered arithmetic would give other bits on another processor. The GIL is

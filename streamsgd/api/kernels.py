@@ -7,16 +7,20 @@ from typing import Any
 
 import numba
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.api.serving import solve_in_place
+from streamsgd.compiled import YES, ZERO, Floats, Ints, inlined, kernel
 from streamsgd.encoding.cells import count_present
 from streamsgd.encoding.profile import MAX_MAGNITUDE
 from streamsgd.learning.examples import dot
 from streamsgd.learning.losses import KIND, POISSON, mean_of
-from streamsgd.learning.scaler import add_in_own_units, scale_rows
+from streamsgd.learning.parabolas import WORK_ROWS, update
+from streamsgd.learning.scaler import add_in_own_units, scale_rows, write_deviations
 from streamsgd.learning.scores import add_rows
 from streamsgd.learning.sgd import descend
+from streamsgd.learning.tracker import is_change_near, served_correction
 
 REFUSED = -1
+DECLINED, LEARNED, SERVED = range(3)  # what became of a lane's rows
 
 
 def bound(function: Any, *arguments: Any, last: object) -> Callable[[Any], Any]:
@@ -77,20 +81,76 @@ def descend_and_serve(
     indicators: Ints,
     present: Ints,
     rows: int,
-) -> bool:
+) -> int:
     """Learn the first rows of a lane by plain SGD and write the coefficients to `values`.
 
-    If any of the rows lacks a number or is unfit, it does nothing and returns False.
+    If any of the rows lacks a number or is unfit, it does nothing.
     """
     numbers, scaled = matrices[0][:rows], matrices[1][:rows]
     target, weight = vectors[0][:rows], vectors[1][:rows]
     scores, costs, curve = vectors[2][:rows], vectors[3][:rows], vectors[4]
     if fewest_present(loss, numbers, target, weight, present) < numbers.shape[1]:
-        return False
-    scale_rows(moments, standardize, True, numbers, indicators[:rows], scaled)
+        return DECLINED
+    scale_rows(moments, standardize, YES, numbers, indicators[:rows], scaled)
     descend(thetas, pace, loss, l1, l2, scaled, indicators, target, weight, scores, costs)
     add_rows(sums, window, running, int(loss[KIND]), scores, costs, target, weight, curve)
     for slot in range(len(values)):
         values[slot] = 0.0
     add_in_own_units(moments, standardize, numbers.shape[1], served, values)
-    return True
+    return SERVED
+
+
+@kernel
+def rotate_and_serve(
+    moments: Floats,
+    standardize: bool,
+    triangle: Floats,
+    places: Ints,
+    largest: Floats,
+    count: Floats,
+    offset: float,
+    corrections: Floats,
+    status: Floats,
+    loss: Floats,
+    l2: float,
+    sums: Floats,
+    window: Floats,
+    running: Floats,
+    values: Floats,
+    work: Floats,
+    matrices: Floats,
+    vectors: Floats,
+    indicators: Ints,
+    integers: Ints,
+    rows: int,
+) -> int:
+    """The same for the second-order optimizer, which also declines rows that may show a change."""
+    numbers, scaled, none = matrices[0][:rows], matrices[1][:rows], indicators[:rows]
+    target, weight = vectors[0][:rows], vectors[1][:rows]
+    scores, costs, curve = vectors[2][:rows], vectors[3][:rows], vectors[4]
+    present, no_baselines, terms, no_anchor = integers[0], integers[1], len(values), values[:0]
+    fewest = fewest_present(loss, numbers, target, weight, present)
+    if fewest < numbers.shape[1] or is_change_near(status, rows):
+        return DECLINED
+    scale_rows(moments, standardize, YES, numbers, none, scaled)
+    update(
+        triangle, places, ZERO, largest, count, offset, no_anchor, moments, loss,
+        YES, corrections, status, work[:WORK_ROWS], ZERO,
+        numbers, scaled, none, none, target, weight, scores, costs, terms,
+    )  # fmt: skip
+    add_rows(sums, window, running, int(loss[KIND]), scores, costs, target, weight, curve)
+
+    deviations, row, copy = work[WORK_ROWS][:terms], work[WORK_ROWS + 1], work[WORK_ROWS + 2 :]
+    for i in range(len(triangle) if l2 else 0):  # only a ridge changes it
+        for k in range(triangle.shape[1]):
+            copy[i, k] = triangle[i, k]
+    write_deviations(moments, deviations)
+    if not solve_in_place(
+        copy if l2 else triangle, places, moments, deviations, standardize, no_baselines,
+        l2, offset, row, values,
+    ):  # fmt: skip
+        return LEARNED
+    k = served_correction(status)
+    if k >= 0:
+        add_in_own_units(moments, standardize, numbers.shape[1], corrections[k][:terms], values)
+    return SERVED

@@ -12,12 +12,22 @@ from typing import Any
 import numpy as np
 
 from streamsgd.api.block import Block
-from streamsgd.api.kernels import bound, descend_and_serve, fewest_present
+from streamsgd.api.kernels import (
+    DECLINED,
+    SERVED,
+    bound,
+    descend_and_serve,
+    fewest_present,
+    rotate_and_serve,
+)
+from streamsgd.api.serving import solvable_in_place
 from streamsgd.compiled import Floats
 from streamsgd.encoding.plan import label_key
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.records import UNUSUAL, flat, getter, label_for
 from streamsgd.learning.examples import ABSENT, Rows
+from streamsgd.learning.lanes import padded_zeros
+from streamsgd.learning.parabolas import WORK_ROWS
 from streamsgd.learning.sgd import Sgd
 
 _QUEUED_VALUES, _MOST_ROWS = 1 << 15, 1024
@@ -27,7 +37,7 @@ class Lane:
     """It is good until the state changes by other means, or its block has been taken."""
 
     def __init__(self, state: Checkpoint, values: Floats) -> None:
-        """Plain SGD writes its coefficients to `values` as it learns."""
+        """Where one kernel can do all, it writes the coefficients to `values` as it learns."""
         assert state.plan and state.learner
         self._state, self._learner = state, state.learner
         roles, settings = state.plan.roles | state.late_roles, state.settings
@@ -56,7 +66,7 @@ class Lane:
         self._rows: Rows | None = None  # views of the queue, kept while its length stays the same
         self._values = values
         self.has_served = False  # whether the last rows learned brought `values` up to date
-        self._descend: Callable[[int], bool] | None = None
+        self._kernel: Callable[[int], int] | None = None
 
     def add(self, x: Mapping[Any, Any], y: Any, weight: Any) -> bool:
         """Queue a row, unless it takes a table to say what it means."""
@@ -92,8 +102,9 @@ class Lane:
         rows = self.queued
         if self._learned + rows >= self._room or self._state.is_consensus:
             return False
-        self.has_served = self._descend is not None and self._descend(rows)
-        if not (self.has_served or self._step(rows)):
+        outcome = self._kernel(rows) if self._kernel else DECLINED
+        self.has_served = outcome == SERVED
+        if outcome == DECLINED and not self._step(rows):
             return False
         self._learned += rows
         self.queued = 0
@@ -135,9 +146,8 @@ class Lane:
         self._state.scores.add(learner.loss.kind, rows)
         for queue in self._labels.values():
             queue.clear()
-        is_worth_binding = self._learned and not self._labels and not self._descend
-        if is_worth_binding and isinstance(learner.optimizer, Sgd):
-            self._descend = self._bind(learner.optimizer)
+        if self._learned and not self._labels and not self._kernel:
+            self._kernel = self._bound_kernel()
         return True
 
     def _place_labels(self, rows: Rows) -> bool:
@@ -155,15 +165,27 @@ class Lane:
                 )
         return bool(self._names or (rows.indicators != ABSENT).any(axis=1).all())
 
-    def _bind(self, optimizer: Sgd) -> Callable[[int], bool]:
-        learner, scores = self._learner, self._state.scores
-        return bound(
-            descend_and_serve, learner.scaler.moments, learner.scaler.standardize,
-            optimizer.thetas, optimizer.pace, learner.loss.values,
-            learner.penalty.l1, learner.penalty.l2, scores.sums, scores.window, scores.running,
-            optimizer.theta, self._values, self._matrices, self._vectors,
-            np.empty((self.capacity, 0), np.int64), self._present, last=0,
-        )  # fmt: skip
+    def _bound_kernel(self) -> Callable[[int], int] | None:
+        learner, scores, tracker = self._learner, self._state.scores, self._learner.tracker
+        scaling = learner.scaler.moments, learner.scaler.standardize
+        scoring = scores.sums, scores.window, scores.running
+        queue = self._matrices, self._vectors, np.empty((self.capacity, 0), np.int64)
+        if isinstance(sgd := learner.optimizer, Sgd):
+            return bound(
+                descend_and_serve, *scaling, sgd.thetas, sgd.pace, learner.loss.values,
+                learner.penalty.l1, learner.penalty.l2, *scoring,
+                sgd.theta, self._values, *queue, self._present, last=0,
+            )  # fmt: skip
+        if optimizer := solvable_in_place(learner):
+            factor, size = optimizer.factor, len(optimizer.factor.triangle)
+            return bound(
+                rotate_and_serve, *scaling, factor.triangle, factor.places, factor.largest,
+                factor.count, optimizer.offset, tracker.corrections, tracker.status,
+                learner.loss.values, learner.penalty.l2, *scoring,
+                self._values, padded_zeros(WORK_ROWS + 2 + size, size), *queue,
+                np.zeros((2, max(self.capacity, size)), np.int64), last=0,
+            )  # fmt: skip
+        return None
 
 
 class _Classes(dict[tuple[type, Any], float]):

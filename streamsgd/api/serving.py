@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.compiled import ZERO, Floats, Ints, kernel
 from streamsgd.learning.factor import back_substitute
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.rotations import rotate_in
@@ -25,25 +25,30 @@ def served_values(learner: Learner) -> Floats:
     return values
 
 
-def _solved_in_place(learner: Learner, values: Floats) -> bool:
+def solvable_in_place(learner: Learner) -> SecondOrder | None:
     """Where no term needs imputing, dropping or a lasso, the factor needs no change of frame."""
-    optimizer, layout, scaler = learner.optimizer, learner.layout, learner.scaler
+    optimizer, layout = learner.optimizer, learner.layout
     if not isinstance(optimizer, SecondOrder) or optimizer.earlier or optimizer.newton:
-        return False
-    if layout.gaps or layout.hashed or learner.penalty.l1:
+        return None
+    return None if layout.gaps or layout.hashed or learner.penalty.l1 else optimizer
+
+
+def _solved_in_place(learner: Learner, values: Floats) -> bool:
+    optimizer, layout, scaler = solvable_in_place(learner), learner.layout, learner.scaler
+    if optimizer is None:
         return False
     baselines = np.zeros(layout.size, np.int64)
     for column, known in layout.labels.items():
         baselines[layout.slots(column)] = layout.first_indicator + known[min(known)]
     triangle = optimizer.factor.triangle.copy()
-    return _solve(
+    return solve_in_place(
         triangle, optimizer.factor.places, scaler.moments, scaler.deviations(), scaler.standardize,
         baselines, learner.penalty.l2, optimizer.offset or 0.0, np.empty(triangle.shape[1]), values,
     )  # fmt: skip
 
 
 @kernel
-def _solve(
+def solve_in_place(
     triangle: Floats,
     places: Ints,
     moments: Floats,
@@ -66,7 +71,7 @@ def _solve(
         elif baseline and _rows_with(moments, baselines, slot) == moments[COUNT, 0]:
             weight = _CERTAIN  # where the column is never missing, its baseline is no term
         if weight:
-            rotate_in(triangle, 0, triangle[-1], row, weight)
+            rotate_in(triangle, ZERO, triangle[-1], row, weight)
     for slot in range(len(values)):
         length, place = 0.0, places[slot]
         for above in range(place):

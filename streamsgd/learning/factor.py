@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, kernel
+from streamsgd.compiled import ZERO, Flags, Floats, Ints, kernel
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.rotations import (
     ROUNDING,
@@ -145,6 +145,17 @@ def weight_and_mean(triangle: Floats, leading: int) -> tuple[float, float]:
 
 
 @kernel
+def eliminate_others(triangle: Floats, leading: int, lead: int, row: Floats) -> None:
+    """Take from a row what the other leading categories explain on average."""
+    weight = 0.0
+    for term in range(leading):
+        weight += triangle[term, term] if term != lead else 0.0
+    for term in range(leading):
+        if term != lead and triangle[term, term] > 0:
+            eliminate(triangle, term, leading, triangle[term, term] / weight, row)
+
+
+@kernel
 def score_and_variance(
     triangle: Floats, leading: int, lead: int, row: Floats, least: Floats, spare: Floats
 ) -> tuple[float, float]:
@@ -185,7 +196,7 @@ def _take_rows(triangle: Floats, places: Ints, rows: Floats, weights: Floats, wo
             shares[k] = weights[start + k] if start + k < len(rows) else 0.0
             for slot in range(len(places)):
                 waiting[k, places[slot]] = rows[start + k, slot] if shares[k] > 0 else 0.0
-        rotate_together(triangle, 0, nothing, waiting, shares)
+        rotate_together(triangle, ZERO, nothing, waiting, shares)
 
 
 @kernel

@@ -2,9 +2,9 @@
 
 import math
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT, dot
-from streamsgd.learning.factor import score_and_variance, weight_and_mean
+from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
 from streamsgd.learning.losses import (
     HUBER,
     KIND,
@@ -75,7 +75,7 @@ def update(
         # Rows go together where none depends on what the one before did to the factor.
         is_alone = is_young or (is_new and not is_exact) or start + TOGETHER > len(target)
         size = 1 if is_alone or (tracked and is_change_near(status, TOGETHER)) else TOGETHER
-        for k in range(size):
+        for k in range(size):  # each becomes a weighted row of least squares
             i, row = start + k, waiting[k]
             count[0] += 1
             _spread_numbers(row, reaches[k], leading, largest, numbers[i], shifts)
@@ -92,7 +92,7 @@ def update(
                     )  # fmt: skip
                 else:
                     scores[i] = touch = dot(anchor, scaled[i], indicators[i])
-                    follow_spread(loss, touch - target[i], False)
+                    follow_spread(loss, touch - target[i], NO)
                 if kind == POISSON:
                     largest[-1] = max(largest[-1], target[i])
                 _, slope, curvature = evaluate(loss, touch, target[i])
@@ -100,11 +100,13 @@ def update(
             weights[k] = whole
             if lead != ABSENT:
                 weights[k] = rotate_at(triangle, lead, leading, 1.0, 1.0, row, whole)
+                if weights[k] == 0:  # a new category has taken it all, and only a score is wanted
+                    eliminate_others(triangle, leading, lead, row)
         if size == TOGETHER:
             rotate_together(triangle, leading, reaches, waiting, weights)
         else:
             familiar = rotate_in(triangle, leading, reaches[0], waiting[0], weights[0]) / whole
-        for k in range(size):
+        for k in range(size):  # each is scored by the fit from before it
             i, changed = start + k, False
             y = target[i]
             score = y - waiting[k, last] if is_exact else scores[i]
@@ -152,7 +154,7 @@ def _touching(
         least[lead] = caution
     score, variance = score_and_variance(triangle, leading, lead, copy, least, spare)
     score += offset
-    follow_spread(loss, score - target, True)
+    follow_spread(loss, score - target, YES)
     touch = settled_score(loss, score, target, variance * weight)
     if loss[KIND] == POISSON:  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))

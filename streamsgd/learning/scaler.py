@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
@@ -53,7 +53,7 @@ class Scaler(State):
     def deviations(self) -> Floats:
         """0 for a constant, and for slots that hold no number."""
         deviations = np.empty(self.moments.shape[1])
-        _deviations(self.moments, deviations)
+        write_deviations(self.moments, deviations)
         return deviations
 
     def units(self) -> tuple[Floats, Floats]:
@@ -86,8 +86,8 @@ def scale_rows(
     for start in range(0, rows, _ROWS_AT_ONCE):
         given, out = numbers[start : start + _ROWS_AT_ONCE], scaled[start : start + _ROWS_AT_ONCE]
         for at in range(0, width, LANES):
-            if not _scale_lanes(moments, standardize, observe, given, out, at, False):
-                _scale_lanes(moments, standardize, observe, given, out, at, True)
+            if not _scale_lanes(moments, standardize, observe, given, out, at, NO):
+                _scale_lanes(moments, standardize, observe, given, out, at, YES)
 
 
 @inlined
@@ -203,6 +203,6 @@ def _refresh_all(moments: Floats) -> None:
 
 
 @kernel
-def _deviations(moments: Floats, deviations: Floats) -> None:
+def write_deviations(moments: Floats, deviations: Floats) -> None:
     for slot in range(len(deviations)):
         deviations[slot] = _statistics(moments, slot)[2]

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined
+from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import add_scaled, dot, squared_length
 from streamsgd.learning.frame import Move
 from streamsgd.learning.lanes import LANES
@@ -64,8 +64,17 @@ class Tracker(State):
 
     def served(self) -> Floats | None:
         """The correction that is clearly better than the model alone, if any."""
-        leading = (k for k in (QUICK_LEAD, SLOW_LEAD) if self.status[k] > _SERVING_LEADS[k])
-        return next((self.corrections[k, :-LANES] for k in leading), None)
+        k = served_correction(self.status)
+        return None if k < 0 else self.corrections[k, :-LANES]
+
+
+@kernel
+def served_correction(status: Floats) -> int:
+    """Which one it is, or -1."""
+    for k in (QUICK_LEAD, SLOW_LEAD):
+        if status[k] > _SERVING_LEADS[k]:
+            return k
+    return -1
 
 
 @inlined

@@ -79,7 +79,7 @@ def test_arrays_give_the_bits_of_learn():
     "settings", [*OPTIMIZERS, {"l2": 30}, {"l2": 30, "standardize": False}, {"l1": 5}], ids=str
 )
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
-@pytest.mark.parametrize("zones", [0, 3])
+@pytest.mark.parametrize("zones", [0, 3, 12])
 def test_a_single_prediction_is_the_served_model_after_every_row(settings, loss, zones):
     rows, model = rows_for(loss, 1010, zones), Model(**settings)
     rows[1005].pop("zone", None)
@@ -91,6 +91,20 @@ def test_a_single_prediction_is_the_served_model_after_every_row(settings, loss,
             model.learn_one(row)
             single = model.predict_one(rows[0])
         assert single == pytest.approx(model.predict_many([rows[0]])[0], rel=1e-9)
+
+
+@pytest.mark.parametrize("settings", [{}, {"l2": 3}], ids=str)
+def test_predicting_before_each_row_changes_no_bit_when_the_world_changes(settings):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1600)).tolist()
+    rows = [{"x": x[i], "y": (2 if i < 1200 else 1.8) * x[i] + noise[i] / 10} for i in range(1600)]
+    model = Model(**settings)
+    for i, row in enumerate(rows):
+        model.learn_one(row)
+        single = model.predict_one(row)
+        if i > 1200 and i % 10 == 0:
+            assert single == pytest.approx(model.predict_many([row])[0], rel=1e-9)
+    assert model.report().changes > 0
+    assert bits(model) == learned_as_messages(rows, **settings).model_dump(mode="json")
 
 
 def test_single_predictions_follow_a_change_and_survive_dependent_columns():

@@ -62,3 +62,14 @@ def test_without_scikit_learn_the_error_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import streamsgd.sklearn"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "streamsgd[sklearn]" in done.stderr
+
+
+def test_a_later_batch_may_have_gaps_but_one_with_an_infinity_is_refused_whole():
+    found, rough = Regressor().partial_fit(X, Y), X.copy()
+    for value, column in ((np.inf, rough[:, 3]), (np.nan, y := Y.copy())):
+        column[500], kept = value, column[500]
+        with pytest.raises(ValueError, match=r"infinity|NaN"):
+            found.partial_fit(rough, y)
+        column[500] = kept
+    rough[500, 3] = np.nan
+    assert found.partial_fit(rough, Y).model_.report().rows_learned == 2 * len(Y)
