@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
-from streamsgd.learning.factor import back_substitute, rotate_in
+from streamsgd.compiled import ZERO, Floats, Ints, kernel
+from streamsgd.learning.factor import back_substitute
 from streamsgd.learning.learner import Learner
+from streamsgd.learning.rotations import rotate_in
 from streamsgd.learning.scaler import COUNT, SHIFT, add_in_own_units
 from streamsgd.learning.second_order import SecondOrder
 
@@ -24,26 +25,32 @@ def served_values(learner: Learner) -> Floats:
     return values
 
 
-def _solved_in_place(learner: Learner, values: Floats) -> bool:
+def solvable_in_place(learner: Learner) -> SecondOrder | None:
     """Where no term needs imputing, dropping or a lasso, the factor needs no change of frame."""
-    optimizer, layout, scaler = learner.optimizer, learner.layout, learner.scaler
+    optimizer, layout = learner.optimizer, learner.layout
     if not isinstance(optimizer, SecondOrder) or optimizer.earlier or optimizer.newton:
-        return False
-    if layout.gaps or layout.hashed or learner.penalty.l1:
+        return None
+    return None if layout.gaps or layout.hashed or learner.penalty.l1 else optimizer
+
+
+def _solved_in_place(learner: Learner, values: Floats) -> bool:
+    optimizer, layout, scaler = solvable_in_place(learner), learner.layout, learner.scaler
+    if optimizer is None:
         return False
     baselines = np.zeros(layout.size, np.int64)
     for column, known in layout.labels.items():
         baselines[layout.slots(column)] = layout.first_indicator + known[min(known)]
     triangle = optimizer.factor.triangle.copy()
-    return _solve(
-        triangle, scaler.moments, scaler.deviations(), scaler.standardize, baselines,
-        learner.penalty.l2, optimizer.offset or 0.0, np.empty(len(triangle)), values,
+    return solve_in_place(
+        triangle, optimizer.factor.places, scaler.moments, scaler.deviations(), scaler.standardize,
+        baselines, learner.penalty.l2, optimizer.offset or 0.0, np.empty(triangle.shape[1]), values,
     )  # fmt: skip
 
 
 @kernel
-def _solve(
+def solve_in_place(
     triangle: Floats,
+    places: Ints,
     moments: Floats,
     deviations: Floats,
     standardize: bool,
@@ -58,21 +65,23 @@ def _solve(
         baseline, weight = baselines[slot], l2
         for k in range(len(row)):
             row[k] = 0.0
-        row[slot] = deviations[slot] if standardize and deviations[slot] else 1.0
+        row[places[slot]] = deviations[slot] if standardize and deviations[slot] else 1.0
         if baseline and baseline != slot:
-            row[baseline] = -1.0
+            row[places[baseline]] = -1.0
         elif baseline and _rows_with(moments, baselines, slot) == moments[COUNT, 0]:
             weight = _CERTAIN  # where the column is never missing, its baseline is no term
         if weight:
-            rotate_in(triangle, triangle[-1], row, weight)
-    for slot in range(1, len(values)):
-        length = 0.0
-        for above in range(slot):
-            length += triangle[above, above] * triangle[above, slot] ** 2
-        is_constant = not baselines[slot] and not deviations[slot]
-        if length and (is_constant or triangle[slot, slot] <= _WELL_DETERMINED * length):
+            rotate_in(triangle, ZERO, triangle[-1], row, weight)
+    for slot in range(len(values)):
+        length, place = 0.0, places[slot]
+        for above in range(place):
+            length += triangle[above, above] * triangle[above, place] ** 2
+        is_constant = slot > 0 and not baselines[slot] and not deviations[slot]
+        if length and (is_constant or triangle[place, place] <= _WELL_DETERMINED * length):
             return False
-    back_substitute(triangle, values)
+    back_substitute(triangle, row[: len(values)])
+    for slot in range(len(values)):
+        values[slot] = row[places[slot]]
     values[0] += offset
     for slot in range(1, len(values)):
         values[0] -= values[slot] * moments[SHIFT, slot]

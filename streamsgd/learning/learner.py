@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Floats
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.frame import Frame, Move, united
@@ -19,10 +19,10 @@ from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
 from streamsgd.learning.state import State, widened
-from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
 _PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
-_VALUES_AT_ONCE = 1 << 16  # so that one kernel's output is still in the cache for the next
+_VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
 
 
@@ -72,35 +72,54 @@ class Learner(State):
             arrivals = self.layout.arrivals(examples, self.rows == 0, self._fixed_numbers)
             overflow = self._first_overflow(arrivals)
             end = len(examples) if overflow is None else overflow.row
-            self._admit([arrival for arrival in arrivals if arrival.row < end])
+            arrivals = [arrival for arrival in arrivals if arrival.row < end]
+            stretches = self._stretches(arrivals, end)
+            self._admit(arrivals)
             step = _PLACED_AT_ONCE // (len(self.layout.numbers) + len(self.layout.labels) + 1)
-            for start in range(0, end, step):
-                yield from self._learn_placed(examples[start : min(start + step, end)], live)
+            for first, stop, terms in stretches:
+                for start in range(first, stop, step):
+                    part = examples[start : min(start + step, stop)]
+                    yield from self._learn_placed(part, terms, live)
             if overflow is None:
                 return
-            self._make_room(overflow, unvetted)
+            if overflow.kind == "lead" and isinstance(self.optimizer, SecondOrder):
+                self.optimizer.leader = overflow.column
+                self.optimizer.arrange(self.layout)
+            else:
+                self._make_room(overflow, unvetted)
             examples = examples[end:]
 
-    def _learn_placed(self, examples: Examples, live: bool) -> Iterator[Rows]:
+    def _stretches(self, arrivals: Sequence[Arrival], end: int) -> list[tuple[int, int, int]]:
+        """Where runs of rows begin and end, and how many terms there are as of each run.
+
+        A batch's features get their slots all at once, and no row may learn otherwise for that.
+        """
+        size = self.layout.size
+        counted = arrivals[: max(self.max_terms - size, SLOWEST_TERMS - size, 0)]  # more is alike
+        bounds = pairwise([0, *(arrival.row for arrival in counted), end])
+        return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
+
+    def _learn_placed(self, examples: Examples, terms: int, live: bool) -> Iterator[Rows]:
         numbers, indicators, gaps = self.layout.place(examples)
         tracker = self.tracker if live else None
         step = _VALUES_AT_ONCE // (numbers.shape[1] + 4) + 1
         for start in range(0, len(examples), step):
             part = slice(start, start + step)
-            scaled, shifted = np.empty((2, *numbers[part].shape))
+            given = np.ascontiguousarray(numbers[part])
+            scaled = np.empty(given.shape)
             scores, costs = np.empty((2, len(scaled)))
             target, weight = examples.target[part], examples.weight[part]
             rows = Rows(
-                scaled, shifted, indicators[part], gaps[part], target, weight, scores, costs
+                given, scaled, indicators[part], gaps[part], target, weight, scores, costs, terms
             )
-            self.step(numbers[part], rows, tracker)
+            self.step(rows, tracker)
             yield rows
 
-    def step(self, numbers: Floats, rows: Rows, tracker: Tracker | None) -> None:
+    def step(self, rows: Rows, tracker: Tracker | None) -> None:
         """Scale and learn rows whose features all have their slots."""
         scale_rows(
             self.scaler.moments, self.scaler.standardize, not self.repeating,
-            numbers, rows.indicators, rows.scaled, rows.shifted,
+            rows.numbers, rows.indicators, rows.scaled,
         )  # fmt: skip
         self.optimizer.learn(rows, self.problem(), tracker)
 
@@ -117,6 +136,8 @@ class Learner(State):
             layout.admit(arrival)
         self._widen(first_indicator, layout.first_indicator - first_indicator)
         self._widen(layout.first_indicator + indicators, layout.indicators - indicators)
+        if arrivals and isinstance(self.optimizer, SecondOrder):
+            self.optimizer.arrange(layout)
 
     def _widen(self, at: int, count: int) -> None:
         if count:
@@ -126,11 +147,13 @@ class Learner(State):
 
     def _first_overflow(self, arrivals: Sequence[Arrival]) -> Arrival | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})
-        has_width_limit = isinstance(self.optimizer, SecondOrder)
+        factored = self.optimizer if isinstance(self.optimizer, SecondOrder) else None
         for size, arrival in enumerate(arrivals, start=self.layout.size + 1):
             labels[arrival.column] += arrival.kind == "label"
-            if has_width_limit and size > self.max_terms:
+            if factored and size > self.max_terms:
                 return arrival._replace(kind="terms")
+            if factored and factored.would_lead(arrival.column, labels):
+                return arrival._replace(kind="lead")
             if labels[arrival.column] > self.max_categories and (
                 arrival.column not in self.layout.hashed
             ):
