@@ -11,9 +11,9 @@ from streamsgd.api.serving import solve_in_place
 from streamsgd.compiled import YES, ZERO, Floats, Ints, inlined, kernel
 from streamsgd.encoding.cells import count_present
 from streamsgd.encoding.profile import MAX_MAGNITUDE
-from streamsgd.learning.examples import dot
+from streamsgd.learning.examples import Rows, dot
 from streamsgd.learning.losses import KIND, POISSON, mean_of
-from streamsgd.learning.parabolas import WORK_ROWS, update
+from streamsgd.learning.parabolas import WORK_ROWS, Fit, update
 from streamsgd.learning.scaler import add_in_own_units, scale_rows, write_deviations
 from streamsgd.learning.scores import add_rows
 from streamsgd.learning.sgd import descend
@@ -133,11 +133,11 @@ def rotate_and_serve(
     if fewest < numbers.shape[1] or is_change_near(status, rows):
         return DECLINED
     scale_rows(moments, standardize, YES, numbers, none, scaled)
-    update(
+    fit = Fit(
         triangle, places, ZERO, largest, count, offset, no_anchor, moments, loss,
-        YES, corrections, status, work[:WORK_ROWS], ZERO,
-        numbers, scaled, none, none, target, weight, scores, costs, terms,
+        YES, corrections, status, work[:WORK_ROWS],
     )  # fmt: skip
+    update(fit, Rows(numbers, scaled, none, none, target, weight, scores, costs, terms), ZERO)
     add_rows(sums, window, running, int(loss[KIND]), scores, costs, target, weight, curve)
 
     deviations, row, copy = work[WORK_ROWS][:terms], work[WORK_ROWS + 1], work[WORK_ROWS + 2 :]

@@ -40,8 +40,7 @@ class Consensus(State):
 class OpenEpoch(State):
     """A replay's epoch that has begun."""
 
-    content_hash: str
-    live: bool
+    live: bool = False
     messages: int = 0
     end: EpochEnd | None = None  # once set, the partition waits for the others
 

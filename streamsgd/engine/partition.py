@@ -196,16 +196,14 @@ class Partition:
             )
         learner.begin_epoch(repeats, record.rows // record.partitions)
         state.scores.end_epoch(replaces=False)
-        state.epoch = OpenEpoch(content_hash=record.content_hash, live=record.live)
+        state.epoch = OpenEpoch(live=record.live)
         state.is_consensus = repeats
 
     def _end_epoch(self, record: EpochEnd) -> None:
         if self.state.plan is None:  # the log begins part way through a replay
             return
         self._learner()
-        self.state.epoch = self.state.epoch or OpenEpoch(
-            content_hash=record.content_hash, live=False
-        )
+        self.state.epoch = self.state.epoch or OpenEpoch()
         self.state.epoch.end = record
 
     def resume(self, consensus: Consensus) -> None:

@@ -6,7 +6,7 @@ order in which they first appear, so the layout does not depend on where batches
 
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -25,9 +25,10 @@ class Arrival(NamedTuple):
     """A feature that has no slot yet."""
 
     row: int
-    kind: str  # "number", "gap" or "label"
+    kind: Literal["number", "gap", "label"]
     column: str
     label: str = ""
+    is_late: bool = False  # for a number that earlier rows lacked
 
 
 class Layout(State):
@@ -97,14 +98,14 @@ class Layout(State):
             j = column_of[name]
             if not missing[row := int(missing[:, j].argmin()), j]:
                 is_late = row > 0 or not is_first
-                yield Arrival(row, "number", name, "late" if is_late else "")
+                yield Arrival(row, "number", name, is_late=is_late)
                 if is_late or first_missing[j] != ABSENT:
                     yield Arrival(row if is_late else first_missing[j], "gap", name)
 
     def admit(self, arrival: Arrival) -> None:
         if arrival.kind == "number":
             self.numbers.append(arrival.column)
-            if arrival.label:
+            if arrival.is_late:
                 self.late.append(arrival.column)
             return
         if arrival.kind == "gap":

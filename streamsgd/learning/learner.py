@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -24,6 +24,14 @@ from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 _PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
+
+
+class _Overflow(NamedTuple):
+    """A row before which the model must be rearranged, for the sake of one of its columns."""
+
+    row: int
+    column: str
+    cause: Literal["terms", "lead", "categories"]
 
 
 class Learner(State):
@@ -82,7 +90,7 @@ class Learner(State):
                     yield from self._learn_placed(part, terms, live)
             if overflow is None:
                 return
-            if overflow.kind == "lead" and isinstance(self.optimizer, SecondOrder):
+            if overflow.cause == "lead" and isinstance(self.optimizer, SecondOrder):
                 self.optimizer.leader = overflow.column
                 self.optimizer.arrange(self.layout)
             else:
@@ -145,22 +153,22 @@ class Learner(State):
             self.scaler.moments = widened(self.scaler.moments, at, count)
             self.tracker.corrections = widened(self.tracker.corrections, at, count)
 
-    def _first_overflow(self, arrivals: Sequence[Arrival]) -> Arrival | None:
+    def _first_overflow(self, arrivals: Sequence[Arrival]) -> _Overflow | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})
         factored = self.optimizer if isinstance(self.optimizer, SecondOrder) else None
         for size, arrival in enumerate(arrivals, start=self.layout.size + 1):
             labels[arrival.column] += arrival.kind == "label"
             if factored and size > self.max_terms:
-                return arrival._replace(kind="terms")
+                return _Overflow(arrival.row, arrival.column, "terms")
             if factored and factored.would_lead(arrival.column, labels):
-                return arrival._replace(kind="lead")
+                return _Overflow(arrival.row, arrival.column, "lead")
             if labels[arrival.column] > self.max_categories and (
                 arrival.column not in self.layout.hashed
             ):
-                return arrival
+                return _Overflow(arrival.row, arrival.column, "categories")
         return None
 
-    def _make_room(self, overflow: Arrival, unvetted: Collection[str]) -> None:
+    def _make_room(self, overflow: _Overflow, unvetted: Collection[str]) -> None:
         ids = [
             column
             for column, known in self.layout.labels.items()
@@ -171,7 +179,7 @@ class Learner(State):
         if ids:
             self.dropped = sorted(self.dropped + ids)
             self._become(_rebuilt([self]))
-        elif overflow.kind == "terms":
+        elif overflow.cause == "terms":
             self.optimizer = _as_adaptive(self).optimizer
         else:
             self._become(_rebuilt([self], hashed=[overflow.column]))

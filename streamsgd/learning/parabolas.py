@@ -1,9 +1,10 @@
 """The second-order optimizer's loop: each row's loss enters the factor as a parabola."""
 
 import math
+from typing import NamedTuple
 
 from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
-from streamsgd.learning.examples import ABSENT, dot
+from streamsgd.learning.examples import ABSENT, Rows, dot
 from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
 from streamsgd.learning.losses import (
     HUBER,
@@ -34,131 +35,140 @@ _WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
 WORK_ROWS = _WEIGHTS + 4
 
 
+class Fit(NamedTuple):
+    """The model as this loop takes it. The first five are the factor's."""
+
+    triangle: Floats
+    places: Ints
+    leading: int
+    largest: Floats
+    taken: Floats
+    offset: float
+    anchor: Floats  # the theta at which rows that were seen before touch; empty for new rows
+    moments: Floats
+    loss: Floats
+    is_tracked: bool
+    corrections: Floats
+    status: Floats
+    work: Floats
+
+
 @kernel
-def update(
-    triangle: Floats,
-    places: Ints,
-    leading: int,
-    largest: Floats,
-    count: Floats,
-    offset: float,
-    anchor: Floats,
-    moments: Floats,
-    loss: Floats,
-    tracked: bool,
-    corrections: Floats,
-    status: Floats,
-    work: Floats,
-    first: int,
-    numbers: Floats,
-    scaled: Floats,
-    indicators: Ints,
-    gaps: Ints,
-    target: Floats,
-    weight: Floats,
-    scores: Floats,
-    costs: Floats,
-    terms: int,
-) -> int:
-    """Learn rows from `first` on, up to the end or a change. Returns the next row."""
-    kind, is_new = loss[KIND], len(anchor) == 0  # rows seen before have an anchor
-    is_exact, last = is_new and kind == SQUARED, len(triangle) - 1
-    waiting, reaches, weights = work[:_REACHES], work[_REACHES:_WEIGHTS], work[_WEIGHTS]
-    shifts = moments[SHIFT, 1 : 1 + numbers.shape[1]]
+def update(fit: Fit, rows: Rows, start: int) -> int:
+    """Learn rows from `start` on, up to the end or a change. Returns the next row."""
+    triangle, leading, end = fit.triangle, fit.leading, len(rows.target)
+    waiting, reaches, weights = fit.work[:_REACHES], fit.work[_REACHES:_WEIGHTS], fit.work[_WEIGHTS]
     for k in range(TOGETHER):
-        for place in range(leading, last):
+        for place in range(leading, len(triangle) - 1):
             reaches[k, place] = 1.0  # that of the intercept and of any indicator
-    start = first
-    while start < len(target):
-        is_young = is_new and count[0] + 1 < 5 * (terms + 1)
-        mean = weight_and_mean(triangle, leading)[1] + offset if is_young else 0.0
+    is_new = len(fit.anchor) == 0
+    while start < end:
+        is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
-        is_alone = is_young or (is_new and not is_exact) or start + TOGETHER > len(target)
-        size = 1 if is_alone or (tracked and is_change_near(status, TOGETHER)) else TOGETHER
-        for k in range(size):  # each becomes a weighted row of least squares
-            i, row = start + k, waiting[k]
-            count[0] += 1
-            _spread_numbers(row, reaches[k], leading, largest, numbers[i], shifts)
-            lead = _spread_indicators(
-                row[:last], places, leading, len(shifts), indicators[i], gaps[i]
-            )
-            if is_exact:
-                row[last], whole = target[i] - offset, weight[i]
-            else:
-                if is_new:
-                    scores[i], touch = _touching(
-                        triangle, leading, lead, largest, count[0], terms, offset,
-                        moments[FIXED, 1 : 1 + len(shifts)], loss, work, target[i], weight[i],
-                    )  # fmt: skip
-                else:
-                    scores[i] = touch = dot(anchor, scaled[i], indicators[i])
-                    follow_spread(loss, touch - target[i], NO)
-                if kind == POISSON:
-                    largest[-1] = max(largest[-1], target[i])
-                _, slope, curvature = evaluate(loss, touch, target[i])
-                row[last], whole = touch - offset - slope / curvature, weight[i] * curvature
-            weights[k] = whole
-            if lead != ABSENT:
-                weights[k] = rotate_at(triangle, lead, leading, 1.0, 1.0, row, whole)
-                if weights[k] == 0:  # a new category has taken it all, and only a score is wanted
-                    eliminate_others(triangle, leading, lead, row)
+        is_alone = is_young or (is_new and fit.loss[KIND] != SQUARED) or start + TOGETHER > end
+        is_alone = is_alone or (fit.is_tracked and is_change_near(fit.status, TOGETHER))
+        size = 1 if is_alone else TOGETHER
+        mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
+        for k in range(size):
+            whole = _make_parabola(fit, rows, start + k, k)
         if size == TOGETHER:
             rotate_together(triangle, leading, reaches, waiting, weights)
         else:
             familiar = rotate_in(triangle, leading, reaches[0], waiting[0], weights[0]) / whole
-        for k in range(size):  # each is scored by the fit from before it
-            i, changed = start + k, False
-            y = target[i]
-            score = y - waiting[k, last] if is_exact else scores[i]
+        for k in range(size):
             # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
-            if is_young and familiar < 0.3:
-                score = mean
-            if tracked:
-                score, changed = track(
-                    corrections, status, loss, scaled[i], indicators[i], score, y, terms
-                )
-            if is_new and kind == LOGISTIC:
-                score = min(max(score, -_CERTAIN), _CERTAIN)
-            scores[i], costs[i] = score, evaluate(loss, score, y)[0]
-            if changed:
-                return i + 1
+            score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
+            if _note_score(fit, rows, start + k, score):
+                return start + k + 1
         start += size
-    return len(target)
+    return end
 
 
-@kernel
+@inlined
+def _make_parabola(fit: Fit, rows: Rows, i: int, k: int) -> float:
+    """Make row `i` the weighted row of least squares that waits in place `k`. Returns its weight.
+
+    Its leading category, if it has one, is taken in at once.
+    """
+    triangle, leading, loss, last = fit.triangle, fit.leading, fit.loss, len(fit.triangle) - 1
+    row, y, weight = fit.work[_WAITING + k], rows.target[i], rows.weight[i]
+    shifts = fit.moments[SHIFT, 1 : 1 + rows.numbers.shape[1]]
+    fit.taken[0] += 1
+    _spread_numbers(row, fit.work[_REACHES + k], leading, fit.largest, rows.numbers[i], shifts)
+    lead = _spread_indicators(
+        row[:last], fit.places, leading, len(shifts), rows.indicators[i], rows.gaps[i]
+    )
+    if _is_exact(fit):
+        row[last] = y - fit.offset
+    else:
+        if len(fit.anchor):
+            rows.scores[i] = touch = dot(fit.anchor, rows.scaled[i], rows.indicators[i])
+            follow_spread(loss, touch - y, NO)
+        else:
+            rows.scores[i], touch = _touching(fit, lead, len(shifts), rows.terms, y, weight)
+        if loss[KIND] == POISSON:
+            fit.largest[-1] = max(fit.largest[-1], y)
+        _, slope, curvature = evaluate(loss, touch, y)
+        row[last], weight = touch - fit.offset - slope / curvature, weight * curvature
+    fit.work[_WEIGHTS, k] = weight
+    if lead != ABSENT:
+        left = fit.work[_WEIGHTS, k] = rotate_at(triangle, lead, leading, 1.0, 1.0, row, weight)
+        if left == 0:  # a new category has taken it all, and only a score is wanted
+            eliminate_others(triangle, leading, lead, row)
+    return float(weight)
+
+
+@inlined
+def _is_exact(fit: Fit) -> bool:
+    """Whether rows are parabolas as they are, so that they need no score until they are in."""
+    return bool(len(fit.anchor) == 0 and fit.loss[KIND] == SQUARED)
+
+
+@inlined
+def _score(fit: Fit, rows: Rows, i: int, k: int) -> float:
+    """That of row `i`, which waited in place `k`, by the fit from before it."""
+    error = fit.work[_WAITING + k, len(fit.triangle) - 1]
+    return float(rows.target[i] - error if _is_exact(fit) else rows.scores[i])
+
+
+@inlined
+def _note_score(fit: Fit, rows: Rows, i: int, score: float) -> bool:
+    """Write down the score that was served, and its cost. Tells whether the world has changed."""
+    y, changed = rows.target[i], False
+    if fit.is_tracked:
+        scaled, indicators = rows.scaled[i], rows.indicators[i]
+        score, changed = track(
+            fit.corrections, fit.status, fit.loss, scaled, indicators, score, y, rows.terms
+        )
+    if len(fit.anchor) == 0 and fit.loss[KIND] == LOGISTIC:
+        score = min(max(score, -_CERTAIN), _CERTAIN)
+    rows.scores[i], rows.costs[i] = score, evaluate(fit.loss, score, y)[0]
+    return changed
+
+
+@inlined
 def _touching(
-    triangle: Floats,
-    leading: int,
-    lead: int,
-    largest: Floats,
-    rows: float,
-    terms: int,
-    offset: float,
-    deviations: Floats,
-    loss: Floats,
-    work: Floats,
-    target: float,
-    weight: float,
+    fit: Fit, lead: int, numbers: int, terms: int, target: float, weight: float
 ) -> tuple[float, float]:
     """The score of the new row that waits, and the score at which its parabola is to touch."""
-    row, copy, least, spare = work[_WAITING], work[-3], work[-2], work[-1]
+    triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
+    row, copy, least, spare = fit.work[_WAITING], fit.work[-3], fit.work[-2], fit.work[-1]
     caution, last = _CAUTION * unit_curvature(loss), len(triangle) - 1
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
-    for j in range(len(deviations)):
-        scale = deviations[j] or largest[1 + j] / 4
-        least[leading + 1 + j] = caution * scale * scale
+    for slot in range(1, 1 + numbers):
+        scale = fit.moments[FIXED, slot] or largest[slot] / 4
+        least[leading + slot] = caution * scale * scale
     copy[last] = 0.0
     if lead != ABSENT:
         least[lead] = caution
     score, variance = score_and_variance(triangle, leading, lead, copy, least, spare)
-    score += offset
+    score += fit.offset
     follow_spread(loss, score - target, YES)
     touch = settled_score(loss, score, target, variance * weight)
     if loss[KIND] == POISSON:  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
-    _outgrow_start(triangle, leading, largest, rows, terms, loss)
+    _outgrow_start(triangle, leading, largest, fit.taken[0], terms, loss)
     return score, touch
 
 

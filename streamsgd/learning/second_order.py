@@ -21,7 +21,7 @@ from streamsgd.learning.frame import Move
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
-from streamsgd.learning.parabolas import WORK_ROWS, update
+from streamsgd.learning.parabolas import WORK_ROWS, Fit, update
 from streamsgd.learning.solver import Penalty, Solution, solve
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import Tracker
@@ -60,11 +60,12 @@ class SecondOrder(Optimizer):
         work = padded_zeros(WORK_ROWS, len(self.factor.triangle))
         while done < len(rows.target):
             changes, factor = watcher.changes, self.factor
-            done = update(
+            fit = Fit(
                 factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
                 self.offset, anchor, problem.frame.scaler.moments, problem.loss.values,
-                tracker is not None, watcher.corrections, watcher.status, work, done, *rows,
+                tracker is not None, watcher.corrections, watcher.status, work,
             )  # fmt: skip
+            done = update(fit, rows, done)
             if watcher.changes > changes:
                 self.forget()
 

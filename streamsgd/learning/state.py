@@ -42,7 +42,7 @@ class State(BaseModel):
         return twin
 
 
-def widened(array: Floats, at: int, count: int, fill: float = 0.0) -> Floats:
+def widened(array: Floats, at: int, count: int) -> Floats:
     """The array with `count` new slots before slot `at` of its last axis."""
-    new = np.full((*array.shape[:-1], count), fill)
+    new = np.zeros((*array.shape[:-1], count))
     return np.concatenate((array[..., :at], new, array[..., at:]), axis=-1)

@@ -32,9 +32,7 @@ SLOWEST_TERMS = 95  # a model of more terms is given no more rows to settle
 
 
 class Tracker(State):
-    corrections: (
-        Array  # the quick and the slow one, in slots, and then room to keep their lanes apart
-    )
+    corrections: Array  # the quick and the slow one, in slots, with room to keep their lanes apart
     status: Array
 
     @classmethod
