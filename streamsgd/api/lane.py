@@ -33,6 +33,21 @@ from streamsgd.learning.sgd import Sgd
 _QUEUED_VALUES, _MOST_ROWS = 1 << 15, 1024
 
 
+def suits_a_lane(state: Checkpoint) -> bool:
+    """Whether each feature is still read as it was learned.
+
+    Partitions may type a late field differently, and their merge keeps only one of its roles.
+    """
+    assert state.plan and state.learner
+    roles, layout = state.plan.roles | state.late_roles, state.learner.layout
+    learned = {"number": layout.numbers, "category": list(layout.labels)}
+    return all(
+        name in roles and roles[name].kind == kind
+        for kind, names in learned.items()
+        for name in names
+    )
+
+
 class Lane:
     """It is good until the state changes by other means, or its block has been taken."""
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from streamsgd.api.block import Block
 from streamsgd.api.inputs import fields_of
-from streamsgd.api.lane import Lane
+from streamsgd.api.lane import Lane, suits_a_lane
 from streamsgd.api.line import Line
 from streamsgd.api.serving import served_values
 from streamsgd.encoding.decoder import Decoder
@@ -127,8 +127,9 @@ class LiveStream:
         return self._line
 
     def _open_lane(self) -> Lane | None:
-        if not self._records and (line := self._line or self._open_line()):
-            self._lane = Lane(self._partition.state, line.values)
+        state = self._partition.state
+        if not self._records and (line := self._line or self._open_line()) and suits_a_lane(state):
+            self._lane = Lane(state, line.values)
         return self._lane
 
     def _learn_lane(self, lane: Lane) -> None:

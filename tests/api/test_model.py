@@ -8,8 +8,11 @@ import polars as pl
 import pytest
 
 from streamsgd import Model
+from streamsgd.engine.export import export_of
+from streamsgd.engine.published import Published
 from streamsgd.errors import UsageError
 from tests.api.support import LOSSES, learned_as_messages, python_blocks, rows_for
+from tests.support.streams import Topic
 
 OPTIMIZERS = [{}, {"alpha": 0.01}, {"alpha": 0.01, "average": True}, {"optimizer": "adaptive"}]
 
@@ -204,3 +207,18 @@ def test_a_pandas_row_is_learned_and_a_lone_value_is_no_column():
         model.learn_many(frame, "y")
     with pytest.raises(UsageError, match='"size" must have a value for each row'):
         model.predict_many({"size": 3})
+
+
+@pytest.mark.parametrize(("first", "others"), [([1], "north"), ([1], 2.5), ("north", 2.5)], ids=str)
+def test_single_rows_equal_a_batch_after_partitions_typed_a_late_field_differently(first, others):
+    rows = rows_for(count=2400, zones=0)
+    topic = Topic(partitions=2).send(rows[:2200])
+    topic.send([rows[0] | {"late": first}], 0).send([rows[0], rows[1] | {"late": others}], 1)
+    export = export_of(Published(partition.state for partition in topic.partitions))
+    later = [row | {"late": others} for row in rows[2200:]]
+    single, batch = Model.of(export), Model.of(export)
+    for row in later:
+        single.learn_one(row)
+        single.predict_one(row, impute=True)
+    batch.learn_many(later)
+    assert bits(single) == bits(batch)
