@@ -113,7 +113,7 @@ def first_score(kind: int, target: float) -> float:
     """Where the intercept starts, so that a target far from zero needs no long walk."""
     if kind == POISSON:
         return math.log(target + 0.5)
-    return 0.0 if kind == LOGISTIC else target
+    return 0.0 if kind == LOGISTIC else target + 0.0  # never a negative zero
 
 
 @inlined

@@ -156,7 +156,7 @@ def _keep(moments: Floats, slot: int, count: Lanes, sums: Lanes, squares: Lanes)
 def _first_present(values: Floats, otherwise: float) -> float:
     for value in values:
         if value == value:
-            return float(value)
+            return float(value) + 0.0  # a zero's sign depends on how its batch was decoded
     return otherwise
 
 

@@ -150,3 +150,11 @@ def test_categories_that_come_later_in_a_batch_change_no_bit_of_the_rows_before(
     log = as_messages(frame)
     report = assert_batching_is_invisible([log], 0, loss=loss, optimizer=optimizer)
     assert report.optimizer == optimizer
+
+
+def test_a_negative_zero_is_stored_alike_whether_or_not_its_batch_holds_text():
+    rows = [{"x0": -0.0, "y": -0.0}, {"x0": "n/a", "y": "n/a"}]
+    together, apart = (Topic(partitions=2).send(generated("squared", 1000), 0) for _ in range(2))
+    together.send(rows, 1)
+    apart.send(rows[:1], 1).send(rows[1:], 1)
+    assert together.stored() == apart.stored()
