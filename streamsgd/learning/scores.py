@@ -98,7 +98,8 @@ def add_rows(
                 chance = (mean * seen + 0.5) / (seen + 1)
                 model += w * costs[i]
                 model_second += w * ((scores[i] > 0) == (y > 0))
-                baseline -= w * math.log(chance if y > 0 else 1 - chance)
+                least = 0.5 / (seen + 1)  # after a huge weight, `chance` rounds to 0 or 1
+                baseline -= w * math.log(max(chance if y > 0 else 1 - chance, least))
                 baseline_second += w * ((chance > 0.5) == (y > 0))
             else:
                 error = mean_of(kind, scores[i]) - y
@@ -108,7 +109,7 @@ def add_rows(
                 baseline_second += w * abs(mean - y)
         seen, apart = seen + w, y - mean
         mean += apart * (w / seen)
-        squares += w * apart * (y - mean)
+        squares += max(w * apart * (y - mean), 0.0)  # a huge weight can round the mean past `y`
 
         window[place] = costs[i]
         place = place + 1 if place + 1 < len(window) else 0

@@ -30,3 +30,16 @@ def test_thousands_of_categories_on_a_stream_are_not_taken_for_ids():
 def test_a_spreadsheets_day_numbers_are_a_date():
     report = fit(line(200).with_columns(order_date=45_000 + pl.int_range(200) // 3))
     assert report.columns["order_date"].reason == "a date"
+
+
+def test_a_weight_that_drowns_all_others_leaves_the_baseline_finite():
+    frame = line(1100).with_columns(pl.col("y") > 1, w=1.0)
+    heavy = [{"x": 1.0, "y": True, "w": 1e20}, {"x": -1.0, "y": False, "w": 1.0}]
+    report = Topic(weight="w").send(frame).send(heavy).report()
+    assert 0 < report.baseline_scores["log_loss"] < 1
+
+
+def test_a_weight_that_drowns_all_others_leaves_the_target_a_deviation():
+    topic = Topic(weight="w").send(line(1100).with_columns(w=1.0))
+    assert topic.send([{"x": 1.0, "y": 1e-20, "w": 1e50}]).report().rows_learned == 1101
+    assert topic.partitions[0].state.scores.target_deviation > 0
