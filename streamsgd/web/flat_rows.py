@@ -34,12 +34,12 @@ class FlatReader:
 
     def __init__(self, numbers: Collection[str], categories: Collection[str]) -> None:
         self._numbers, self._categories = numbers, categories
-        self._order = [*numbers, *categories]
+        self._order = self._of_model = list(dict.fromkeys([*numbers, *categories]))
         self._decoder: _Decoder | None = None
 
     def read(self, body: bytes | bytearray) -> FlatRows | None:
         keys = _first_keys(body)
-        if keys is None or max(len(keys), len(self._order)) > MAX_STRUCT_FIELDS:
+        if keys is None or len({*keys, *self._of_model}) > MAX_STRUCT_FIELDS:
             return None
         remaining = iter(self._order)
         if not all(key in remaining for key in keys):
@@ -48,15 +48,19 @@ class FlatReader:
             return None
         try:
             self._decoder = self._decoder or _Decoder(self._order, self._numbers, self._categories)
+        except ValueError:  # a name that it cannot have, which later requests may well lack
+            self._order = self._of_model
+            return None
+        try:
             return self._decoder.decode(body)
-        except ValueError:  # a value or a key that it does not take, or a name that it cannot have
+        except ValueError:  # a value or a key that it does not take
             return None
 
     def _reordered(self, keys: Collection[str]) -> list[str]:
         """The keys, with each field that they lack after the one that it followed before."""
         kept = self._order
         if len({*keys, *kept}) > MAX_STRUCT_FIELDS:
-            kept = [*self._numbers, *self._categories]
+            kept = self._of_model
         runs = {key: [key] for key in keys}
         order = run = list[str]()
         for name in kept:

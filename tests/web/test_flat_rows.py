@@ -90,3 +90,14 @@ def test_a_model_with_no_numbers_is_read():
 
 def test_a_name_that_the_decoder_cannot_have_is_left_to_dictionaries():
     assert settled(FlatReader(['a"\n'], []), orjson.dumps([{'a"\n': 1}] * 20)) is None
+
+
+@pytest.mark.parametrize(
+    "keys", [["op"], ['a"'], [f"k{k}" for k in range(499)]], ids=["op", "quote", "wide"]
+)
+def test_one_unusual_request_does_not_slow_down_those_after_it(keys):
+    reader = FlatReader(["a", "b"], ["zone"])
+    assert reader.read(orjson.dumps([dict.fromkeys(keys, 1)] * 20)) is None
+    usual = orjson.dumps([ROW] * 20)
+    settled(reader, usual)
+    assert settled(reader, usual)
