@@ -133,6 +133,7 @@ def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
     from streamsgd.encoding.sources import read
     from streamsgd_producer.dataset import Dataset
 
+    prepare_process()
     return Dataset(read(file.source(tuple(name for _, name in settings.mentioned()))))
 
 

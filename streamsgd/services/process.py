@@ -7,11 +7,13 @@ import platform
 import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_USUAL_GC_THRESHOLD = gc.get_threshold()[0]
 _MALLOC_OPTIONS = {_M_TRIM_THRESHOLD: 256 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 1}
 
 
 def prepare_libraries() -> None:
-    """What NumPy and Polars read when they are first imported."""
+    """What should hold before NumPy and Polars are first imported."""
+    gc.set_threshold(100_000)  # importing makes many objects, and hardly any garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, its threads would only spin
     # Polars keeps what it frees for the next batch, as `prepare_process` makes glibc do.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000")
@@ -19,6 +21,7 @@ def prepare_libraries() -> None:
 
 def prepare_process() -> None:
     gc.freeze()  # the libraries' objects are here to stay, and need not be searched again
+    gc.set_threshold(_USUAL_GC_THRESHOLD)
     # Decoding and network threads hand the interpreter over for moments at a time. At the usual
     # 5 ms, each would wait longer for it than it then needs it.
     sys.setswitchinterval(0.0005)
