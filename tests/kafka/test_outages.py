@@ -12,7 +12,7 @@ from streamsgd.kafka.reader import GroupReader, Reader
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.broker import LocalBroker
 from tests.support.brokers import ThreeBrokers
-from tests.support.clients import consume, produce
+from tests.support.clients import consume, eventually, produce
 from tests.support.reading import await_shares, numbered, poll_until, values_of
 
 
@@ -91,3 +91,28 @@ def test_nothing_is_lost_or_repeated_when_one_of_three_brokers_dies(topic):
         stored = [message.value() for message in consume(three.bootstrap_servers, topic)]
         assert stored in ([b"0", b"1", b"2"] * 3, [b"0", b"2"] * 3)
         assert sorted(received) == sorted(stored)
+
+
+def test_batches_in_flight_keep_their_order_when_their_leader_dies(topic):
+    values, is_committed = numbered(3000), False
+    with ThreeBrokers() as three:
+        connection = Connection.load(three.bootstrap_servers)
+        with (
+            suppress(Unavailable),  # if a new leader is slow to come
+            Cluster(connection) as cluster,
+            Writer(connection, topic) as writer,
+        ):
+            cluster.ensure([TopicSpec(topic, 3)])  # each broker leads one partition
+            writer.begin()
+            for number, value in enumerate(values):
+                writer.send_many(topic, Messages.of([value]), number % 3)
+                if number == len(values) // 2:
+                    eventually(lambda: all(b.end for b in cluster.bounds(topic, range(3)).values()))
+                if number == len(values) * 3 // 4:
+                    three.brokers[0].kill()
+            writer.commit()
+            is_committed = True
+        Writer(connection, topic).close()  # which waits for the transaction's end
+        stored = consume(three.bootstrap_servers, topic)
+    dealt = [[m.value() for m in stored if m.partition() == partition] for partition in range(3)]
+    assert dealt == [values[partition::3] for partition in range(3)] or not (stored or is_committed)

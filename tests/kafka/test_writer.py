@@ -1,13 +1,17 @@
+import itertools
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from kafka import errors as library
 
 from streamsgd.encoding.messages import CONTROL_HEADER, Messages
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Fenced, Unavailable
+from streamsgd.kafka.internals import producer
 from streamsgd.kafka.reader import GroupReader
 from streamsgd.kafka.writer import Writer
 from tests.support.clients import committed_offset, consume, create_topic, eventually
@@ -94,6 +98,51 @@ def test_a_refused_message_fails_the_whole_transaction(connection, writer, topic
     assert not isinstance(refusal.value, Unavailable)
     writer.close()
     assert committed() == []
+
+
+def send_singly(writer, topic, values):
+    for value in values:
+        writer.send_many(topic, Messages.of([value]))
+
+
+@pytest.mark.parametrize("fault", ["refusal", "lost connection"])
+def test_batches_in_flight_are_repeated_in_order(monkeypatch, writer, topic, committed, fault):
+    class PassingError(library.CorruptRecordError, library.RetriableError):
+        """Lets a damaged copy stand for any refusal that is worth another try."""
+
+    sender, whole, sendings = writer._producer._sender, producer._Prebuilt.buffer, itertools.count()
+    followers = []
+
+    def buffer(batch):
+        if next(sendings) % 13 != 12:
+            return whole(batch)
+        followers.append(sum(map(len, sender._in_flight_batches.values())) - 1)
+        if fault == "refusal":
+            return bytes(whole(batch))[:-2] + b"!\0"
+        for connection in sender._client._manager._conns.values():
+            if connection.in_flight_requests:
+                connection.transport._sock.shutdown(socket.SHUT_RDWR)
+        return whole(batch)
+
+    monkeypatch.setitem(library.kafka_errors, PassingError.errno, PassingError)
+    monkeypatch.setattr(producer._Prebuilt, "buffer", buffer)
+    writer.begin()
+    send_singly(writer, topic, values := numbered(200))
+    writer.commit()
+    assert max(followers) > 0, "no fault came while several batches were in flight"
+    assert [message.value() for message in committed()] == values
+
+
+def test_batches_behind_a_refused_one_do_not_hide_its_cause(connection, writer, topic):
+    small = f"{topic}.small"
+    create_topic(connection.bootstrap_servers, small, configs={"max.message.bytes": "1000"})
+    writer.begin()
+    writer.send(small, b"fits")
+    writer.commit()
+    writer.begin()
+    with pytest.raises(StreamsgdError, match=r"max\.message\.bytes"):
+        send_singly(writer, small, [b"x" * 2000, *numbered(20)])
+        writer.commit()
 
 
 def test_threads_commit_offsets_through_a_rebalance(connection, topic, committed):

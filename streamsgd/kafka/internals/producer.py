@@ -13,6 +13,7 @@ from kafka.structs import OffsetAndMetadata
 
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.internals.network import TIMEOUT_S, client_config
+from streamsgd.kafka.internals.window import pipeline
 from streamsgd.kafka.record_batches import Batch
 
 _TRANSACTION_TIMEOUT_MS = 10_000  # how long a dead writer can hold up the readers of its topics
@@ -30,6 +31,7 @@ class Producer:
         )
         self._transactions = self.library._transaction_manager
         self._sender = self.library._sender
+        pipeline(self._sender)
         # Splitting would leave a prebuilt batch's future waiting for ever.
         self._sender._can_split = lambda *_: False
         # After some errors the library takes a new epoch by itself, which fences the rightful
