@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import IO, Self, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ MEMORY_BYTES = 256 << 20
 BUCKET_BYTES = 6 << 20  # small enough to be permuted in the processor's cache
 FRAME_BYTES = 16 << 20
 
+_JOINED_BYTES = FRAME_BYTES * 7 // 10  # so that one more chunk leaves it under FRAME_BYTES
 _MAX_BUCKETS = 128  # each is an open file, and macOS allows 256
 
 
@@ -34,9 +35,10 @@ class Spool:
         self._seed: tuple[int, ...] | None = None
         survey = _Survey()
         try:
-            for chunk in chunks:
-                survey.add(chunk)
-                self._rows.append(chunk)
+            for _, alike in groupby(chunks, lambda chunk: (chunk.columns, chunk.dtypes)):
+                for frame in _joined(alike, _JOINED_BYTES):
+                    survey.add(frame)
+                    self._rows.append(frame)
         except BaseException:
             self.close()
             raise
@@ -83,7 +85,7 @@ class Spool:
 
     def in_order(self) -> Iterator[pl.DataFrame]:
         chunks = (_conformed(chunk, self.schema) for chunk in self._rows)
-        for frame in _joined(chunks, FRAME_BYTES * 0.7):  # each frame costs something per column
+        for frame in _joined(chunks, _JOINED_BYTES):
             yield from _slices(frame)
 
     def shuffled(self, seed: Sequence[int]) -> Iterator[pl.DataFrame]:
@@ -110,7 +112,8 @@ class _Buckets:
         count = min(size_bytes // BUCKET_BYTES + 1, _MAX_BUCKETS)
         self._piles = [_Pile(0 if self._on_disk else math.inf) for _ in range(count)]
         random = np.random.default_rng([*seed, _MAX_BUCKETS])
-        for frame in _joined(frames, FRAME_BYTES):
+        # Each frame leaves a piece in every bucket, and on disk a piece costs much per column.
+        for frame in _joined(frames, 3 * FRAME_BYTES if self._on_disk else _JOINED_BYTES):
             drawn = (random.random(frame.height) * count).astype(np.uint8)
             grouped, start = _gathered(frame, drawn.argsort(kind="stable")), 0
             for pile, rows in zip(self._piles, np.bincount(drawn).tolist(), strict=False):
@@ -244,16 +247,17 @@ def _slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
     return frame.iter_slices(math.ceil(frame.height / count))
 
 
-def _joined(frames: Iterable[pl.DataFrame], size_bytes: float) -> Iterator[pl.DataFrame]:
+def _joined(frames: Iterable[pl.DataFrame], size_bytes: int) -> Iterator[pl.DataFrame]:
+    """Large frames, as each costs something per column. NumPy can view their columns uncopied."""
     held, held_bytes = [], 0
     for frame in frames:
         held.append(frame)
         held_bytes += _size_bytes(frame)
         if held_bytes >= size_bytes:
-            yield pl.concat(held)
+            yield pl.concat(held).rechunk()
             held, held_bytes = [], 0
     if held:
-        yield pl.concat(held)
+        yield pl.concat(held).rechunk()
 
 
 def _gathered(frame: pl.DataFrame, rows: NDArray[np.integer]) -> pl.DataFrame:

@@ -117,10 +117,11 @@ class _Survey:
             self._found.sampled += len(self._sample[-1])
 
     def _count_common(self, common: Counter[str], cells: pl.Series) -> None:
-        if len(set(cells.head(100).to_list())) > _MOST_COMMON or cells.n_unique() > _MOST_COMMON:
+        is_varied = len(set(cells.head(100).to_list())) > _MOST_COMMON
+        if is_varied or len(counted := cells.alias("value").value_counts()) > _MOST_COMMON:
             self._common = None
             return
-        values, counts = cells.alias("value").value_counts()
+        values, counts = counted
         for value, count in zip(spelled(values), counts, strict=True):
             common[label_of(value)] += count
         common.pop("", None)

@@ -1,7 +1,7 @@
 """Decoded messages as columns, in which a number and its plain spelling mean the same."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ MAX_CELLS = 1 << 24
 MAX_LABEL_LENGTH = 256
 EXACT_INTEGERS = 2.0**53
 LIST = "[]"  # stands for any list: lists are not learned
+_PROBED_ROWS = 1000
 
 Fields = dict[str, float | str]
 
@@ -157,7 +158,24 @@ def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
     if numbers.null_count() == column.null_count():
         return numbers, np.empty(0, np.int64)
     rows = (numbers.is_null() & column.is_not_null()).arg_true()
-    text = column.gather(rows).str.strip_chars().str.to_lowercase()
-    retried = text.replace(["true", "false", ""], ["1", "0", "nan"]).cast(pl.Float64, strict=False)
+    retried = by_distinct(column.gather(rows), _as_lenient_numbers)
     not_numbers = rows.filter(retried.is_null()).to_numpy().astype(np.int64)
-    return numbers.scatter(rows, retried), not_numbers
+    return numbers.scatter(rows, retried) if retried.count() else numbers, not_numbers
+
+
+def _as_lenient_numbers(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars().str.to_lowercase()
+    return text.replace(["true", "false", ""], ["1", "0", "nan"]).cast(pl.Float64, strict=False)
+
+
+def by_distinct(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """`convert`, which keeps nulls and the order, is given each value once if values recur."""
+    if len(text) < 4 * _PROBED_ROWS or text.head(_PROBED_ROWS).n_unique() > _PROBED_ROWS / 4:
+        return convert(text)
+    distinct = text.unique().drop_nulls()
+    converted = convert(distinct)
+    if converted.equals(distinct, check_dtypes=True):
+        return text
+    if not converted.count():
+        return converted.clear(len(text))
+    return converted.gather(text.cast(pl.Enum(distinct)).to_physical())

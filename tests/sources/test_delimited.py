@@ -141,6 +141,23 @@ def test_block_boundaries_change_nothing(load, monkeypatch, block_bytes):
         load(text + "1,2,3\n")
 
 
+def test_a_column_of_codes_stays_text_in_the_blocks_that_follow(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_BYTES", 2000)
+    cells = ["15"] * 1000 + ["015"] + ["15"] * 2000
+    (file := tmp_path / "codes.csv").write_text("n,code\n" + "".join(f"1,{c}\n" for c in cells))
+    is_text = [chunk["code"].dtype == pl.String for chunk in read(Source(str(file)))]
+    assert is_text == sorted(is_text)
+    assert sum(is_text) > 2
+
+
+@pytest.mark.parametrize("cells", [["a", "b", ""], [" a ", "TRUE", "u\u0308", " ", "", "7"]])
+def test_recurring_words_mean_in_a_long_file_what_they_do_in_a_short_one(load, cells):
+    body = "".join(f"1.5,{cell},word\n" for cell in ["x", "y", "z", *cells])
+    assert (
+        load("n,cell,other\n" + body * 2000).rows() == load("n,cell,other\n" + body).rows() * 2000
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "text_columns"),
     [

@@ -23,6 +23,7 @@ def test_only_content_and_seed_decide_order_and_hash(
         orders = {epoch: pl.concat(whole.shuffled([1, epoch])) for epoch in (0, 1)}
     assert not orders[0].equals(orders[1])
     monkeypatch.setattr(spool, "FRAME_BYTES", frame_bytes)
+    monkeypatch.setattr(spool, "_JOINED_BYTES", frame_bytes // 2)
     with Spool(TABLE.iter_slices(chunk_rows), memory_bytes) as rows:
         assert (rows.rows, rows.content_hash) == (3000, content_hash)
         for epoch in (0, 0, 1):

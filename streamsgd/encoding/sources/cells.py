@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from streamsgd.encoding.sources.source import Source
-from streamsgd.encoding.table import spelled
+from streamsgd.encoding.table import by_distinct, spelled
 from streamsgd.errors import quoted
 
 MISSING = frozenset(
@@ -65,16 +65,16 @@ class Cells:
                 self._marks.setdefault(name, ".")
             elif column.dtype == pl.String:
                 self.plain_dtypes.pop(name, None)
-                columns[name] = column = column.str.strip_chars()
+                if name not in self._text:
+                    trimmed = column.str.strip_chars()
+                    if (numbers := self._as_plain_numbers(trimmed)) is not None:
+                        columns[name] = numbers
+                    elif (parts := self._undress(trimmed)) is not None:
+                        dressed[name] = parts
+                    else:
+                        self._text.add(name)
                 if name in self._text:
-                    columns[name] = _as_text(column)
-                elif (numbers := self._as_plain_numbers(column)) is not None:
-                    columns[name] = numbers
-                elif (parts := self._undress(column)) is not None:
-                    dressed[name] = parts
-                else:
-                    self._text.add(name)
-                    columns[name] = _as_text(column)
+                    columns[name] = by_distinct(column, _as_text)
         # These wait until every column has had its say on the decimal mark.
         for name, parts in dressed.items():
             mark = self._mark(name, parts, locate)
@@ -179,6 +179,7 @@ def is_missing(text: pl.Series) -> pl.Series:
 
 def _as_text(column: pl.Series) -> pl.Series:
     """Spellings that nobody could tell apart become one category."""
+    column = column.str.strip_chars()
     if column.str.contains(r"^$|[^ -~]|^(?:T(?:RUE|rue)|F(?:ALSE|alse))$").any():
         column = column.str.normalize("NFC").str.replace_all("\xa0", " ").str.strip_chars("\0 ")
         booleans = {"TRUE": "true", "True": "true", "FALSE": "false", "False": "false"}

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import chain, pairwise
 
 import numpy as np
@@ -17,6 +18,8 @@ from streamsgd.encoding.sources.source import Source
 from streamsgd.errors import quoted
 
 log = logging.getLogger(__name__)
+
+Dtypes = dict[str, pl.DataType]
 
 _COMMENT = re.compile(r"#(?!\d)|```")  # "#7" is likelier an id
 _TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?|sum|summe|gesamt):?"?[\s,;|]', re.I)
@@ -31,26 +34,47 @@ def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
     body = Block(
         first.first_line + layout.lines_above, first.data.split(b"\n", layout.lines_above)[-1]
     )
+    blocks = chain([body], blocks)
+    if layout.separator == " ":
+        blocks = map(_single_spaced, blocks)
     unfinished = None
-    for block, following in pairwise(chain([body], blocks, [None])):
-        assert block is not None
-        if unfinished:
-            block = Block(unfinished.first_line, unfinished.data + block.data)
-        if following is None:
-            block = _without_total(source, block)
-        if layout.separator == " ":
-            block = _single_spaced(block)
-        frame, unfinished = _parse_regular(block.data, layout, cells.plain_dtypes), None
-        if frame is None:
-            frame, unfinished = _parse_irregular(source, block, layout)
-        if unfinished and (following is None or len(unfinished.data) > MAX_LINE_BYTES):
-            raise source.error("a quote is never closed. Close it.", unfinished.first_line)
-        yield cells.interpret(_data_rows(frame, layout), block.line_of)
+    with ThreadPoolExecutor(2, "parse") as pool:
+        parser = _Parser(layout, pool)
+        for block, following in pairwise(chain(blocks, [None])):
+            assert block is not None
+            if unfinished:
+                block = Block(unfinished.first_line, unfinished.data + block.data)
+            if following is None:
+                block = _without_total(source, block)
+            frame, unfinished = parser.parse(block, following, cells.plain_dtypes), None
+            if frame is None:
+                frame, unfinished = _parse_irregular(source, block, layout)
+            if unfinished and (following is None or len(unfinished.data) > MAX_LINE_BYTES):
+                raise source.error("a quote is never closed. Close it.", unfinished.first_line)
+            yield cells.interpret(_data_rows(frame, layout), block.line_of)
 
 
-def _parse_regular(
-    data: bytes, layout: Layout, dtypes: dict[str, pl.DataType]
-) -> pl.DataFrame | None:
+class _Parser:
+    """Begins on the following block early, and again if its lines or types turn out otherwise."""
+
+    def __init__(self, layout: Layout, pool: Executor) -> None:
+        self._layout, self._pool = layout, pool
+        self._begun: tuple[bytes, Dtypes, Future[pl.DataFrame | None]] | None = None
+
+    def parse(self, block: Block, following: Block | None, dtypes: Dtypes) -> pl.DataFrame | None:
+        parsing = self._begin(block.data, dtypes)
+        if following:
+            self._begin(following.data, dtypes)
+        return parsing.result()
+
+    def _begin(self, data: bytes, dtypes: Dtypes) -> Future[pl.DataFrame | None]:
+        if self._begun is None or self._begun[:2] != (data, dtypes):
+            known = dict(dtypes)
+            self._begun = data, known, self._pool.submit(_parse_regular, data, self._layout, known)
+        return self._begun[2]
+
+
+def _parse_regular(data: bytes, layout: Layout, dtypes: Dtypes) -> pl.DataFrame | None:
     """The rows, unless some line is out of shape. Columns known to be plain skip the text stage."""
     separator = layout.separator
     if separator != " " and b'"' in data and f'{separator} "'.encode() in data:
@@ -124,6 +148,8 @@ def _parse_irregular(
 
 def _data_rows(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Without empty rows, and without the headers of files that were joined together."""
+    if any(column.dtype != pl.String and not column.has_nulls() for column in frame):
+        return frame  # neither kind of row has a number
     for unwanted in ([""] * frame.width, layout.header):
         matches = None
         for column, cell in zip(frame, unwanted, strict=False):
