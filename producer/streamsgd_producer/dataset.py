@@ -77,6 +77,11 @@ class Dataset:
         rows = len(range(partition, self.rows, epoch.partitions))
         return EpochEnd(**epoch.model_dump(), rows=rows)
 
+    def prepare_order(self, schedule: Schedule) -> None:
+        """Do now the part of a shuffle that all epochs share."""
+        if schedule.shuffle == "once":
+            self._spool.shuffled([schedule.seed, 1])
+
     def chunks(self, epoch: Epoch, schedule: Schedule, first_row: int = 0) -> Iterator[Chunk]:
         """The epoch's rows from `first_row` on, dealt to the partitions in turn."""
         order = epoch.epoch if schedule.shuffle == "each-epoch" else 1

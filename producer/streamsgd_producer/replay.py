@@ -2,15 +2,16 @@
 
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 from pydantic import BaseModel
 
-from streamsgd.ahead import ahead
-from streamsgd.engine.log import Epoch, messages_of
+from streamsgd.ahead import Ahead
+from streamsgd.engine.log import Epoch
 from streamsgd.engine.published import Published
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
@@ -21,10 +22,12 @@ from streamsgd.services.horizon import last_committed
 from streamsgd.services.outages import outlasting
 from streamsgd.services.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
+from streamsgd_producer.parcels import Parcel, Parcels
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_POLLS = 20
+_TRANSACTION_S = 0.25  # nothing is sent during a commit, and nothing is learned before it
 
 
 class Position(BaseModel):
@@ -45,6 +48,7 @@ class Replay:
         self._sender = uuid.uuid4().hex
         self._run_id: str | None = None
         self._model: Published | None = None  # as of the last verdict that was awaited
+        self._preparations: list[Future[object]] = []
         self.epochs_sent = 0
 
     def run(
@@ -54,28 +58,31 @@ class Replay:
 
         Each epoch's verdict is awaited unless the schedule names its epochs and nobody listens.
         """
-        with ThreadPoolExecutor(2) as pool, Cluster(self._topics.connection) as cluster:
-            for survey in (
-                "columns",
-                "content_hash",
-            ):  # cached, and ready by the time they are sent
-                pool.submit(getattr, self._dataset, survey)
-            wanted = self._schedule.partitions
-            cluster.ensure([TopicSpec(self._topics.input, wanted or 1), self._topics.replay_spec()])
-        outlasting(lambda: self._attempt(stop, on_epoch), stop)
+        dataset, schedule, topics = self._dataset, self._schedule, self._topics
+        with ThreadPoolExecutor(2) as pool:  # the dataset keeps what these find while we connect
+            self._preparations = [
+                pool.submit(lambda: dataset.content_hash),
+                pool.submit(lambda: dataset.columns),
+                pool.submit(dataset.prepare_order, schedule),
+            ]
+            with Cluster(topics.connection) as cluster:
+                rows = TopicSpec(topics.input, schedule.partitions or 1)
+                cluster.ensure([rows, topics.replay_spec()])
+            outlasting(lambda: self._attempt(stop, on_epoch), stop)
         return self._model
 
     def _attempt(self, stop: threading.Event, on_epoch: Callable[[Published], None] | None) -> None:
         topics = self._topics
-        with ExitStack() as closing:
-            cluster = closing.enter_context(Cluster(topics.connection))
-            reader = closing.enter_context(Reader(topics.connection))
+        with ExitStack() as held:
+            cluster = held.enter_context(Cluster(topics.connection))
+            reader = held.enter_context(Reader(topics.connection))
             self._give_way(cluster, reader)
-            writer = closing.enter_context(Writer(topics.connection, topics.replay))
+            writer = held.enter_context(Writer(topics.connection, topics.replay))
             position = self._resumed(cluster, reader, writer)
             self._commit(writer, position)
             awaits = on_epoch is not None or not self._schedule.epochs
-            follower = closing.enter_context(Follower(topics)) if awaits else None
+            follower = held.enter_context(Follower(topics)) if awaits else None
+            parcels = held.enter_context(closing(Parcels(self._dataset, self._schedule)))
             while not position.is_finished and not stop.is_set():
                 is_between_epochs = position.next_row is None
                 if is_between_epochs and position.epochs_sent and follower:
@@ -88,7 +95,7 @@ class Replay:
                     position.is_finished = True
                     self._commit(writer, position)
                 else:
-                    self._send_epoch(writer, position, stop)
+                    self._send_epoch(writer, parcels, position, stop)
 
     def _is_done(self, position: Position) -> bool:
         model = self._model
@@ -136,6 +143,8 @@ class Replay:
             found = f"has {info.partitions} partitions" if info else "is gone"
             raise StreamsgdError(f"Topic {topic} {found}. Check --topic and --partitions.")
         last = last if last and last.topic_id == info.topic_id else None
+        for preparation in self._preparations:
+            preparation.result()
         order = schedule.seed, schedule.shuffle, self._dataset.content_hash
         if last and (last.epoch.run_id == self._run_id or not last.is_finished):
             if order == (last.schedule.seed, last.schedule.shuffle, last.epoch.content_hash):
@@ -151,30 +160,41 @@ class Replay:
         )
         return Position(sender=self._sender, topic_id=info.topic_id, schedule=schedule, epoch=epoch)
 
-    def _send_epoch(self, writer: Writer, position: Position, stop: threading.Event) -> None:
-        """An epoch's dataset records go with its first rows, and its ends with the last."""
-        dataset, topic = self._dataset, self._topics.input
+    def _send_epoch(
+        self, writer: Writer, parcels: Parcels, position: Position, stop: threading.Event
+    ) -> None:
         if position.next_row is None:
             position.epoch = position.epoch.model_copy(update={"epoch": position.epoch.epoch + 1})
+        with Ahead(parcels.of(position.epoch, position.next_row or 0), most=2) as coming:
+            for first in coming:
+                deadline = time.monotonic() + _TRANSACTION_S
+                writer.begin()
+                self._send(writer, first, position)
+                while (
+                    position.next_row is not None
+                    and not stop.is_set()
+                    and coming.comes_within(deadline - time.monotonic())
+                ):
+                    self._send(writer, next(coming), position)
+                self._commit(writer, position, begun=True)
+                if stop.is_set():
+                    return
+
+    def _send(self, writer: Writer, parcel: Parcel, position: Position) -> None:
+        """An epoch's dataset records go with its first rows, and its ends with the last."""
+        dataset, topic = self._dataset, self._topics.input
         epoch, partitions = position.epoch, range(position.epoch.partitions)
-        chunks = dataset.chunks(epoch, self._schedule, position.next_row or 0)
-        encoded = ((next_row, [*map(messages_of, frames)]) for next_row, frames in chunks)
-        for next_row, dealt in ahead(encoded):
-            writer.begin()
-            for partition in partitions if position.next_row is None else ():
-                record = dataset.start_of(epoch, self._schedule).model_dump_json()
+        for partition in partitions if position.next_row is None else ():
+            record = dataset.start_of(epoch, self._schedule).model_dump_json()
+            writer.send(topic, record.encode(), partition=partition, control=True)
+        for partition, batches in enumerate(parcel.batches):
+            writer.send_batches(topic, batches, partition)
+        position.next_row = parcel.next_row
+        if parcel.next_row == dataset.rows:
+            for partition in partitions:
+                record = dataset.end_of(epoch, partition).model_dump_json()
                 writer.send(topic, record.encode(), partition=partition, control=True)
-            for partition, messages in enumerate(dealt):
-                writer.send_many(topic, messages, partition)
-            position.next_row = next_row
-            if next_row == dataset.rows:
-                for partition in partitions:
-                    record = dataset.end_of(epoch, partition).model_dump_json()
-                    writer.send(topic, record.encode(), partition=partition, control=True)
-                position.next_row, position.epochs_sent = None, position.epochs_sent + 1
-            self._commit(writer, position, begun=True)
-            if stop.is_set():
-                return
+            position.next_row, position.epochs_sent = None, position.epochs_sent + 1
 
     def _commit(self, writer: Writer, position: Position, begun: bool = False) -> None:
         if not begun:

@@ -1,6 +1,7 @@
 """What a partition's log holds: batches of rows, and a replay's control records between them."""
 
 import io
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from streamsgd.compiled import Ints
 from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.encoder import Encoded
 from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.profile import Profile
 from streamsgd.encoding.table import Table, TooSparseError, spelled
@@ -62,6 +64,7 @@ class Batch:
     table: Table
     next_offset: int
     messages: Messages | None = None  # None for rows that never were messages
+    encoded: Encoded | None = None  # if the partition has been asked for that already
 
     def offsets(self) -> Ints:
         if self.messages is not None:
@@ -151,7 +154,9 @@ def _control(message: Messages) -> Control | Batch:
 
 def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
     """One JSON message for each row."""
-    infinite = [c for c in frame if c.dtype.is_float() and c.is_infinite().any()]
+    suspects = (c for c in frame if c.dtype.is_float() and not math.isfinite(c.sum()))
+    if infinite := [spelled(c) for c in suspects if c.is_infinite().any()]:
+        frame = frame.with_columns(infinite)  # JSON has no infinite number
     text = io.BytesIO()
-    frame.with_columns(map(spelled, infinite)).write_ndjson(text)  # JSON has no infinite number
+    frame.write_ndjson(text)
     return Messages.of_lines(text.getbuffer().toreadonly(), first_offset)

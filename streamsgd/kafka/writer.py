@@ -1,7 +1,7 @@
 """Writing in transactions."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.internals.producer import Producer
 from streamsgd.kafka.reader import GroupReader
-from streamsgd.kafka.record_batches import batches_of
+from streamsgd.kafka.record_batches import Batch, batches_of
 from streamsgd.kafka.translation import translated
 
 _MAX_UNCONFIRMED_BYTES = 8 * 2**20
@@ -69,10 +69,14 @@ class Writer(Closing):
 
     def send_many(self, topic: str, messages: Messages, partition: int = 0) -> None:
         """Send keyless messages, stamped with the present. Waits while the broker lags behind."""
+        self.send_batches(topic, batches_of(messages), partition)
+
+    def send_batches(self, topic: str, batches: Iterable[Batch], partition: int = 0) -> None:
+        """As `send_many`, for messages that are in batches already. Each is sent only once."""
         where = TopicPartition(topic, partition)
         with self._translated(f"writing to {topic}", topic=topic):
             self._producer.require(where)
-            for batch in batches_of(messages):
+            for batch in batches:
                 self._track(self._producer.send_batch(where, batch), len(batch.data))
 
     def commit(self, offsets: tuple[GroupReader, int, int] | None = None) -> None:

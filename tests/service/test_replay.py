@@ -38,7 +38,7 @@ from tests.support.learners import (
     unbroken_bits,
 )
 
-LONG = 600_000  # rows, which a replay sends in several transactions
+LONG = 600_000  # rows, which a replay sends in several parcels
 
 
 def mixed(count: int, logistic: bool = False, seed: int = 0) -> pl.DataFrame:
