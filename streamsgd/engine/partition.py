@@ -116,11 +116,16 @@ class Partition:
             self.state.learner = self.state.settings.new_learner(self.state.plan, dataset_rows)
         return self.state.learner
 
-    def _learn(self, batch: Batch, reported: Iterable[int] = ()) -> None:
-        state, learner = self.state, self._learner()
+    def encode(self, table: Table) -> Encoded:
+        """Within a replay's epoch, one other thread may do this for the coming tables in turn."""
+        state = self.state
         assert state.plan
         encoder = Encoder(state.settings, state.plan, state.late_roles)
-        encoded = encoder.encode(batch.table, learner.layout.numbers)
+        return encoder.encode(table, self._learner().layout.numbers)
+
+    def _learn(self, batch: Batch, reported: Iterable[int] = ()) -> None:
+        state, learner = self.state, self._learner()
+        encoded = batch.encoded or self.encode(batch.table)
         if state.epoch:
             state.epoch.messages += batch.table.rows
             self._update(encoded.examples, state.epoch.live and not learner.repeating)

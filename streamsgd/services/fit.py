@@ -1,12 +1,12 @@
 """A replay's learning, in this process and with no broker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-
-import polars as pl
 
 from streamsgd.ahead import ahead
 from streamsgd.encoding.decoder import Decoder
+from streamsgd.encoding.encoder import Encoded
 from streamsgd.encoding.plan import decide
 from streamsgd.encoding.table import Table
 from streamsgd.engine.checkpoint import Checkpoint
@@ -18,9 +18,11 @@ from streamsgd.engine.progress import Curves, Output
 from streamsgd.engine.published import Published
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
-from streamsgd_producer.dataset import Dataset, Schedule
+from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
 _KEPT_REASONS = 5
+
+_Rows = tuple[Table, Encoded | None]
 
 
 def check_learnable(dataset: Dataset, settings: Settings) -> None:
@@ -35,7 +37,9 @@ class Fitting:
     """Iterating over it learns, and yields the model after each epoch."""
 
     def __init__(self, dataset: Dataset, settings: Settings, schedule: Schedule) -> None:
-        check_learnable(dataset, settings)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(dataset.prepare_order, schedule)  # what fails here fails again when due
+            check_learnable(dataset, settings)
         self.curves = Curves()
         self.rejections: list[str] = []  # the first few reasons
         self._dataset, self._schedule = dataset, schedule
@@ -49,8 +53,8 @@ class Fitting:
         for number in count(1):
             epoch = Epoch(run_id="fit", content_hash="", epoch=number, partitions=len(partitions))
             self._learn([dataset.start_of(epoch, self._schedule)] * len(partitions))
-            for chunk in ahead(dataset.chunks(epoch, self._schedule)):
-                self._learn([*chunk.frames])
+            for rows in ahead(map(self._encoded, dataset.chunks(epoch, self._schedule))):
+                self._learn(rows)
             self._learn([dataset.end_of(epoch, partition) for partition in partitions])
             model = Published(partition.state.clone() for partition in self._partitions)
             if not model.learner.rows:
@@ -61,13 +65,19 @@ class Fitting:
             if self._schedule.is_done(number, model.verdict.name, model.plan.loss):
                 return
 
-    def _learn(self, items: list[pl.DataFrame | EpochStart | EpochEnd]) -> None:
+    def _encoded(self, chunk: Chunk) -> list[_Rows]:
+        dealt = zip(self._partitions, map(Table.of, chunk.frames), strict=True)
+        return [(table, p.encode(table) if table.rows else None) for p, table in dealt]
+
+    def _learn(self, items: Sequence[_Rows | EpochStart | EpochEnd]) -> None:
         for partition, item in zip(self._partitions, items, strict=True):
             offset = partition.state.next_offset
-            if not isinstance(item, pl.DataFrame):
+            if not isinstance(item, tuple):
                 partition.unread.append(Control(item, offset))
-            elif item.height:
-                partition.unread.append(Batch(Table.of(item), offset + item.height))
+                continue
+            table, encoded = item
+            if table.rows:
+                partition.unread.append(Batch(table, offset + table.rows, encoded=encoded))
         advance(self._partitions, first_proposal(self._partitions))
         for partition in self._partitions:
             output, partition.output = partition.output, Output()
