@@ -28,7 +28,7 @@ _ROWS = {1: 4_000_000, 20: 1_000_000, 100: 200_000}
 
 def measure(repeats: int) -> Iterator[Measured]:
     with (
-        LocalBroker() as broker,
+        LocalBroker(long_lived=True) as broker,  # as `streamsgd broker` starts it
         Contest(repeats) as contest,
         tempfile.TemporaryDirectory() as folder,
     ):

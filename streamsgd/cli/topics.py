@@ -128,6 +128,6 @@ def broker(
     """Run a local Apache Kafka in the foreground. It needs no Java of yours."""
     from streamsgd.services.broker import LocalBroker
 
-    with LocalBroker(port, dir) as local:
+    with LocalBroker(port, dir, long_lived=True) as local:
         log.info("Apache Kafka is ready on %s. Ctrl-C stops it.", local.bootstrap_servers)
         local.wait(stop_on_signal())

@@ -35,13 +35,14 @@ _READY = "Kafka Server started"
 
 _JAVA_OPTIONS = (
     "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",  # the optimizing compiler would take a core from the learner
     "-XX:-UsePerfData",  # or each kill would leave a file behind
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # says _READY
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
 )
+# The optimizing compiler takes a core from the learner at first, and repays that only later.
+_BRIEF_LIFE = ("-XX:TieredStopAtLevel=1",)
 
 _ONE_NODE = {
     "node.id": "1",
@@ -85,6 +86,7 @@ class LocalBroker:
 
     With no `port` it takes a free one, and with no `directory` a temporary one that `stop`
     removes. `properties` overrule ours. The nodes of one cluster share a `cluster_id`.
+    A `long_lived` one starts a little later, and then takes small messages faster.
     """
 
     directory: Path  # known once started
@@ -97,6 +99,7 @@ class LocalBroker:
         *,
         cluster_id: str | None = None,
         heap_mb: int = 1024,
+        long_lived: bool = False,
     ) -> None:
         if port is not None and not 0 < port < 2**16:
             raise UsageError(f"There is no port {port}. Choose one from 1 to 65535.")
@@ -104,7 +107,7 @@ class LocalBroker:
         self._kept_directory = directory
         self._properties = dict(properties or {})
         self._cluster_id = cluster_id or new_id()
-        self._heap_mb = heap_mb
+        self._java_options = [f"-Xmx{heap_mb}m", *(() if long_lived else _BRIEF_LIFE)]
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: Watchdog | None = None
         self._held = ExitStack()
@@ -174,7 +177,7 @@ class LocalBroker:
         properties = self._server_properties()
         self._format_once(Path(properties["log.dirs"]), properties["node.id"])
         _write_properties(self.directory / "server.properties", properties)
-        command = [str(JAVA), f"-Xmx{self._heap_mb}m", *_JAVA_OPTIONS]
+        command = [str(JAVA), *self._java_options, *_JAVA_OPTIONS]
         command += ["-cp", os.pathsep.join(map(str, jars)), "kafka.Kafka"]
         with self._log_file.open("wb") as log:
             self._process = subprocess.Popen(
