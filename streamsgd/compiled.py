@@ -1,6 +1,8 @@
 """How the sequential loops are compiled, and the array types that they take."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -25,13 +27,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """Numba sets up its whole compiler before it looks in its cache, which takes a quarter second.
+def _digest_of_kernels() -> str:
+    """Of this file and all that import it, where the kernels and their constants are."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(s for s in sources if b"streamsgd.compiled" in s)).hexdigest()
 
-    Machine code needs only the runtime's symbols. If there is none, compiling sets up the rest.
-    """
+
+_VERSION = f"{numba.__version__} {_digest_of_kernels()}"
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        """Numba looks only at a kernel's own file, so after an upgrade it could run old callees."""
+        super().__init__(function)
+        self._cache_file._version = _VERSION
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first set up its whole compiler, which takes a quarter second.
+
+        Machine code needs only the runtime's symbols. If there is none, compiling sets up the rest.
+        """
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)
