@@ -19,7 +19,11 @@ _ROWS = {1: 24_000_000, 20: 4_000_000, 100: 1_000_000}
 
 
 def measure(repeats: int) -> Iterator[Measured]:
-    with LocalBroker() as broker, real_registry() as registry, Contest(repeats) as contest:
+    with (
+        LocalBroker(long_lived=True) as broker,
+        real_registry() as registry,
+        Contest(repeats) as contest,
+    ):
         for width in WIDTHS:
             fill = partial(filled, broker.bootstrap_servers, _ROWS[width], width)
             with fill() as feed, fill(partial(as_avro, registry)) as avro:

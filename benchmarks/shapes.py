@@ -152,7 +152,7 @@ SHAPES = [
 
 def measure(repeats: int) -> Iterator[Measured]:
     ours = {}
-    with LocalBroker() as broker, Contest(repeats) as contest:
+    with LocalBroker(long_lived=True) as broker, Contest(repeats) as contest:
         for shape in SHAPES:
             size = shape.rows, shape.features, shape.encode, shape.partitions, shape.producer
             with filled(broker.bootstrap_servers, *size) as feed:

@@ -28,6 +28,7 @@ _COMMANDS_S = 1.0  # between looks for commands
 _IDLE_WAIT_S, _SHORT_WAIT_S = 0.25, 0.02
 # The most of its time that a learner spends on checkpoints, with a backlog and without.
 _SHARE_BEHIND, _SHARE_CAUGHT_UP = 0.04, 0.3
+_BEHIND_S = 1.0  # between checkpoints with a backlog, when the model is out of date anyway
 _SENDING_S = 0.002  # an allowance for what a transaction costs on the client's own threads
 
 
@@ -134,11 +135,12 @@ class Session:
                 self._commit(owner)
 
     def _interval_s(self) -> float:
-        """Longer than asked where checkpoints are dear. An interval of zero is obeyed."""
+        """Longer than asked with a backlog, or where checkpoints are dear. Zero is obeyed."""
         asked_s, owners = self._job.checkpoint_interval_s, self._owners.values()
-        share = _SHARE_CAUGHT_UP if all(owner.is_caught_up for owner in owners) else _SHARE_BEHIND
         cost_s = sum(owner.packing_s + _SENDING_S for owner in owners if owner.has_news)
-        return asked_s and max(asked_s, cost_s / share)
+        if all(owner.is_caught_up for owner in owners):
+            return asked_s and max(asked_s, cost_s / _SHARE_CAUGHT_UP)
+        return asked_s and max(asked_s, _BEHIND_S, cost_s / _SHARE_BEHIND)
 
     def _save(self, owners: Collection[Owner]) -> None:
         """Commit, and leave each state in the history too, as a version to return to."""
