@@ -64,7 +64,8 @@ def bad_messages(frame: pl.DataFrame, bad: Sequence[bytes] = _BAD) -> Messages:
 
 
 def words_for_numbers(frame: pl.DataFrame) -> Messages:
-    return bad_messages(frame, [json.dumps({"y": 1, n: "n/a"}).encode() for n in frame.columns])
+    features = frame.columns[:-1]
+    return bad_messages(frame, [json.dumps({name: "n/a", "y": 1}).encode() for name in features])
 
 
 def bad_values(frame: pl.DataFrame) -> Messages:
