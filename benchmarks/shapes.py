@@ -69,8 +69,12 @@ def words_for_numbers(frame: pl.DataFrame) -> Messages:
 
 
 def bad_values(frame: pl.DataFrame) -> Messages:
-    """Each fails a whole batch in Polars, and looks like any other message until it is parsed."""
+    """Each would fail a whole batch in Polars."""
     return bad_messages(frame, [b'{"x0": %b, "y": 1}' % bad for bad in (b"1e999", b"True", b"1,5")])
+
+
+def other_encoding(frame: pl.DataFrame) -> Messages:
+    return bad_messages(frame, ['{"city": "Zürich", "y": 1}'.encode("latin-1")])
 
 
 def connect_envelope(frame: pl.DataFrame) -> Messages:
@@ -127,6 +131,7 @@ SHAPES = [
     Shape("1% bad messages", bad_messages),
     Shape("1% with a word for a number", words_for_numbers),
     Shape("1% with a value that is not JSON", bad_values),
+    Shape("1% in Latin-1", other_encoding),
     Shape("5 features", features=5, rows=4_000_000),
     Shape("50 features", features=50, rows=600_000),
     Shape("300 features", features=300, rows=120_000),
@@ -147,7 +152,7 @@ SHAPES = [
     Shape("10% of fields missing", missing_fields),
     Shape("three unused text fields", unused_text, without_text),
     Shape("Connect envelope", connect_envelope, partial(inside, "payload"), rows=1_200_000),
-    Shape("Debezium envelope", debezium_envelope, partial(inside, "after"), rows=1_200_000),
+    Shape("Debezium envelope", debezium_envelope, partial(inside, "after")),
     Shape("logistic loss", two_classes),
     Shape("12 partitions", partitions=12, rows=3_000_000),
     Shape("lz4", producer={"compression.type": "lz4"}),

@@ -59,9 +59,11 @@ class Shape:
         return frame if is_flat else pl.DataFrame(columns), np.flatnonzero(misfit)
 
     def _read(self, lines: Lines) -> pl.DataFrame | None:
-        """Parse; and if an invalid line fails the whole batch, once more without such lines."""
-        for is_retry in (False, True):
-            if is_retry:
+        """Parse. An invalid line fails the whole batch, so search ever harder for those."""
+        for attempt in range(3):
+            if attempt == 1:
+                lines.count_exactly(lines.readable(np.arange(len(lines))))
+            elif attempt == 2:
                 lines.blank_invalid(self._tree)
             try:
                 frame = pl.read_ndjson(lines.text(), schema=self._schema, ignore_errors=True)

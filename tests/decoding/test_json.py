@@ -15,6 +15,7 @@ import pytest
 from streamsgd.encoding import connect
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.fields import MAX_FIELDS, MAX_MESSAGE_BYTES, MAX_NESTING
+from streamsgd.encoding.lines import Lines
 from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.table import spelled
 from tests.support.tables import SKIPPED, assert_same, meaning_of, rows_of
@@ -226,6 +227,18 @@ def test_usual_messages_are_not_decoded_singly_because_of_a_bad_one(value, monke
     monkeypatch.setattr(connect, "message_fields", lambda v: singly.append(v) or meaning(v))
     table = Decoder().decode(Messages.of([b"{bad}"] + [value] * 100))
     assert singly == [b"{bad}"] and list(table.faults) == [0]
+
+
+@pytest.mark.parametrize(
+    "bad", [b"True", b"1,5", b"", b"1e999", b"-1E+400", b'"Z\xfcrich"', b'"\xb0C"', b'"a\tb"']
+)
+def test_a_common_slip_is_found_without_parsing_every_message_twice(bad, monkeypatch):
+    monkeypatch.delattr(Lines, "blank_invalid")
+    good = '{"a":1e-100,"b":"Zürich €","c":true,"d":2e+03}'.encode()
+    singly, meaning = [], connect.message_fields
+    monkeypatch.setattr(connect, "message_fields", lambda v: singly.append(v) or meaning(v))
+    Decoder().decode(Messages.of([good] * 100 + [b'{"a":%b,"d":1}' % bad]))
+    assert singly == [b'{"a":%b,"d":1}' % bad]
 
 
 def test_threads_can_share_a_decoder():
