@@ -113,7 +113,7 @@ class _Buckets:
         self._piles = [_Pile(0 if self._on_disk else math.inf) for _ in range(count)]
         random = np.random.default_rng([*seed, _MAX_BUCKETS])
         # Each frame leaves a piece in every bucket, and on disk a piece costs much per column.
-        for frame in _joined(frames, 3 * FRAME_BYTES if self._on_disk else _JOINED_BYTES):
+        for frame in _joined(frames, FRAME_BYTES if self._on_disk else _JOINED_BYTES):
             drawn = (random.random(frame.height) * count).astype(np.uint8)
             grouped, start = _gathered(frame, drawn.argsort(kind="stable")), 0
             for pile, rows in zip(self._piles, np.bincount(drawn).tolist(), strict=False):
