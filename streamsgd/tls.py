@@ -24,12 +24,16 @@ NAMES = (
     *("ssl.key.password", "ssl.crl.location", "ssl.endpoint.identification.algorithm"),
     "enable.ssl.certificate.verification",
 )
-KNOWN_BUT_UNUSED = re.compile(
+_KNOWN_BUT_UNUSED = re.compile(
     r"ssl\.(keystore|truststore)\.(type|password)|ssl\.(protocol|enabled\.protocols|providers?)"
     r"|ssl\.(cipher\.suites|curves\.list|sigalgs\.list|ca\.certificate\.stores|engine\..+)"
     r"|ssl\.((key|trust)manager\.algorithm|secure\.random\.implementation)"
 )
 _PEM_BLOCK = re.compile(r"(-----BEGIN [A-Z0-9 ]+-----)(.*?)(-----END [A-Z0-9 ]+-----)", re.DOTALL)
+
+
+def is_known(name: str) -> bool:
+    return name in NAMES or bool(_KNOWN_BUT_UNUSED.fullmatch(name))
 
 
 def given(properties: Properties, names: Sequence[str]) -> str | None:

@@ -38,8 +38,8 @@ def suits_a_lane(state: Checkpoint) -> bool:
 
     Partitions may type a late field differently, and their merge keeps only one of its roles.
     """
-    assert state.plan and state.learner
-    roles, layout = state.plan.roles | state.late_roles, state.learner.layout
+    assert state.learner
+    roles, layout = state.roles, state.learner.layout
     learned = {"number": layout.numbers, "category": list(layout.labels)}
     return all(
         name in roles and roles[name].kind == kind
@@ -55,7 +55,7 @@ class Lane:
         """Where one kernel can do all, it writes the coefficients to `values` as it learns."""
         assert state.plan and state.learner
         self._state, self._learner = state, state.learner
-        roles, settings = state.plan.roles | state.late_roles, state.settings
+        roles, settings = state.roles, state.settings
         self._names = names = list(state.learner.layout.numbers)
         self._labels: dict[str, list[str]] = {
             name: [] for name, role in roles.items() if role.kind == "category"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamsgd.api.kernels import bound, predict_row
-from streamsgd.engine.export import is_always_present
 from streamsgd.engine.records import UNUSUAL, flat, getter, label_in
+from streamsgd.learning.frame import is_always_present
 from streamsgd.learning.learner import Learner
 
 

@@ -37,8 +37,9 @@ class Batch:
             self._singles[row] = fields or {}
 
     def table(self) -> Table:
-        strays = self._take_strays() if self._singles else []
+        strays: list[Stray] = []
         if self._singles:
+            strays = self._take_strays()
             rows = np.array(list(self._singles), np.int64)
             self.add(rows, frame_of(list(self._singles.values())))
         frame = assemble(self._parts, len(self.messages))

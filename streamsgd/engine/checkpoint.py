@@ -119,6 +119,12 @@ class Checkpoint(State):
         return cls(settings=settings, scores=Scores.empty(settings.window), **fields)
 
     @property
+    def roles(self) -> dict[str, Role]:
+        """Of every column so far. There must be a plan."""
+        assert self.plan
+        return self.plan.roles | self.late_roles
+
+    @property
     def awaited(self) -> EpochEnd | None:
         """The epoch end at which this partition waits for the others."""
         return self.epoch.end if self.epoch else None

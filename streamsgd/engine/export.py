@@ -14,7 +14,7 @@ from streamsgd.engine.coefficients import Coefficients
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import knows_covariance
 from streamsgd.errors import StreamsgdError
-from streamsgd.learning.frame import Frame
+from streamsgd.learning.frame import Frame, is_always_present
 from streamsgd.learning.layout import HASH_BUCKETS
 from streamsgd.learning.losses import SQUARED, LossName
 
@@ -130,11 +130,6 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         uncertainty=uncertainty,
         state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",
     )
-
-
-def is_always_present(count: float, rows: float) -> bool:
-    """Merging partitions leaves rounding in the counts."""
-    return bool(count >= rows * (1 - 1e-12))
 
 
 def _category(frame: Frame, column: str, found: Floats, term_of: dict[int, int]) -> Category:

@@ -192,7 +192,7 @@ class Partition:
                 state.late_roles[name] = role_of(name, record.columns[name], settings, whole=True)
         learner = self._learner(record.rows)
         if not learner.rows:
-            roles = state.plan.roles | state.late_roles
+            roles = state.roles
             numbers = [
                 name for name in record.columns if name in roles and roles[name].kind == "number"
             ]

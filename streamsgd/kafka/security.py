@@ -22,10 +22,7 @@ _USED = (
     *(*tls.NAMES, *_MECHANISM, _TOKEN_PROVIDER),
     *("security.protocol", "sasl.jaas.config", "sasl.username", "sasl.password"),
 )
-_KNOWN_BUT_UNUSED = re.compile(
-    r"security\.providers|sasl\.(kerberos|login|client|oauthbearer)\..+|"
-    + tls.KNOWN_BUT_UNUSED.pattern
-)
+_KNOWN_BUT_UNUSED = re.compile(r"security\.providers|sasl\.(kerberos|login|client|oauthbearer)\..+")
 
 
 def security_config(properties: Properties) -> dict[str, Any]:
@@ -48,7 +45,7 @@ def security_config(properties: Properties) -> dict[str, Any]:
 def _refuse_mistyped(properties: Properties) -> None:
     """Ignoring a mistyped name could mean a connection with less protection than was meant."""
     for name in properties:
-        if name in _USED or _KNOWN_BUT_UNUSED.fullmatch(name):
+        if name in _USED or tls.is_known(name) or _KNOWN_BUT_UNUSED.fullmatch(name):
             continue
         is_security = name.lower().startswith(("security.", "ssl.", "sasl."))
         if is_security or get_close_matches(name.lower(), _USED, cutoff=0.85):

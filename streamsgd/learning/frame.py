@@ -18,6 +18,11 @@ class Baseline(NamedTuple):
     has_missing: bool
 
 
+def is_always_present(count: float, rows: float) -> bool:
+    """Merging partitions leaves rounding in the counts."""
+    return bool(count >= rows * (1 - 1e-12))
+
+
 class Frame:
     """A layout with its scaling.
 
@@ -43,9 +48,9 @@ class Frame:
         for column, known in self.layout.labels.items():
             if column not in self.layout.hashed:
                 slots, counts = self.layout.slots(column), self.scaler.counts
-                has_missing = counts[slots].sum() < counts[0] * (1 - 1e-12)
+                has_missing = not is_always_present(counts[slots].sum(), counts[0])
                 first = known[min(known)] + self.layout.first_indicator
-                baselines.append(Baseline(first, slots, bool(has_missing)))
+                baselines.append(Baseline(first, slots, has_missing))
         return baselines
 
     @cached_property

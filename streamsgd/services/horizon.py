@@ -25,9 +25,11 @@ class Horizon:
         self._deadline = time.monotonic() + _OPEN_TRANSACTION_TIMEOUT_S
         if writer:
             self.ends = writer.ends_of(topics)
+            self._hidden_ends = dict(self.ends)
         else:
-            self.ends = {topic: cluster.bounds(topic, [0])[0].end for topic in topics}
-        self._hidden_ends = dict(self.ends)
+            bounds = {topic: cluster.bounds(topic, [0])[0] for topic in topics}
+            self.ends = {topic: b.end for topic, b in bounds.items()}
+            self._hidden_ends = {t: b.end for t, b in bounds.items() if b.stable_end < b.end}
 
     def is_reached(self) -> bool:
         for topic, end in list(self._hidden_ends.items()):

@@ -78,8 +78,7 @@ def _header_value(settings: Mapping[str, str], name: str) -> str:
 
 def _tls_context(settings: Mapping[str, str]) -> ssl.SSLContext:
     for name in settings:
-        is_known = name in tls.NAMES or tls.KNOWN_BUT_UNUSED.fullmatch(name)
-        if name.startswith("ssl.") and not is_known:
+        if name.startswith("ssl.") and not tls.is_known(name):
             hint = suggestion(name, tls.NAMES)
             raise UsageError(f"Unknown property {quoted(_PREFIX + name)}. {hint}")
     try:
