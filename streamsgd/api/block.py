@@ -36,8 +36,8 @@ class Block:
     def frame(self, state: Checkpoint) -> pl.DataFrame:
         """The rows as they would have been decoded, for the encoder to judge."""
         target = pl.Series(state.settings.target, self.target, nan_to_null=True)
-        if state.plan and state.plan.labels:
-            target = target.replace_strict([0.0, 1.0], list(state.plan.labels))
+        if state.features.plan and state.features.plan.labels:
+            target = target.replace_strict([0.0, 1.0], list(state.features.plan.labels))
         columns = [*frame_of_matrix(self.names, self.numbers), target]
         columns += [pl.Series(name, labels, pl.String) for name, labels in self.labels.items()]
         if state.settings.weight:

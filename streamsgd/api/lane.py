@@ -38,8 +38,8 @@ def suits_a_lane(state: Checkpoint) -> bool:
 
     Partitions may type a late field differently, and their merge keeps only one of its roles.
     """
-    assert state.learner
-    roles, layout = state.roles, state.learner.layout
+    assert state.model.learner
+    roles, layout = state.features.roles, state.model.learner.layout
     learned = {"number": layout.numbers, "category": list(layout.labels)}
     return all(
         name in roles and roles[name].kind == kind
@@ -53,17 +53,17 @@ class Lane:
 
     def __init__(self, state: Checkpoint, values: Floats) -> None:
         """Where one kernel can do all, it writes the coefficients to `values` as it learns."""
-        assert state.plan and state.learner
-        self._state, self._learner = state, state.learner
-        roles, settings = state.roles, state.settings
-        self._names = names = list(state.learner.layout.numbers)
+        assert state.features.plan and state.model.learner
+        self._state, self._learner = state, state.model.learner
+        roles, settings = state.features.roles, state.settings
+        self._names = names = list(state.model.learner.layout.numbers)
         self._labels: dict[str, list[str]] = {
             name: [] for name, role in roles.items() if role.kind == "category"
         }
         ignored = (name for name, role in roles.items() if role.kind == "ignored")
         self._known = {*names, *self._labels, *ignored, settings.target, settings.weight} - {"op"}
         self._width, self._target = len(names) + len(self._labels), settings.target
-        self._classes = state.plan.labels and _Classes(state.plan.labels)
+        self._classes = state.features.plan.labels and _Classes(state.features.plan.labels)
 
         self.queued = 0
         self.capacity = min(_QUEUED_VALUES // (len(names) + 1) + 1, _MOST_ROWS)
@@ -76,8 +76,10 @@ class Lane:
         self._pack_into = struct.Struct(f"{len(names)}d").pack_into
 
         self._learned = 0  # in place, and not yet counted in the state
-        self._room = settings.epoch_size - state.stream.messages % settings.epoch_size
-        self._may_be_missing = np.array([name in state.learner.layout.gaps for name in names], bool)
+        self._room = settings.epoch_size - state.model.stream.messages % settings.epoch_size
+        self._may_be_missing = np.array(
+            [name in state.model.learner.layout.gaps for name in names], bool
+        )
         self._rows: Rows | None = None  # views of the queue, kept while its length stays the same
         self._values = values
         self.has_served = False  # whether the last rows learned brought `values` up to date
@@ -115,7 +117,7 @@ class Lane:
     def learn_in_place(self) -> bool:
         """Learn all the queue, or else none of it."""
         rows = self.queued
-        if self._learned + rows >= self._room or self._state.is_consensus:
+        if self._learned + rows >= self._room or self._state.model.is_consensus:
             return False
         outcome = self._kernel(rows) if self._kernel else DECLINED
         self.has_served = outcome == SERVED
@@ -128,10 +130,10 @@ class Lane:
     def close(self) -> Block | None:
         """Bring the state's counters up to date, and give up what is still queued."""
         state, learned, rows = self._state, self._learned, self.queued
-        state.next_offset += learned
-        state.rows_learned += learned
-        state.stream.messages += learned
-        state.stream.rows += learned
+        state.position.next_offset += learned
+        state.position.rows_learned += learned
+        state.model.stream.messages += learned
+        state.model.stream.rows += learned
         target, weight = self._vectors[:2, :rows]
         block = Block(self._names, self._matrices[0, :rows], target, weight, self._labels)
         return block if rows else None
@@ -158,7 +160,7 @@ class Lane:
         if layout.gaps:
             rows = rows._replace(gaps=layout.gap_slots(numbers))
         learner.step(rows, learner.tracker)
-        self._state.scores.add(learner.loss.kind, rows)
+        self._state.model.scores.add(learner.loss.kind, rows)
         for queue in self._labels.values():
             queue.clear()
         if self._learned and not self._labels and not self._kernel:
@@ -181,7 +183,7 @@ class Lane:
         return bool(self._names or (rows.indicators != ABSENT).any(axis=1).all())
 
     def _bound_kernel(self) -> Callable[[int], int] | None:
-        learner, scores, tracker = self._learner, self._state.scores, self._learner.tracker
+        learner, scores, tracker = self._learner, self._state.model.scores, self._learner.tracker
         scaling = learner.scaler.moments, learner.scaler.standardize
         scoring = scores.sums, scores.window, scores.running
         queue = self._matrices, self._vectors, np.empty((self.capacity, 0), np.int64)

@@ -48,7 +48,7 @@ class Model:
         self._predictor: Predictor | None = None  # of the latest state, once it was needed
         self._line: Line | None = None  # likewise, for single rows
         self._width: int | None = None  # of the arrays that were learned
-        self._is_provisional = state.plan is None
+        self._is_provisional = state.features.plan is None
         # Until there is a plan, single predictions come from a copy that goes by a guess of it.
         self._preview: LiveStream | None = None
         self._preview_rows_left = 0
@@ -202,11 +202,13 @@ class Model:
         """Guessing anew for each row would cost as much as learning all that are held."""
         if self._preview is None or self._stream.has_plan:
             state = self._stream.state
-            if state.plan:
+            if state.features.plan:
                 self._is_provisional, self._preview = False, None
                 return self._stream
             self._preview = LiveStream(Published([state]).checkpoints[0], warns=False)
-            self._preview_rows_left = min(len(state.held.values) // 2, _MOST_PREVIEWED_ROWS)
+            self._preview_rows_left = min(
+                len(state.features.held.values) // 2, _MOST_PREVIEWED_ROWS
+            )
         return self._preview
 
     def _target_in(self, x: Mapping[Any, Any]) -> Any:
@@ -235,8 +237,10 @@ class Model:
         names = list(state.settings.features) or [f"c{n}" for n in range(1, width + 1)]
         if self._width not in (None, width):
             raise UsageError(f"X has {width} columns, and the model has learned {self._width}.")
-        held = state.held.values[0] if state.held.values else None
-        known = set(state.plan.roles if state.plan else orjson.loads(held or b"{}"))
+        held = state.features.held.values[0] if state.features.held.values else None
+        known = set(
+            state.features.plan.roles if state.features.plan else orjson.loads(held or b"{}")
+        )
         if len(names) != width or (known and not known & set(names)):
             raise UsageError(
                 f"An array of {width} columns doesn't tell which of the model's features each "
@@ -250,7 +254,7 @@ class Model:
     def _block(self, matrix: np.ndarray, y: Any, weight: Any) -> Block | None:
         """An array of just the numbers that the model knows, which needs no table."""
         state, rows = self._stream.state, len(matrix)
-        if not (state.plan and state.learner) or (
+        if not (state.features.plan and state.model.learner) or (
             weight is None and self._weight not in (None, WEIGHT)
         ):
             return None
@@ -258,12 +262,12 @@ class Model:
         is_numeric = all(array.dtype.kind in "fiu" for array in (matrix, target, weights))
         if not is_numeric or not target.shape == weights.shape == (rows,):
             return None
-        if state.plan.labels and not (
-            state.plan.labels == ("0", "1") and ((target == 0) | (target == 1)).all()
+        if state.features.plan.labels and not (
+            state.features.plan.labels == ("0", "1") and ((target == 0) | (target == 1)).all()
         ):
             return None
         place = {name: j for j, name in enumerate(self._names(matrix.shape[1]))}
-        names = list(state.learner.layout.numbers)
+        names = list(state.model.learner.layout.numbers)
         if place.keys() != set(names):
             return None
         ordered = matrix if list(place) == names else matrix.take([place[n] for n in names], axis=1)

@@ -57,7 +57,7 @@ class LiveStream:
 
     @property
     def has_plan(self) -> bool:
-        return self._partition.state.plan is not None
+        return self._partition.state.features.plan is not None
 
     def published(self) -> Published:
         return Published([self.state.clone()])
@@ -104,7 +104,7 @@ class LiveStream:
 
     def learn_if_complete(self, block: Block) -> bool:
         """Like `learn_block`, unless a number is missing or a row is unfit."""
-        learner = self.state.learner
+        learner = self.state.model.learner
         examples = block.examples(learner.loss.values) if learner else None
         if examples is None or not examples.complete:
             return False
@@ -116,12 +116,12 @@ class LiveStream:
         """Give rows a weight from now on. Those that are held for a plan had the weight 1."""
         state = self.state
         state.settings = state.settings.model_copy(update={"weight": WEIGHT})
-        held = (orjson.loads(value or b"{}") | {WEIGHT: 1} for value in state.held.values)
-        state.held.values = [orjson.dumps(record) for record in held]
+        held = (orjson.loads(value or b"{}") | {WEIGHT: 1} for value in state.features.held.values)
+        state.features.held.values = [orjson.dumps(record) for record in held]
         self._partition = Partition(state, Decoder())
 
     def _open_line(self) -> Line | None:
-        learner = self._partition.state.learner
+        learner = self._partition.state.model.learner
         if learner and learner.rows:
             self._line = Line(learner)
         return self._line
@@ -151,7 +151,7 @@ class LiveStream:
 
     def _learn_block(self, block: Block) -> None:
         partition, state = self._partition, self._partition.state
-        if state.learner and (examples := block.examples(state.learner.loss.values)):
+        if state.model.learner and (examples := block.examples(state.model.learner.loss.values)):
             partition.learn_examples(examples)
             self._take_output()
         else:
@@ -163,7 +163,9 @@ class LiveStream:
             return
         if not frame.width:  # a frame without columns has no rows either
             frame = pl.DataFrame([pl.Series(self.state.settings.target, [None] * rows, pl.Float64)])
-        partition.unread.append(Batch(Table(frame, rows), partition.state.next_offset + rows))
+        partition.unread.append(
+            Batch(Table(frame, rows), partition.state.position.next_offset + rows)
+        )
         try:
             advance([partition], first_proposal([partition]))
         finally:

@@ -29,7 +29,7 @@ class Watching:
         if model.verdict.name != self._verdict:
             self._verdict = model.verdict.name
             log.info("%s: %s", *model.verdict)
-        rows = sum(checkpoint.rows_learned for checkpoint in model.checkpoints)
+        rows = sum(checkpoint.position.rows_learned for checkpoint in model.checkpoints)
         self._status(f"{self._verdict}: {rows:,} rows, rolling cost {model.rolling_cost or 0:.6g}")
 
     def close(self) -> None:

@@ -3,18 +3,17 @@
 from typing import Any, Self
 
 import zstandard
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
 from streamsgd.encoding.messages import Messages
 from streamsgd.encoding.plan import Plan, Role
 from streamsgd.engine.log import EpochEnd
+from streamsgd.engine.migration import FORMAT, migrated
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State
-
-FORMAT = 1
 
 
 class EpochSummary(State):
@@ -93,9 +92,9 @@ class Rewind(State):
     skip_until: int
 
 
-class Checkpoint(State):
-    format: int = FORMAT
-    settings: Settings
+class Position(State):
+    """Where the partition stands in its log, and what became of the messages before that."""
+
     partition: int = 0
     origin: Origin = Field(default_factory=Origin)
     generation: int = 0  # the rollbacks applied
@@ -103,31 +102,54 @@ class Checkpoint(State):
     rows_learned: int = 0
     rows_rejected: int = 0
     rows_skipped: int = 0
+    rewind: Rewind | None = None
+
+
+class FeatureState(State):
+    """What the fields of a message are taken for."""
+
     plan: Plan | None = None
-    late_roles: dict[str, Role] = {}
+    late_roles: dict[str, Role] = {}  # of fields that the plan does not name
     held: Held = Field(default_factory=Held)
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Of every field so far. There must be a plan."""
+        assert self.plan
+        return self.plan.roles | self.late_roles
+
+
+class ModelState(State):
+    """What has been learned, and how well."""
+
     learner: Learner | None = None
     scores: Scores
     epoch: OpenEpoch | None = None
     consensus: Consensus | None = None
     is_consensus: bool = False  # whether the learner knows nothing that the consensus does not
     stream: Stream = Field(default_factory=Stream)
-    rewind: Rewind | None = None
-
-    @classmethod
-    def new(cls, settings: Settings, **fields: Any) -> Self:
-        return cls(settings=settings, scores=Scores.empty(settings.window), **fields)
-
-    @property
-    def roles(self) -> dict[str, Role]:
-        """Of every column so far. There must be a plan."""
-        assert self.plan
-        return self.plan.roles | self.late_roles
 
     @property
     def awaited(self) -> EpochEnd | None:
         """The epoch end at which this partition waits for the others."""
         return self.epoch.end if self.epoch else None
+
+
+class Checkpoint(State):
+    format: int = FORMAT
+    settings: Settings
+    position: Position
+    features: FeatureState
+    model: ModelState
+
+    @classmethod
+    def new(cls, settings: Settings, plan: Plan | None = None, **position: Any) -> Self:
+        return cls(
+            settings=settings,
+            position=Position(**position),
+            features=FeatureState(plan=plan),
+            model=ModelState(scores=Scores.empty(settings.window)),
+        )
 
     def to_bytes(self) -> bytes:
         packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
@@ -136,24 +158,10 @@ class Checkpoint(State):
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
         try:
-            check_format(text := zstandard.decompress(stored), FORMAT, "checkpoint")
-            return cls.model_validate_json(text)
-        except (zstandard.ZstdError, ValidationError, KeyError, TypeError):
+            return cls.model_validate_json(migrated(zstandard.decompress(stored)))
+        except (zstandard.ZstdError, ValueError, LookupError, TypeError):
             raise CorruptError("it does not unpack to a valid checkpoint") from None
 
 
 class CorruptError(StreamsgdError):
     """Stored state fails its checks."""
-
-
-class _Format(BaseModel):
-    format: int
-
-
-def check_format(document: bytes, newest: int, what: str) -> None:
-    """Refuse JSON that a later release wrote, before its other fields fail to validate."""
-    if (found := _Format.model_validate_json(document).format) > newest:
-        raise StreamsgdError(
-            f"This {what} has format {found}, and this streamsgd reads formats up to {newest}. "
-            "Upgrade streamsgd."
-        )

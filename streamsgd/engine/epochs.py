@@ -42,10 +42,10 @@ def consensus_at(end: EpochEnd, checkpoints: Iterable[Checkpoint]) -> Consensus 
     """
     arrived = {}
     for checkpoint in checkpoints:
-        if checkpoint.consensus and _is_same(checkpoint.consensus.end, end):
-            return checkpoint.consensus
-        if checkpoint.awaited and _is_same(checkpoint.awaited, end):
-            arrived[checkpoint.partition] = checkpoint
+        if checkpoint.model.consensus and _is_same(checkpoint.model.consensus.end, end):
+            return checkpoint.model.consensus
+        if checkpoint.model.awaited and _is_same(checkpoint.model.awaited, end):
+            arrived[checkpoint.position.partition] = checkpoint
     if len(arrived) < end.partitions:
         return None
     return _conclude([arrived[partition] for partition in sorted(arrived)])
@@ -56,11 +56,12 @@ def _is_same(one: EpochEnd, other: EpochEnd) -> bool:
 
 
 def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
-    first = checkpoints[0]
+    models = [checkpoint.model for checkpoint in checkpoints]
+    first = models[0]
     assert first.awaited
     before = first.consensus
-    learner = merged([c.learner for c in checkpoints if c.learner]).clone()
-    sums = np.sum([c.scores.sums[0] for c in checkpoints], axis=0)
+    learner = merged([m.learner for m in models if m.learner]).clone()
+    sums = np.sum([m.scores.sums[0] for m in models], axis=0)
     problem = learner.problem()
     stride = learner.optimizer.end_epoch(problem, float(sums[COST]))
     reached = Point(problem.frame, stride.proposal, stride.proposal, 0)
@@ -69,9 +70,7 @@ def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
         drift=reached.moved_since(Point.of(before.learner, 0.0) if before else None).max(),
         cost=sums[COST] / (sums[WEIGHT] or 1),
         shortfall=stride.shortfall,
-        whole=all(
-            c.epoch and c.awaited and c.epoch.messages == c.awaited.rows for c in checkpoints
-        ),
+        whole=all(m.epoch and m.awaited and m.epoch.messages == m.awaited.rows for m in models),
     )
     earlier = before if before and learner.repeating else None
     return Consensus(

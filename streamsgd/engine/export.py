@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from streamsgd.compiled import Floats
-from streamsgd.engine.checkpoint import Checkpoint, CorruptError, check_format
+from streamsgd.engine.checkpoint import Checkpoint, CorruptError
 from streamsgd.engine.coefficients import Coefficients
+from streamsgd.engine.migration import format_of
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import knows_covariance
 from streamsgd.errors import StreamsgdError
@@ -77,7 +78,7 @@ class Export(BaseModel):
     def load(cls, path: Path) -> Self:
         text = path.read_bytes()
         try:
-            check_format(text, FORMAT, "model file")
+            format_of(text, FORMAT, "model file")
             return cls.model_validate_json(text)
         except ValidationError:
             raise StreamsgdError(

@@ -24,13 +24,15 @@ def advance(
         for partition in partitions:
             state = partition.state
             partition.feed()
-            if state.plan is None and (plan := agree(partition)):
+            if state.features.plan is None and (plan := agree(partition)):
                 partition.adopt(plan)
                 moved = True
-            elif state.awaited:
+            elif state.model.awaited:
                 known = [*elsewhere(), *(other.state for other in partitions)]
-                peers = [peer for peer in known if peer.generation == state.generation]
-                if consensus := consensus_at(state.awaited, peers):
+                peers = [
+                    peer for peer in known if peer.position.generation == state.position.generation
+                ]
+                if consensus := consensus_at(state.model.awaited, peers):
                     partition.resume(consensus)
                     resumed(partition)
                     moved = True
@@ -40,6 +42,8 @@ def first_proposal(partitions: Collection[Partition]) -> Agree:
     """How partitions agree when they are all in one process."""
 
     def agree(partition: Partition) -> Plan | None:
-        return next((p.state.plan for p in partitions if p.state.plan), partition.proposal)
+        return next(
+            (p.state.features.plan for p in partitions if p.state.features.plan), partition.proposal
+        )
 
     return agree

@@ -65,11 +65,11 @@ class Output:
 
     def progress(self, state: Checkpoint, from_offset: int) -> Progress:
         return Progress.model_construct(
-            partition=state.partition,
-            generation=state.generation,
+            partition=state.position.partition,
+            generation=state.position.generation,
             from_offset=from_offset,
-            next_offset=state.next_offset,
-            rows_learned=state.rows_learned,
+            next_offset=state.position.next_offset,
+            rows_learned=state.position.rows_learned,
             costs=np.concatenate([[], *self.costs]).tolist(),
             epochs=self.epochs,
         )

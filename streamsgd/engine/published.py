@@ -8,7 +8,7 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.plan import TEXT_ID, Plan, Role
-from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Held, Stream
+from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import Point, consensus_at
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.stream import is_stale
@@ -35,52 +35,54 @@ class Published:
         decoder: Decoder | None = None,
         epsilon: float | None = None,
     ) -> None:
-        stored = sorted(checkpoints, key=lambda checkpoint: checkpoint.partition)
+        stored = sorted(checkpoints, key=lambda checkpoint: checkpoint.position.partition)
         self.settings = stored[0].settings
         self.version = Version.of(stored)
-        self.is_provisional = not any(checkpoint.plan for checkpoint in stored)
+        self.is_provisional = not any(checkpoint.features.plan for checkpoint in stored)
         self.plan, self.knows_loss = _plan_of(stored, decoder or Decoder())
         self.checkpoints = [with_plan(c, self.plan, decoder or Decoder()).state for c in stored]
         self._given_epsilon = epsilon or self.settings.epsilon
 
     @property
     def is_rolling_back(self) -> bool:
-        generations = {checkpoint.generation for checkpoint in self.checkpoints}
-        return len(generations) > 1 or any(checkpoint.rewind for checkpoint in self.checkpoints)
+        generations = {checkpoint.position.generation for checkpoint in self.checkpoints}
+        return len(generations) > 1 or any(
+            checkpoint.position.rewind for checkpoint in self.checkpoints
+        )
 
     @cached_property
     def consensus(self) -> Consensus | None:
         """The outcome of the last replayed epoch."""
-        awaited = next((c.awaited for c in self.checkpoints if c.awaited), None)
+        awaited = next((c.model.awaited for c in self.checkpoints if c.model.awaited), None)
         known = [consensus_at(awaited, self.checkpoints) if awaited else None]
-        known += [checkpoint.consensus for checkpoint in self.checkpoints]
+        known += [checkpoint.model.consensus for checkpoint in self.checkpoints]
         return max(filter(None, known), key=lambda found: found.epochs[-1].epoch, default=None)
 
     def _is_covered(self, checkpoint: Checkpoint) -> bool:
         """Whether the consensus holds all that this partition knows."""
         if self.consensus is None:
             return False
-        is_behind = checkpoint.consensus is None or (
-            checkpoint.consensus.epochs[-1].epoch < self.consensus.epochs[-1].epoch
+        is_behind = checkpoint.model.consensus is None or (
+            checkpoint.model.consensus.epochs[-1].epoch < self.consensus.epochs[-1].epoch
         )
-        took_part = checkpoint.partition < self.consensus.end.partitions
-        return checkpoint.is_consensus or (is_behind and took_part)
+        took_part = checkpoint.position.partition < self.consensus.end.partitions
+        return checkpoint.model.is_consensus or (is_behind and took_part)
 
     @cached_property
     def _fresh(self) -> list[Checkpoint]:
         """The partitions that have learned something since the consensus."""
-        learned = [c for c in self.checkpoints if c.learner and c.learner.rows]
+        learned = [c for c in self.checkpoints if c.model.learner and c.model.learner.rows]
         return [checkpoint for checkpoint in learned if not self._is_covered(checkpoint)]
 
     @cached_property
     def learner(self) -> Learner:
         if self.consensus and not self._fresh:
             return self.consensus.learner
-        return self._merged([c.learner for c in self._fresh if c.learner])
+        return self._merged([c.model.learner for c in self._fresh if c.model.learner])
 
     def _merged(self, fresh: Sequence[Learner]) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
-        changed_ms = max(checkpoint.stream.changed_ms for checkpoint in self.checkpoints)
+        changed_ms = max(checkpoint.model.stream.changed_ms for checkpoint in self.checkpoints)
         parts = list(zip(self._fresh, fresh, strict=True))
         if consensus := self.consensus:
             share = consensus.learner.share(consensus.end.partitions)
@@ -103,7 +105,7 @@ class Published:
 
     @cached_property
     def roles(self) -> dict[str, Role]:
-        late = {n: r for c in reversed(self.checkpoints) for n, r in c.late_roles.items()}
+        late = {n: r for c in reversed(self.checkpoints) for n, r in c.features.late_roles.items()}
         return (
             self.plan.roles
             | dict(sorted(late.items()))
@@ -113,7 +115,7 @@ class Published:
     @cached_property
     def rolling_cost(self) -> float | None:
         costs = np.concatenate(
-            [checkpoint.scores.recent_costs() for checkpoint in self.checkpoints]
+            [checkpoint.model.scores.recent_costs() for checkpoint in self.checkpoints]
         )
         return float(costs.mean()) if len(costs) else None
 
@@ -122,19 +124,19 @@ class Published:
         """The scores of a replay's last epoch, or else of every row of the stream."""
         if self.consensus and not self._fresh:
             return self.consensus.sums
-        sums: Floats = np.sum([c.scores.sums for c in self.checkpoints], axis=(0, 1))
+        sums: Floats = np.sum([c.model.scores.sums for c in self.checkpoints], axis=(0, 1))
         return sums
 
     @property
     def target(self) -> Target:
         if self.consensus and not self._fresh:
             return Target(self.consensus.target_mean, self.consensus.target_deviation)
-        scores = max(self.checkpoints, key=lambda checkpoint: checkpoint.rows_learned).scores
+        scores = max(self.checkpoints, key=lambda c: c.position.rows_learned).model.scores
         return Target(scores.target_mean, scores.target_deviation)
 
     @property
     def is_live(self) -> bool:
-        return any(checkpoint.epoch is None for checkpoint in self._fresh)
+        return any(checkpoint.model.epoch is None for checkpoint in self._fresh)
 
     @property
     def epsilon(self) -> float | None:
@@ -146,7 +148,9 @@ class Published:
     @cached_property
     def epochs(self) -> list[EpochSummary]:
         """The latest few. On a stream, the last one has the drift of the merged model."""
-        summaries = max((c.stream.summaries for c in self._fresh), key=_last_epoch, default=[])
+        summaries = max(
+            (c.model.stream.summaries for c in self._fresh), key=_last_epoch, default=[]
+        )
         if not summaries:
             return self.consensus.epochs if self.consensus else []
         before, after = self._snapshots
@@ -160,7 +164,9 @@ class Published:
         A partition that is still in its first epoch holds nothing up: it counts as it is now.
         """
         cost = self.rolling_cost or 0.0
-        kept = [c.stream.snapshots or [c.learner] for c in self._fresh if c.learner]
+        kept = [
+            c.model.stream.snapshots or [c.model.learner] for c in self._fresh if c.model.learner
+        ]
         after = Point.of(self._merged([snapshots[-1] for snapshots in kept]), cost)
         if all(len(snapshots) < 2 for snapshots in kept):
             return None, after
@@ -174,7 +180,7 @@ class Published:
             epochs = [] if self._fresh else self.epochs
             is_still = bool(epochs) and epochs[-1].drift <= (self.epsilon or 0)
             return judge(epochs, is_still, self.learner, self.target)
-        if not any(checkpoint.stream.epochs for checkpoint in self._fresh):
+        if not any(checkpoint.model.stream.epochs for checkpoint in self._fresh):
             verdict = judge([], False, self.learner, self.target)
         else:
             verdict = judge(self.epochs, self._is_still(), self.learner, self.target)
@@ -188,15 +194,25 @@ class Published:
 
     def as_one_partition(self) -> Checkpoint:
         """A checkpoint that goes on from this model, and holds none of its messages."""
-        whole = max(self.checkpoints, key=lambda checkpoint: checkpoint.rows_learned).clone()
+        whole = max(
+            self.checkpoints, key=lambda checkpoint: checkpoint.position.rows_learned
+        ).clone()
         for counter in ("rows_learned", "rows_rejected", "rows_skipped"):
-            setattr(whole, counter, sum(getattr(c, counter) for c in self.checkpoints))
-        whole.late_roles = {n: r for n, r in self.roles.items() if n not in self.plan.roles}
-        whole.partition, whole.epoch, whole.rewind = 0, None, None
+            setattr(
+                whole.position, counter, sum(getattr(c.position, counter) for c in self.checkpoints)
+            )
+        whole.features.late_roles = {
+            n: r for n, r in self.roles.items() if n not in self.plan.roles
+        }
+        whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:
-            whole.learner, whole.consensus, whole.stream = self.learner.clone(), None, Stream()
-            whole.learner.go_live()
-            whole.is_consensus = False
+            whole.model.learner, whole.model.consensus, whole.model.stream = (
+                self.learner.clone(),
+                None,
+                Stream(),
+            )
+            whole.model.learner.go_live()
+            whole.model.is_consensus = False
         return whole
 
     def _is_still(self) -> bool:
@@ -206,7 +222,7 @@ class Published:
             return False
         if self.epsilon:
             return self.epochs[-1].drift <= self.epsilon
-        were_settled = all(c.stream.settled for c in self._fresh if c.stream.epochs > 1)
+        were_settled = all(c.model.stream.settled for c in self._fresh if c.model.stream.epochs > 1)
         return standard_moves(after, before, floor) <= (WITHDRAWING_MOVE if were_settled else 1)
 
     @property
@@ -218,14 +234,14 @@ class Published:
         """An average of plain SGD's thetas is a model only if they are all the same one."""
         if not isinstance(self.learner.optimizer, Sgd) or len(self._fresh) < 2:
             return False
-        own = [Point.of(c.learner, 0.0) for c in self._fresh if c.learner]
+        own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
         floor = default_epsilon(self.learner, self.target)
         return any(standard_moves(self._point, point, floor) > 2 for point in own)
 
 
 def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition:
     """The partition as it would be if the messages that it holds were learned by this plan."""
-    if checkpoint.plan:
+    if checkpoint.features.plan:
         return Partition(checkpoint, decoder)
     partition = Partition(checkpoint.clone(), decoder)
     partition.adopt(plan)
@@ -234,12 +250,14 @@ def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition
 
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:
     """The model's plan or, until there is one, a guess from all the messages that are held."""
-    if plan := next((checkpoint.plan for checkpoint in checkpoints if checkpoint.plan), None):
+    if plan := next(
+        (checkpoint.features.plan for checkpoint in checkpoints if checkpoint.features.plan), None
+    ):
         return plan, True
-    pooled = Held()
+    pooled = Checkpoint.new(checkpoints[0].settings)
     for checkpoint in checkpoints:
-        pooled.add(checkpoint.held.messages())
-    sample = Partition(Checkpoint.new(checkpoints[0].settings, held=pooled), decoder).sample()
+        pooled.features.held.add(checkpoint.features.held.messages())
+    sample = Partition(pooled, decoder).sample()
     return sample.plan, sample.knows_loss
 
 

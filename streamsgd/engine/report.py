@@ -82,9 +82,9 @@ def report_of(model: Published) -> Report:
         epochs=last.epoch if last else 0,
         drift=last.drift if last else None,
         epsilon=model.epsilon,
-        rows_learned=sum(checkpoint.rows_learned for checkpoint in checkpoints),
-        rows_rejected=sum(checkpoint.rows_rejected for checkpoint in checkpoints),
-        rows_skipped=sum(checkpoint.rows_skipped for checkpoint in checkpoints),
+        rows_learned=sum(checkpoint.position.rows_learned for checkpoint in checkpoints),
+        rows_rejected=sum(checkpoint.position.rows_rejected for checkpoint in checkpoints),
+        rows_skipped=sum(checkpoint.position.rows_skipped for checkpoint in checkpoints),
         rolling_cost=model.rolling_cost,
         theta=[found.terms[0], *found.named(found.terms).values()],
         intercept=found.values[0],
@@ -98,7 +98,9 @@ def report_of(model: Published) -> Report:
         without_forgetting=_without_forgetting(model),
         columns=columns,
         notes=list(_notes(model, found, columns)),
-        partitions=[PartitionReport.model_validate(c, from_attributes=True) for c in checkpoints],
+        partitions=[
+            PartitionReport.model_validate(c.position, from_attributes=True) for c in checkpoints
+        ],
     )
 
 

@@ -15,20 +15,21 @@ class LiveEpochs:
         self._last: Point | None = None  # of the last snapshot, to save solving it again
 
     def end(self) -> EpochSummary | None:
-        state, stream, learner = self._state, self._state.stream, self._state.learner
-        if learner is None or not learner.rows or state.is_consensus:
+        state, stream, learner = self._state, self._state.model.stream, self._state.model.learner
+        if learner is None or not learner.rows or state.model.is_consensus:
             return None
-        sums = state.scores.end_epoch(replaces=False)
+        sums = state.model.scores.end_epoch(replaces=False)
         cost = float(sums[COST] / (sums[WEIGHT] or 1))
         before = self._last or (Point.of(stream.snapshots[-1], cost) if stream.snapshots else None)
         snapshot = learner.clone()
         now = self._last = Point.of(snapshot, cost)
-        target = Target(state.scores.target_mean, state.scores.target_deviation)
+        target = Target(state.model.scores.target_mean, state.model.scores.target_deviation)
         moved = now.moved_since(before)
         moves = standard_moves(now, before, default_epsilon(learner, target), moved)
         stream.epochs += 1
         summary = EpochSummary(
-            epoch=stream.epochs + (state.consensus.epochs[-1].epoch if state.consensus else 0),
+            epoch=stream.epochs
+            + (state.model.consensus.epochs[-1].epoch if state.model.consensus else 0),
             drift=moved.max(),
             cost=cost,
             shortfall=learner.optimizer.end_live_epoch(learner.problem()),
@@ -40,7 +41,7 @@ class LiveEpochs:
 
     def note_times(self, timestamps_ms: Ints, changed: bool) -> None:
         """Keep what `is_stale` needs of the rows that were just learned."""
-        stream, learner = self._state.stream, self._state.learner
+        stream, learner = self._state.model.stream, self._state.model.learner
         assert learner
         if changed:
             stream.changed_ms = timestamps_ms.item(-1 - learner.tracker.rows_since_change)
@@ -55,8 +56,8 @@ def is_stale(state: Checkpoint, changed_ms: int) -> bool:
 
     Some hundreds of rows since, with no change of its own, clear it.
     """
-    if not state.learner or not changed_ms or state.stream.changed_ms == changed_ms:
+    if not state.model.learner or not changed_ms or state.model.stream.changed_ms == changed_ms:
         return False
-    tracker = state.learner.tracker
+    tracker = state.model.learner.tracker
     is_young = tracker.changes > 0 and tracker.rows_since_change <= 2 * MARK_ROWS
-    return not is_young and state.stream.marks_ms[0] <= changed_ms
+    return not is_young and state.model.stream.marks_ms[0] <= changed_ms

@@ -14,9 +14,9 @@ class Version(NamedTuple):
 
     @classmethod
     def of(cls, checkpoints: Iterable[Checkpoint]) -> "Version":
-        known = {checkpoint.partition: checkpoint for checkpoint in checkpoints}
+        known = {c.position.partition: c.position for c in checkpoints}
         offsets = (known[p].next_offset if p in known else 0 for p in range(max(known) + 1))
-        return cls(min(checkpoint.generation for checkpoint in known.values()), tuple(offsets))
+        return cls(min(position.generation for position in known.values()), tuple(offsets))
 
     @classmethod
     def parse(cls, text: str) -> "Version":

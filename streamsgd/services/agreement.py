@@ -33,7 +33,7 @@ class Agreement:
     def is_begun(self) -> bool:
         """Whether there is a model: until some message can be learned, nothing is committed."""
         if not (self._commands.proposal or self._commands.enrolled or self._has_learnable):
-            holding = (o.partition for o in self._owners.values() if o.state.held.values)
+            holding = (o.partition for o in self._owners.values() if o.state.features.held.values)
             self._has_learnable = any(p.sample(SAMPLE_MESSAGES).is_learnable for p in holding)
             return self._has_learnable
         return True
@@ -42,7 +42,7 @@ class Agreement:
         """Stop, with nothing committed, if a new model's first messages are all of no use."""
         if self.is_begun or not self._owners:
             return
-        held = {owner: len(owner.state.held.values) for owner in self._owners.values()}
+        held = {owner: len(owner.state.features.held.values) for owner in self._owners.values()}
         fullest = max(held, key=held.__getitem__)
         if held[fullest] < (SAMPLE_MESSAGES if more_may_come else 1):
             return
@@ -62,7 +62,7 @@ class Agreement:
     def plan_for(self, partition: Partition) -> Plan | None:
         """The model's plan, if there is one. If not, this partition's proposal may become it."""
         if partition.proposal and not self._commands.proposal:
-            owner = self._owners[partition.state.partition]
+            owner = self._owners[partition.state.position.partition]
             owner.await_commit()
             proposal = Proposal(settings=self._settings, plan=partition.proposal)
             self._commands.send(owner.writer, proposal)
@@ -74,36 +74,46 @@ class Agreement:
     def peers_elsewhere(self) -> list[Checkpoint]:
         """What other learners have committed for the partitions that ours are waiting for."""
         if time.monotonic() - self._peers_s > _PEERS_S:
-            ends = filter(None, (owner.state.awaited for owner in self._owners.values()))
+            ends = filter(None, (owner.state.model.awaited for owner in self._owners.values()))
             others = set(range(max(end.partitions for end in ends))) - self._owners.keys()
             found = self._ledger.readable(others).values()
             generation = self._commands.generation
             self._peers = [s.checkpoint for s in found if s.head.generation == generation]
             self._peers_s = time.monotonic()
-        return [peer for peer in self._peers if peer.partition not in self._owners]
+        return [peer for peer in self._peers if peer.position.partition not in self._owners]
 
     def give_up_hopeless_epochs(self) -> None:
         """Don't wait at an epoch's end that another partition has gone past without seeing it."""
         states = [owner.state for owner in self._owners.values()]
         for state in states:
-            if state.epoch and (end := state.awaited):
+            if state.model.epoch and (end := state.model.awaited):
                 known = [*self.peers_elsewhere(), *states]
-                peers = [peer for peer in known if peer.generation == state.generation]
+                peers = [
+                    peer for peer in known if peer.position.generation == state.position.generation
+                ]
                 is_missed = any(self._has_missed(peer, end, state) for peer in peers)
                 if is_missed and not consensus_at(end, peers):
-                    state.epoch.end = None
+                    state.model.epoch.end = None
 
     def _has_missed(self, peer: Checkpoint, end: EpochEnd, waiting: Checkpoint) -> bool:
-        if peer.partition >= end.partitions:
+        if peer.position.partition >= end.partitions:
             return False
-        if later := peer.awaited:  # then retention or a rollback has taken this end from its log
+        if (
+            later := peer.model.awaited
+        ):  # then retention or a rollback has taken this end from its log
             # Replays under different names count their epochs apart, so it may just be behind.
-            is_behind = waiting.consensus and waiting.consensus.end.run_id == later.run_id
+            is_behind = (
+                waiting.model.consensus and waiting.model.consensus.end.run_id == later.run_id
+            )
             return later.epoch > end.epoch and (later.run_id == end.run_id or not is_behind)
         if not (rollback := self._commands.rollback):
             return False
         # With no later epoch to show it, only the rollback can tell what it has skipped.
-        was_sent_before = waiting.next_offset <= rollback.skip_offset(waiting.partition)
-        skip_offset = rollback.skip_offset(peer.partition)
-        has_skipped = rollback.to.offset(peer.partition) < skip_offset <= peer.next_offset
+        was_sent_before = waiting.position.next_offset <= rollback.skip_offset(
+            waiting.position.partition
+        )
+        skip_offset = rollback.skip_offset(peer.position.partition)
+        has_skipped = (
+            rollback.to.offset(peer.position.partition) < skip_offset <= peer.position.next_offset
+        )
         return was_sent_before and has_skipped

@@ -71,7 +71,7 @@ class Fitting:
 
     def _learn(self, items: Sequence[_Rows | EpochStart | EpochEnd]) -> None:
         for partition, item in zip(self._partitions, items, strict=True):
-            offset = partition.state.next_offset
+            offset = partition.state.position.next_offset
             if not isinstance(item, tuple):
                 partition.unread.append(Control(item, offset))
                 continue

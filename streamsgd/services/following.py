@@ -54,7 +54,9 @@ def is_in_step(model: Published) -> bool:
     if model.consensus is None:
         return True
     end = model.consensus.end
-    ends = ((c.awaited, c.consensus and c.consensus.end) for c in model.checkpoints)
+    ends = (
+        (c.model.awaited, c.model.consensus and c.model.consensus.end) for c in model.checkpoints
+    )
     return sum(any(e and e.epoch == end.epoch for e in own) for own in ends) >= end.partitions
 
 

@@ -11,12 +11,14 @@ log = logging.getLogger(__name__)
 
 def bridge_gap(state: Checkpoint, topic: str, origin: Origin, now: Bounds, accept: bool) -> None:
     """Refuse a log that does not go on from the checkpoint or, if told to, go on where it can."""
-    if (rewind := state.rewind) and state.next_offset >= rewind.learn_until:
+    if (rewind := state.position.rewind) and state.position.next_offset >= rewind.learn_until:
         # Messages that were to be skipped are not missed.
-        state.next_offset = max(state.next_offset, min(now.start, rewind.skip_until))
-        state.rewind = rewind if state.next_offset < rewind.skip_until else None
-    offset, resume_at = state.next_offset, now.start
-    if state.origin != origin:
+        state.position.next_offset = max(
+            state.position.next_offset, min(now.start, rewind.skip_until)
+        )
+        state.position.rewind = rewind if state.position.next_offset < rewind.skip_until else None
+    offset, resume_at = state.position.next_offset, now.start
+    if state.position.origin != origin:
         cause = "the topic has been re-created since, or this is another cluster"
     elif offset < now.start:
         cause = (
@@ -27,11 +29,15 @@ def bridge_gap(state: Checkpoint, topic: str, origin: Origin, now: Bounds, accep
         cause, resume_at = f"the log was truncated to {now.end}", now.stable_end
     else:
         return
-    gap = f"The model has learned {topic}[{state.partition}] up to offset {offset}, but {cause}."
+    gap = f"The model has learned {topic}[{state.position.partition}] up to offset {offset}, but {cause}."
     if not accept:
         raise StreamsgdError(
             f"{gap} Go on from offset {resume_at} with --accept-gap, or begin another model with "
             "--name."
         )
     log.warning("%s Going on from offset %d.", gap, resume_at)
-    state.origin, state.next_offset, state.rewind = origin, resume_at, None
+    state.position.origin, state.position.next_offset, state.position.rewind = (
+        origin,
+        resume_at,
+        None,
+    )

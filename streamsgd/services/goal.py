@@ -27,8 +27,10 @@ class Goal:
         if not self._bounds and all(owner.is_caught_up for owner in owners):
             self._bounds = self._ledger.input_bounds()
         return bool(self._bounds) and all(
-            not owner.state.awaited
-            and self._is_past(owner.number, owner.state.generation, owner.state.next_offset)
+            not owner.state.model.awaited
+            and self._is_past(
+                owner.number, owner.state.position.generation, owner.state.position.next_offset
+            )
             for owner in owners
         )
 

@@ -39,8 +39,14 @@ class _Commit(NamedTuple):
 
 def _position(state: Checkpoint) -> tuple[object, ...]:
     """Whatever else changes in a state, one of these changes with it."""
-    phase = state.plan is None, state.awaited is None, state.rewind is None
-    return state.next_offset, state.generation, state.origin, state.settings, phase
+    phase = state.features.plan is None, state.model.awaited is None, state.position.rewind is None
+    return (
+        state.position.next_offset,
+        state.position.generation,
+        state.position.origin,
+        state.settings,
+        phase,
+    )
 
 
 class Owner:
@@ -53,7 +59,7 @@ class Owner:
         stored: Checkpoint | None,
     ) -> None:
         """Go on from `state`. What the state topic holds is `stored`."""
-        self.number, self.writer = state.partition, writer
+        self.number, self.writer = state.position.partition, writer
         self.partition = Partition(state, decoder)
         self.decoding: deque[Future[list[Entry]]] = deque()
         self.end_offset: int | None = None  # of the log, when it was last seen
@@ -63,7 +69,7 @@ class Owner:
         self._topics, self._decoder = topics, decoder
         self._committed = self._archived = _position(stored) if stored else None
         self._archived_s = self._warned_s = -math.inf
-        self._reported_offset = state.next_offset
+        self._reported_offset = state.position.next_offset
         self._sending: Future[None] | None = None
 
     @property
@@ -72,7 +78,7 @@ class Owner:
 
     @property
     def is_caught_up(self) -> bool:
-        return self.end_offset is not None and self.state.next_offset >= self.end_offset
+        return self.end_offset is not None and self.state.position.next_offset >= self.end_offset
 
     @property
     def has_news(self) -> bool:
@@ -84,11 +90,13 @@ class Owner:
 
     def is_due(self, interval_s: float) -> bool:
         waited_s = time.monotonic() - self.committed_s
-        if self.must_archive and not self.state.rewind:
+        if self.must_archive and not self.state.position.rewind:
             return True
         if self.has_news:
-            return waited_s > interval_s or self.state.awaited is not None  # others may be waiting
-        is_worth_archiving = not (self.is_archived or self.state.rewind)
+            return (
+                waited_s > interval_s or self.state.model.awaited is not None
+            )  # others may be waiting
+        is_worth_archiving = not (self.is_archived or self.state.position.rewind)
         return waited_s > (_HISTORY_AFTER_PAUSE_S if is_worth_archiving else _REFRESH_S)
 
     def commit(self, reader: GroupReader, senders: Executor) -> None:
@@ -105,13 +113,13 @@ class Owner:
             is_archived=self._is_time_to_archive(),
         )
         self._sending = senders.submit(self._send, commit, reader)
-        self._committed, self._reported_offset = _position(state), state.next_offset
+        self._committed, self._reported_offset = _position(state), state.position.next_offset
         self.committed_s, self.packing_s = now, time.thread_time() - began_s
         if commit.is_archived:
             self._archived, self._archived_s, self.must_archive = self._committed, now, False
 
     def _is_time_to_archive(self) -> bool:
-        if self.state.rewind:  # part of the way back is no version
+        if self.state.position.rewind:  # part of the way back is no version
             return False
         is_timely = not self.has_news or time.monotonic() - self._archived_s > _HISTORY_S
         return self.must_archive or (is_timely and not self.is_archived)
@@ -151,11 +159,15 @@ class Owner:
     def _provisional_rejections(self) -> list[tuple[Messages, list[str]]]:
         """Of held messages, so that nobody waits for a plan to hear of a bad one."""
         state = self.state
-        if state.plan or not state.held.values or not self.partition.sample().is_learnable:
+        if (
+            state.features.plan
+            or not state.features.held.values
+            or not self.partition.sample().is_learnable
+        ):
             return []
         rejected = with_plan(state, self.partition.sample().plan, self._decoder).output.rejected
         for messages, _ in rejected:
-            state.held.reported.extend(messages.offsets.tolist())
+            state.features.held.reported.extend(messages.offsets.tolist())
         return rejected
 
     def _warn_of(self, output: Output) -> None:

@@ -67,7 +67,9 @@ def _check_reachable(
 def _settled_version(ledger: Ledger) -> Version | None:
     """The model's version, unless it is corrupt or half way through a rollback."""
     found = ledger.readable(ledger.commands.enrolled)
-    if found.keys() != ledger.commands.enrolled or any(s.checkpoint.rewind for s in found.values()):
+    if found.keys() != ledger.commands.enrolled or any(
+        s.checkpoint.position.rewind for s in found.values()
+    ):
         return None
     heads = {partition: stored.head for partition, stored in found.items()}
     is_one_generation = len({head.generation for head in heads.values()}) == 1

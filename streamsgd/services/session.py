@@ -85,7 +85,9 @@ class Session:
         commands.catch_up()
         self._agreement.check_settings()
         self._commands_s, self._status.outage = time.monotonic(), None
-        if behind := [o for o in self._owners.values() if o.state.generation < commands.generation]:
+        if behind := [
+            o for o in self._owners.values() if o.state.position.generation < commands.generation
+        ]:
             log.info("Rolling back, to begin generation %d.", commands.generation)
             self._save(behind)  # so that the rollback can be undone
             self._begin(self._takeover.owners_from({o.number: o.state for o in behind}))
@@ -93,9 +95,9 @@ class Session:
     def _begin(self, owners: list[Owner]) -> None:
         for owner in owners:
             self._owners[owner.number] = owner
-            self._group.seek(owner.number, owner.state.next_offset)
+            self._group.seek(owner.number, owner.state.position.next_offset)
             place = f"{self._job.topics.input}[{owner.number}]"
-            log.info("Learning %s from offset %d.", place, owner.state.next_offset)
+            log.info("Learning %s from offset %d.", place, owner.state.position.next_offset)
         if owners:
             self._status.owners, self._status.outage = dict(self._owners), None
 
@@ -103,7 +105,7 @@ class Session:
 
     def _patience_s(self) -> float:
         """How long to wait for messages, which is not long if something else is about to happen."""
-        is_expecting = any(o.state.awaited or o.has_news for o in self._owners.values())
+        is_expecting = any(o.state.model.awaited or o.has_news for o in self._owners.values())
         is_expecting &= self._agreement.is_begun
         return _SHORT_WAIT_S if is_expecting or self._takeover.is_pending else _IDLE_WAIT_S
 
@@ -115,14 +117,14 @@ class Session:
 
     def _resumed(self, partition: Partition) -> None:
         """Publish an epoch's outcome at once: a replay and other learners are waiting for it."""
-        assert partition.state.consensus
-        if (end := partition.state.consensus.end) != self._last_end:
+        assert partition.state.model.consensus
+        if (end := partition.state.model.consensus.end) != self._last_end:
             # The outcome before this one is about to be overwritten. No partition may need it
             # again after a crash, so all must have committed it.
             for owner in self._owners.values():
                 owner.await_commit()
             self._last_end = end
-        owner = self._owners[partition.state.partition]
+        owner = self._owners[partition.state.position.partition]
         owner.must_archive = True
         self._commit(owner)
 

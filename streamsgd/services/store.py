@@ -8,7 +8,8 @@ from functools import cached_property
 
 from pydantic import BaseModel, ValidationError
 
-from streamsgd.engine.checkpoint import FORMAT, Checkpoint, CorruptError, check_format
+from streamsgd.engine.checkpoint import Checkpoint, CorruptError
+from streamsgd.engine.migration import FORMAT, format_of
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.reader import Fetched, Reader
 from streamsgd.kafka.writer import Writer
@@ -39,12 +40,12 @@ class Packed:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Packed":
-        body, costs = checkpoint.to_bytes(), checkpoint.scores.recent_costs()
+        body, costs = checkpoint.to_bytes(), checkpoint.model.scores.recent_costs()
         head = Head(
-            partition=checkpoint.partition,
-            generation=checkpoint.generation,
-            next_offset=checkpoint.next_offset,
-            rows_learned=checkpoint.rows_learned,
+            partition=checkpoint.position.partition,
+            generation=checkpoint.position.generation,
+            next_offset=checkpoint.position.next_offset,
+            rows_learned=checkpoint.position.rows_learned,
             rolling_cost=costs.mean() if len(costs) else None,
             written_ms=time.time_ns() // 1_000_000,
             parts=-(-len(body) // _PART_BYTES),
@@ -71,7 +72,7 @@ class Stored:
     @cached_property
     def head(self) -> Head:
         try:
-            check_format(self.record, FORMAT, "checkpoint")
+            format_of(self.record, FORMAT, "checkpoint")
             return Head.model_validate_json(self.record)
         except ValidationError:
             raise self._corrupt("its head can't be read") from None

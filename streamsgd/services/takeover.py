@@ -87,7 +87,7 @@ class Takeover(Closing):
             )
 
         starts = {p: stored or new(p) for p, stored in states.items()}
-        behind = [p for p in starts if starts[p].generation < ledger.commands.generation]
+        behind = [p for p in starts if starts[p].position.generation < ledger.commands.generation]
         if rollback and behind:
             bases = history.bases(ledger, rollback.to, behind)
             for p in behind:
@@ -98,8 +98,8 @@ class Takeover(Closing):
             bridge_gap(state, job.topics.input, origin, bounds[p], job.accept_gap)
             owner = Owner(job.topics, self._writers[p], state, self._decoder, stored=states[p])
             owner.end_offset = bounds[p].stable_end
-            owner.must_archive = p in behind or state.rewind is not None
-            if state.plan is None and (proposal := ledger.commands.proposal):
+            owner.must_archive = p in behind or state.position.rewind is not None
+            if state.features.plan is None and (proposal := ledger.commands.proposal):
                 job.settings.check_continues(proposal.settings, proposal.plan)
                 owner.partition.adopt(proposal.plan)
             owners.append(owner)
@@ -107,6 +107,6 @@ class Takeover(Closing):
 
     def _under_our_settings(self, stored: Checkpoint) -> Checkpoint:
         settings, state = self._job.settings, stored.clone()
-        settings.check_continues(stored.settings, stored.plan)
+        settings.check_continues(stored.settings, stored.features.plan)
         state.settings = settings.model_copy(update={"loss": settings.loss or stored.settings.loss})
         return state

@@ -88,9 +88,9 @@ def _metrics(status: Status) -> Iterator[Metric]:
     for fate in ("learned", "rejected", "skipped"):
         yield labelled(
             f"rows_{fate}_total", f"Messages {fate}.", by,
-            {(p,): getattr(owner.state, f"rows_{fate}") for p, owner in owners.items()},
+            {(p,): getattr(owner.state.position, f"rows_{fate}") for p, owner in owners.items()},
         )  # fmt: skip
     yield labelled(
         "lag_offsets", "Offsets that are yet to be learned.", by,
-        {(p,): max((o.end_offset or 0) - o.state.next_offset, 0) for p, o in owners.items()},
+        {(p,): max((o.end_offset or 0) - o.state.position.next_offset, 0) for p, o in owners.items()},
     )  # fmt: skip

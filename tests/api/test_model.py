@@ -147,9 +147,9 @@ def test_weights_may_begin_at_any_row():
     for row, weight in zip(rows, weights, strict=True):
         model.learn_one(row, weight=weight)
     weighted = [row | {"w": weight or 1} for row, weight in zip(rows, weights, strict=True)]
-    assert bits(model)["learner"] == learned_as_messages(weighted, weight="w").learner.model_dump(
-        mode="json"
-    )
+    assert bits(model)["model"]["learner"] == learned_as_messages(
+        weighted, weight="w"
+    ).model.learner.model_dump(mode="json")
 
 
 @pytest.mark.parametrize(

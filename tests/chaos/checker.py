@@ -56,7 +56,7 @@ def _in_progress(
     state: Checkpoint, found: list[Progress], unbroken: list[Progress]
 ) -> Iterator[str]:
     own, expected = (
-        [r for r in run if r.partition == state.partition] for run in (found, unbroken)
+        [r for r in run if r.partition == state.position.partition] for run in (found, unbroken)
     )
     reached = 0
     for record in own:
@@ -64,8 +64,8 @@ def _in_progress(
             flaw = "a gap" if record.from_offset > reached else "a repeat"
             yield f"progress has {flaw} between offsets {reached} and {record.from_offset}"
         reached = record.next_offset
-    if reached != state.next_offset:
-        yield f"progress ends at {reached}, and the checkpoint at {state.next_offset}"
+    if reached != state.position.next_offset:
+        yield f"progress ends at {reached}, and the checkpoint at {state.position.next_offset}"
     for curve in ("costs", "epochs"):
         ours, theirs = ([p for r in run for p in getattr(r, curve)] for run in (own, expected))
         if ours != theirs:

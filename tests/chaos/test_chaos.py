@@ -48,11 +48,11 @@ def clean_run(connection):
 
 
 def _count_a_row_twice(found: Evidence) -> None:
-    found.checkpoints[0].rows_learned += 1
+    found.checkpoints[0].position.rows_learned += 1
 
 
 def _change_the_last_bit(found: Evidence) -> None:
-    found.checkpoints[0].scores.sums[...] *= 1 + 2**-52
+    found.checkpoints[0].model.scores.sums[...] *= 1 + 2**-52
 
 
 PLANTED = {

@@ -33,7 +33,7 @@ def test_coefficients_and_errors_are_those_of_least_squares(partitions):
     names = [f"x{j}" for j in range(4)] + [f"aisle=a{k}" for k in range(1, 10)]
     names += [f"shop=s{k:02}" for k in range(1, 40)] + ["shop=(missing)"]
     topic = Topic(partitions=partitions).send(frame)
-    assert {p.state.learner.optimizer.leader for p in topic.partitions} == {"shop"}
+    assert {p.state.model.learner.optimizer.leader for p in topic.partitions} == {"shop"}
     for report in (topic.report(), fit(frame, partitions=partitions)):
         assert [report.coefficients[name] for name in names] == approx(slopes[1:], abs=1e-8)
         assert [report.standard_errors[name] for name in names] == approx(errors[1:], rel=1e-8)
@@ -43,7 +43,7 @@ def test_each_row_is_scored_by_least_squares_on_the_rows_before_it():
     frame, x = shops(3000)
     y, topic = frame["y"].to_numpy(), Topic(window=20).send(frame)
     errors = np.array([x[i] @ np.linalg.lstsq(x[:i], y[:i])[0] - y[i] for i in range(2980, 3000)])
-    assert topic.partitions[0].state.scores.recent_costs() == approx(errors**2 / 2)
+    assert topic.partitions[0].state.model.scores.recent_costs() == approx(errors**2 / 2)
 
 
 def test_a_new_category_is_scored_by_the_mean_of_the_others():
@@ -52,7 +52,7 @@ def test_a_new_category_is_scored_by_the_mean_of_the_others():
     frame = generated("squared", 1501).with_columns(
         y=pl.col("x1") + 2 * shop + (pl.col("zone") == "n"), shop="s" + shop.cast(pl.String)
     )
-    scores = Topic(window=1).send(frame).partitions[0].state.scores
+    scores = Topic(window=1).send(frame).partitions[0].state.model.scores
     assert scores.recent_costs() == approx([(20 - 9) ** 2 / 2])
 
 

@@ -42,4 +42,4 @@ def test_a_weight_that_drowns_all_others_leaves_the_baseline_finite():
 def test_a_weight_that_drowns_all_others_leaves_the_target_a_deviation():
     topic = Topic(weight="w").send(line(1100).with_columns(w=1.0))
     assert topic.send([{"x": 1.0, "y": 1e-20, "w": 1e50}]).report().rows_learned == 1101
-    assert topic.partitions[0].state.scores.target_deviation > 0
+    assert topic.partitions[0].state.model.scores.target_deviation > 0

@@ -73,7 +73,9 @@ def test_partitions_agree_on_the_loss_and_merge_past_the_width_limit():
     frame = pl.DataFrame({"x": x, "shop_id": shop, "y": y.astype(int)})
     topic = Topic(partitions=12).send(frame, keys)
     report = topic.report()
-    assert len({partition.state.learner.optimizer.name for partition in topic.partitions}) == 2
+    assert (
+        len({partition.state.model.learner.optimizer.name for partition in topic.partitions}) == 2
+    )
     assert (report.loss, report.optimizer, report.rows_learned) == ("logistic", "adaptive", 60_000)
     design = Design.of(frame, report)
     assert design.loss(design.scores(report)) < design.loss(np.log(y.mean()))

@@ -11,9 +11,10 @@ import polars as pl
 
 from streamsgd.encoding.decoder import Decoder
 from streamsgd.encoding.messages import Messages
-from streamsgd.engine.checkpoint import FORMAT, Checkpoint
+from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.export import export_of
 from streamsgd.engine.log import entries_of
+from streamsgd.engine.migration import FORMAT
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.published import Published
@@ -28,6 +29,11 @@ OPTIMIZERS = {
     "sgd": {"alpha": 0.01},
     "adaptive": {"optimizer": "adaptive"},
 }
+PROBES = [
+    {"x": 1.5, "zone": "b", "gap": 2.0, "late": 3.0, "shop": "s3", "zone_id": 1},
+    {"x": -1.0, "zone": "new", "shop": "t"},
+    {},
+]
 
 
 def examples(count: int, seed: int = 0) -> list[dict]:
@@ -37,7 +43,7 @@ def examples(count: int, seed: int = 0) -> list[dict]:
 
 def learned_on(state: Checkpoint, more: list[dict]) -> Checkpoint:
     messages = Messages.of([json.dumps(row).encode() for row in more])
-    messages.offsets[:] = range(state.next_offset, state.next_offset + len(more))
+    messages.offsets[:] = range(state.position.next_offset, state.position.next_offset + len(more))
     messages.timestamps_ms[:] = messages.offsets
     partition = Partition(state, Decoder())
     partition.unread.extend(entries_of(messages, Decoder()))

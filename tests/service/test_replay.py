@@ -107,11 +107,13 @@ def test_a_partition_that_waits_for_another_leaves_its_backlog_in_kafka(topics):
     delete_records(topics.connection.bootstrap_servers, topics.input, OFFSET_END, partition=1)
     with learning(topics) as status:
         waiting = eventually(lambda: status.owners.get(0))
-        eventually(lambda: waiting.state.awaited and waiting.partition.unread)
+        eventually(lambda: waiting.state.model.awaited and waiting.partition.unread)
         send(topics, rows(5000), partition=0)
         for seed in range(3):  # each shows that the learner has fetched since
             send(topics, rows(10, seed), partition=1)
-            eventually(lambda count=10 * (seed + 1): status.owners[1].state.rows_learned == count)
+            eventually(
+                lambda count=10 * (seed + 1): status.owners[1].state.position.rows_learned == count
+            )
         assert not any(isinstance(entry, Batch) for entry in waiting.partition.unread)
 
 

@@ -100,7 +100,16 @@ def test_k13_partitions_that_see_different_data_share_one_loss_and_merge(topics)
     model = report(topics)
     assert (model.loss, model.optimizer, model.rows_learned) == ("logistic", "adaptive", 18_000)
     assert max(model.coefficients, key=model.coefficients.get) == "x0"
-    assert len({c.plan.model_dump_json() for c in checkpoints_of(topics).values() if c.plan}) == 1
+    assert (
+        len(
+            {
+                c.features.plan.model_dump_json()
+                for c in checkpoints_of(topics).values()
+                if c.features.plan
+            }
+        )
+        == 1
+    )
 
 
 def test_k14_the_merged_model_follows_a_change_that_quiet_partitions_miss(topics):

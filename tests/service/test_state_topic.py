@@ -27,7 +27,9 @@ from tests.support.learners import (
 def rewrite(topics, checkpoint, times: int) -> None:
     """Commit a checkpoint again and again, as a learner does over time."""
     packed = Packed.of(checkpoint)
-    with Writer(topics.connection, topics.transactional_id(checkpoint.partition)) as writer:
+    with Writer(
+        topics.connection, topics.transactional_id(checkpoint.position.partition)
+    ) as writer:
         for _ in range(times):
             writer.begin()
             packed.send(writer, topics.state)

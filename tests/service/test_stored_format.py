@@ -1,15 +1,24 @@
-"""What earlier versions stored still opens, with nothing lost, and learns on."""
+"""What released versions stored still opens, with nothing lost, and learns on."""
 
 import json
 
 import pytest
-import zstandard
+from pytest import approx
 
-from streamsgd.engine.checkpoint import FORMAT, Checkpoint
-from streamsgd.engine.export import Export
+from streamsgd import Model
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.export import Export, export_of
+from streamsgd.engine.predictor import Predictor
 from streamsgd.engine.published import Published
 from streamsgd.engine.report import report_of
-from tests.service.make_fixtures import FIXTURES, OPTIMIZERS, examples, learned_on
+from tests.service.make_fixtures import FIXTURES, PROBES, examples, learned_on
+
+CHECKPOINTS = sorted(FIXTURES.glob("format-*/*-*.json.zst"))
+EXPORTS = sorted(FIXTURES.glob("format-*/export*.json"))
+
+
+def named(path) -> str:
+    return f"{path.parent.name}/{path.name}"
 
 
 def holds(whole, part) -> bool:
@@ -18,29 +27,32 @@ def holds(whole, part) -> bool:
         return all(name in whole and holds(whole[name], value) for name, value in part.items())
     if isinstance(part, list) and isinstance(whole, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
-    return whole == part
+    return whole == (approx(part, rel=1e-9, abs=1e-12) if isinstance(part, float) else part)
 
 
 def assert_learns_on(state: Checkpoint) -> None:
     before = report_of(Published([state])).rows_learned
     model = report_of(Published([learned_on(state, examples(3000, seed=1))]))
     assert model.rows_learned == before + 3000
-    assert model.coefficients["x"] == pytest.approx(2, abs=0.3)
+    assert model.coefficients["x"] == approx(2, abs=0.3)
 
 
-@pytest.mark.parametrize("phase", ["replay", "live", "provisional"])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_stored_checkpoint_opens_whole_and_learns_on(number, optimizer, phase):
-    stored = (FIXTURES / f"format-{number}" / f"{optimizer}-{phase}.json.zst").read_bytes()
-    state = Checkpoint.from_bytes(stored)
-    assert holds(json.loads(state.model_dump_json()), json.loads(zstandard.decompress(stored)))
+@pytest.mark.parametrize("file", CHECKPOINTS, ids=named)
+def test_a_stored_checkpoint_is_the_model_that_its_release_reported_and_learns_on(file):
+    told = json.loads(file.with_name("reports.json").read_bytes())[file.name.partition(".")[0]]
+    state = Checkpoint.from_bytes(file.read_bytes())
+    model = Published([state])
+    predictions = Predictor(export_of(model)).predict_records(PROBES, impute=True).values
+    found = report_of(model).model_dump(mode="json") | {"predictions": predictions.tolist()}
+    assert [name for name, value in told.items() if not holds(found[name], value)] == []
+    assert Checkpoint.from_bytes(state.to_bytes()).to_bytes() == state.to_bytes()
     assert_learns_on(state)
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_stored_export_opens_whole_and_learns_on(number):
-    file = FIXTURES / f"format-{number}" / "export.json"
+@pytest.mark.parametrize("file", EXPORTS, ids=named)
+def test_a_stored_export_opens_whole_and_learns_on(file):
     exported = Export.load(file)
     assert holds(exported.model_dump(mode="json"), json.loads(file.read_bytes()))
+    from_state = Model.of(exported.checkpoint()).predict_many(PROBES, impute=True)
+    assert Model.load(file).predict_many(PROBES, impute=True) == approx(from_state)
     assert_learns_on(exported.checkpoint())

@@ -108,7 +108,9 @@ def await_caught_up(topics: Topics, timeout_s: float = 2 * TIMEOUT_S) -> None:
 def checkpoints_of(topics: Topics) -> dict[int, Checkpoint]:
     with Ledger(topics) as ledger:
         ledger.read_all()
-        return {checkpoint.partition: checkpoint for checkpoint in ledger.latest.checkpoints()}
+        return {
+            checkpoint.position.partition: checkpoint for checkpoint in ledger.latest.checkpoints()
+        }
 
 
 def bits_of(topics: Topics) -> dict[int, str]:
