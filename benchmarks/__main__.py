@@ -4,7 +4,7 @@ import argparse
 import importlib
 import statistics
 
-from streamsgd.services.process import prepare_libraries
+from streamsgd.process import prepare_libraries
 
 SUITES = ["learn", "shapes", "replay", "fit", "python_api", "serving", "small_work"]
 

@@ -31,13 +31,13 @@ def streamsgd(
     **settings: Any,
 ) -> float:
     """`with_set_up` also counts creating the topics, joining the group and taking over."""
-    from streamsgd.engine.report import report_of
     from streamsgd.engine.settings import Settings
     from streamsgd.kafka.connection import Connection
-    from streamsgd.services.following import latest_model
-    from streamsgd.services.learn import Job, Status, learn
-    from streamsgd.services.process import prepare_process
-    from streamsgd.services.topics import Topics
+    from streamsgd.model.report import report_of
+    from streamsgd.process import prepare_process
+    from streamsgd.services.learner import Job, Status, learn
+    from streamsgd.store.following import latest_model
+    from streamsgd.store.topics import Topics
 
     logging.disable(logging.WARNING)
     prepare_process()

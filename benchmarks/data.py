@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 from confluent_kafka import Producer
 
-from streamsgd.encoding.messages import Messages
-from streamsgd.engine.log import messages_of
+from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.messages import Messages
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.writer import Writer

@@ -11,7 +11,7 @@ import polars as pl
 from benchmarks import consumers
 from benchmarks.contest import Contest, Measured
 from benchmarks.data import WIDTHS, counted, filled
-from streamsgd.encoding.messages import Messages
+from streamsgd.formats.messages import Messages
 from streamsgd.services.broker import LocalBroker
 from tests.support.registry import real_registry
 

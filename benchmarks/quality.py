@@ -13,10 +13,10 @@ import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Floats
-from streamsgd.encoding.sources import Source, read
-from streamsgd.engine.report import Report, report_of
 from streamsgd.engine.settings import Settings
+from streamsgd.model.report import Report, report_of
 from streamsgd.services.fit import Fitting
+from streamsgd.sources import Source, read
 from streamsgd_producer.dataset import Dataset, Schedule
 
 TARGETS = {

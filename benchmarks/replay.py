@@ -14,12 +14,12 @@ from confluent_kafka import Producer
 
 from benchmarks.contest import Contest, Measured
 from benchmarks.data import WIDTHS, counted, table
-from streamsgd.encoding.sources import Source, read
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.connection import Connection
+from streamsgd.process import prepare_process
 from streamsgd.services.broker import LocalBroker
-from streamsgd.services.process import prepare_process
-from streamsgd.services.topics import Topics
+from streamsgd.sources import Source, read
+from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 

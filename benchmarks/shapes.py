@@ -12,8 +12,8 @@ import polars as pl
 from benchmarks import consumers
 from benchmarks.contest import Contest, Measured
 from benchmarks.data import filled
-from streamsgd.encoding.messages import Messages
-from streamsgd.engine.log import messages_of
+from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.messages import Messages
 from streamsgd.services.broker import LocalBroker
 
 _BAD = [

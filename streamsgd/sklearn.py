@@ -12,11 +12,11 @@ from streamsgd.api.inputs import frame_of_matrix
 from streamsgd.api.model import Model
 from streamsgd.api.stream import WEIGHT
 from streamsgd.compiled import Floats
-from streamsgd.encoding.plan import Plan, Role
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.export import export_of
-from streamsgd.engine.predictor import Predictions
 from streamsgd.engine.settings import Settings, validated
+from streamsgd.features.plan import Plan, Role
+from streamsgd.model.export import export_of
+from streamsgd.model.predictor import Predictions
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 

@@ -14,7 +14,7 @@ import pytest
 
 from streamsgd.errors import StreamsgdError
 from streamsgd.services.broker import HOST, LocalBroker
-from streamsgd.services.jars import Artifact, fetch
+from streamsgd.services.broker.jars import Artifact, fetch
 from tests.support.clients import consume, eventually, produce
 
 CONTENT = b"a jar" * 1000

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, NamedTuple, Self
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from streamsgd.encoding.debezium import unwrapped
-from streamsgd.encoding.profile import Profile, profile
-from streamsgd.encoding.spellings import respelled, respellings
-from streamsgd.encoding.table import Table
 from streamsgd.engine.log import Epoch, EpochEnd, EpochStart
+from streamsgd.features.profile import Profile, profile
+from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.table import Table
+from streamsgd.sources.spellings import respelled, respellings
 from streamsgd_producer.spool import Spool
 
 MAX_PARTITIONS = 1000

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamsgd.engine.log import Epoch, messages_of
+from streamsgd.engine.log import Epoch
+from streamsgd.formats.json.writing import messages_of
 from streamsgd.kafka.record_batches import Batch, batches_of
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 

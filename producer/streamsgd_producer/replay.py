@@ -12,15 +12,15 @@ from pydantic import BaseModel
 
 from streamsgd.ahead import Ahead
 from streamsgd.engine.log import Epoch
-from streamsgd.engine.published import Published
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.following import Follower, is_in_step
-from streamsgd.services.horizon import last_committed
-from streamsgd.services.outages import outlasting
-from streamsgd.services.topics import Topics
+from streamsgd.model.published import Published
+from streamsgd.store.barrier import last_committed
+from streamsgd.store.following import Follower, is_in_step
+from streamsgd.store.outages import outlasting
+from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.parcels import Parcel, Parcels
 

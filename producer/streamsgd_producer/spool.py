@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streamsgd.encoding.table import spelled
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.table import spelled
 
 MEMORY_BYTES = 256 << 20
 BUCKET_BYTES = 6 << 20  # small enough to be permuted in the processor's cache

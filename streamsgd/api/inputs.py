@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamsgd.encoding.fields import UnreadableError, flatten
-from streamsgd.encoding.sources.parquet import flattened
-from streamsgd.encoding.table import Fields, frame_of
 from streamsgd.errors import UsageError, quoted
+from streamsgd.formats.fields import UnreadableError, flatten
+from streamsgd.formats.table import Fields, frame_of
+from streamsgd.sources.parquet import flattened
 
 
 def record_of(row: Any) -> dict[Any, Any]:

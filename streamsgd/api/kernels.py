@@ -9,8 +9,8 @@ import numba
 
 from streamsgd.api.serving import solve_in_place
 from streamsgd.compiled import YES, ZERO, Floats, Ints, inlined, kernel
-from streamsgd.encoding.cells import count_present
-from streamsgd.encoding.profile import MAX_MAGNITUDE
+from streamsgd.features.cells import count_present
+from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.learning.examples import Rows, dot
 from streamsgd.learning.losses import KIND, POISSON, mean_of
 from streamsgd.learning.parabolas import WORK_ROWS, Fit, update

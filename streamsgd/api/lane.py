@@ -22,13 +22,13 @@ from streamsgd.api.kernels import (
 )
 from streamsgd.api.serving import solvable_in_place
 from streamsgd.compiled import Floats
-from streamsgd.encoding.plan import label_key
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.records import UNUSUAL, flat, getter, label_for
+from streamsgd.features.plan import label_key
 from streamsgd.learning.examples import ABSENT, Rows
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.parabolas import WORK_ROWS
 from streamsgd.learning.sgd import Sgd
+from streamsgd.model.records import UNUSUAL, flat, getter, label_for
 
 _QUEUED_VALUES, _MOST_ROWS = 1 << 15, 1024
 

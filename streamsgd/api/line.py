@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamsgd.api.kernels import bound, predict_row
-from streamsgd.engine.records import UNUSUAL, flat, getter, label_in
-from streamsgd.learning.frame import is_always_present
+from streamsgd.learning.coordinates import is_always_present
 from streamsgd.learning.learner import Learner
+from streamsgd.model.records import UNUSUAL, flat, getter, label_in
 
 
 class Line:

@@ -16,14 +16,14 @@ from streamsgd.api.block import Block
 from streamsgd.api.line import Line
 from streamsgd.api.stream import WEIGHT, LiveStream
 from streamsgd.compiled import Floats
-from streamsgd.encoding.table import Table
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.export import Export, export_of, require_rows
-from streamsgd.engine.predictor import Predictions, Predictor
-from streamsgd.engine.published import Published
-from streamsgd.engine.report import Report, report_of
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError, quoted, suggestion
+from streamsgd.formats.table import Table
+from streamsgd.model.export import Export, export_of, require_rows
+from streamsgd.model.predictor import Predictions, Predictor
+from streamsgd.model.published import Published
+from streamsgd.model.report import Report, report_of
 
 _MOST_PREVIEWED_ROWS = 250
 
@@ -69,8 +69,8 @@ class Model:
     ) -> Self:
         """A copy of the latest model of this input topic. What it learns is not written back."""
         from streamsgd.kafka.connection import Connection
-        from streamsgd.services.following import latest_model
-        from streamsgd.services.topics import Topics
+        from streamsgd.store.following import latest_model
+        from streamsgd.store.topics import Topics
 
         bootstrap_servers = bootstrap_servers or os.environ.get("STREAMSGD_BOOTSTRAP_SERVERS")
         config = None if kafka_config is None else Path(kafka_config)

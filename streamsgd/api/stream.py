@@ -13,14 +13,14 @@ from streamsgd.api.inputs import fields_of
 from streamsgd.api.lane import Lane, suits_a_lane
 from streamsgd.api.line import Line
 from streamsgd.api.serving import served_values
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.table import Fields, Table, frame_of
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import Batch
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.progress import Output
-from streamsgd.engine.published import Published
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.table import Fields, Table, frame_of
+from streamsgd.model.published import Published
 
 log = logging.getLogger("streamsgd")
 

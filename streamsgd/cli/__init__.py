@@ -10,7 +10,7 @@ from streamsgd.cli import files, models, predict, serve, topics  # noqa: F401 (t
 from streamsgd.cli.app import app
 from streamsgd.cli.logs import set_up_logging
 from streamsgd.errors import StreamsgdError, UsageError
-from streamsgd.services.process import prepare_libraries
+from streamsgd.process import prepare_libraries
 
 log = logging.getLogger("streamsgd")
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from streamsgd.cli.options import OutputOptions
 from streamsgd.engine.checkpoint import EpochSummary
 from streamsgd.engine.progress import Curves
-from streamsgd.engine.published import Published
-from streamsgd.engine.report import Report, report_of
 from streamsgd.errors import printable
+from streamsgd.model.published import Published
+from streamsgd.model.report import Report, report_of
 
 log = logging.getLogger("streamsgd")
 
@@ -26,7 +26,7 @@ def announce(epoch: EpochSummary, epsilon: float | None) -> None:
 
 def deliver(model: Published, curves: Curves | None, output: OutputOptions) -> None:
     if output.output:
-        from streamsgd.engine.export import export_of, require_rows
+        from streamsgd.model.export import export_of, require_rows
 
         export_of(require_rows(model)).save(output.output)
     if output.plot and curves:

@@ -18,11 +18,11 @@ from streamsgd.cli.options import (
 )
 from streamsgd.cli.serve import dashboard_of
 from streamsgd.errors import UsageError
-from streamsgd.services.process import prepare_process
+from streamsgd.process import prepare_process
 
 if TYPE_CHECKING:
-    from streamsgd.engine.published import Published
     from streamsgd.engine.settings import Settings
+    from streamsgd.model.published import Published
     from streamsgd_producer.dataset import Dataset
 
 log = logging.getLogger("streamsgd")
@@ -130,7 +130,7 @@ def exit_by_verdict(model: "Published", awaited: bool) -> None:
 
 
 def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
-    from streamsgd.encoding.sources import read
+    from streamsgd.sources import read
     from streamsgd_producer.dataset import Dataset
 
     prepare_process()
@@ -148,8 +148,8 @@ def _run(
     from streamsgd.cli.display import announce, deliver
     from streamsgd.services.broker import LocalBroker
     from streamsgd.services.fit import check_learnable
-    from streamsgd.services.following import curves_of
     from streamsgd.services.run import fresh_topic, run_through_kafka
+    from streamsgd.store.following import curves_of
 
     epochs = schedule.schedule()
     check_learnable(dataset, settings)

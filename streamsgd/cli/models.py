@@ -17,7 +17,7 @@ log = logging.getLogger("streamsgd")
 def show(topic: Topic, kafka: KafkaOptions, output: OutputOptions) -> None:
     """Print the latest model."""
     from streamsgd.cli.display import deliver
-    from streamsgd.services.following import curves_of, latest_model
+    from streamsgd.store.following import curves_of, latest_model
 
     topics = kafka.topics(topic)
     deliver(latest_model(topics), curves_of(topics) if output.plot else None, output)
@@ -30,8 +30,8 @@ def export(
     output: Annotated[Path, Option("--output", "-o", help="The JSON file to write.")],
 ) -> None:
     """Save the latest model as one JSON file."""
-    from streamsgd.engine.export import export_of, require_rows
-    from streamsgd.services.following import latest_model
+    from streamsgd.model.export import export_of, require_rows
+    from streamsgd.store.following import latest_model
 
     check_writable(output)
     exported = export_of(require_rows(latest_model(kafka.topics(topic))))
@@ -43,7 +43,7 @@ def export(
 def history(topic: Topic, kafka: KafkaOptions, json: Json = False) -> None:
     """List a model's earlier versions, oldest first."""
     from streamsgd.cli.display import print_json, print_lines, table
-    from streamsgd.services.history import versions
+    from streamsgd.store.history import versions
 
     entries = versions(kafka.topics(topic))
     if json:
@@ -71,7 +71,7 @@ def rollback(
 ) -> None:
     """Return to an earlier version. Rolling back to the one it replaced undoes it."""
     from streamsgd.engine.version import Version
-    from streamsgd.services.rollback import roll_back
+    from streamsgd.store.rollback import roll_back
 
     if skip == relearn:
         raise UsageError(

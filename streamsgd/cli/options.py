@@ -10,9 +10,9 @@ from typer import Argument, Option
 from streamsgd.errors import UsageError
 
 if TYPE_CHECKING:
-    from streamsgd.encoding.sources import Source
     from streamsgd.engine.settings import Settings
-    from streamsgd.services.topics import Topics
+    from streamsgd.sources import Source
+    from streamsgd.store.topics import Topics
     from streamsgd_producer.dataset import Schedule
 
 
@@ -43,7 +43,7 @@ class FileOptions:
     encoding: Annotated[str, Option(help="Of the text.")] = "utf-8"
 
     def source(self, expected: tuple[str, ...] = ()) -> "Source":
-        from streamsgd.encoding.sources import Source
+        from streamsgd.sources import Source
 
         options = asdict(self)
         return Source(location=options.pop("file"), expected=expected, **options)
@@ -120,7 +120,7 @@ class KafkaOptions:
 
     def topics(self, topic: str) -> "Topics":
         from streamsgd.kafka.connection import Connection
-        from streamsgd.services.topics import Topics
+        from streamsgd.store.topics import Topics
 
         connection = Connection.load(self.bootstrap_servers, self.kafka_config)
         return Topics(connection, topic, self.name, self.schema_registry)

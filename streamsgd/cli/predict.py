@@ -14,7 +14,7 @@ from streamsgd.cli.options import FileOptions, KafkaOptions
 from streamsgd.errors import UsageError
 
 if TYPE_CHECKING:
-    from streamsgd.engine.predictor import Predictor
+    from streamsgd.model.predictor import Predictor
 
 log = logging.getLogger("streamsgd")
 
@@ -53,13 +53,13 @@ def predict(file: OptionalFile, options: PredictOptions, kafka: KafkaOptions) ->
 
 
 def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
-    from streamsgd.engine.export import Export, export_of, require_rows
-    from streamsgd.engine.predictor import Predictor
+    from streamsgd.model.export import Export, export_of, require_rows
+    from streamsgd.model.predictor import Predictor
 
     if options.model:
         export = Export.load(options.model)
     else:
-        from streamsgd.services.following import latest_model
+        from streamsgd.store.following import latest_model
 
         model = require_rows(latest_model(kafka.topics(options.topic or "")))
         export = export_of(model, with_state=False)
@@ -69,9 +69,9 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
 
 
 def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptions) -> None:
-    from streamsgd.encoding.sources import read
-    from streamsgd.engine.predictor import PredictionError
-    from streamsgd.engine.scored import as_csv
+    from streamsgd.model.predictor import PredictionError
+    from streamsgd.model.scored import as_csv
+    from streamsgd.sources import read
 
     source = file.source(expected=(*predictor.export.numbers, *predictor.export.categories))
     try:
@@ -85,7 +85,7 @@ def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptio
 
 
 def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOptions) -> None:
-    from streamsgd.services.scoring import Job, Scorer
+    from streamsgd.services.scorer import Job, Scorer
 
     model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
     job = Job(

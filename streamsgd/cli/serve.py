@@ -15,7 +15,7 @@ from streamsgd.cli.options import KafkaOptions
 from streamsgd.errors import UsageError
 
 if TYPE_CHECKING:
-    from streamsgd.services.topics import Topics
+    from streamsgd.store.topics import Topics
 
 log = logging.getLogger("streamsgd")
 
@@ -37,7 +37,7 @@ def serve(
     if (topic is None) == (model is None):
         raise UsageError("Say what to serve: either --topic or --model.")
     stop = stop_on_signal()
-    from streamsgd.services.process import prepare_process
+    from streamsgd.process import prepare_process
     from streamsgd.web.feed import Feed, Following
     from streamsgd.web.guard import Access
     from streamsgd.web.listening import listen, url_of

@@ -22,7 +22,7 @@ from streamsgd.cli.options import (
 )
 from streamsgd.cli.serve import LOOPBACK
 from streamsgd.errors import StreamsgdError, UsageError
-from streamsgd.services.process import prepare_process
+from streamsgd.process import prepare_process
 
 log = logging.getLogger("streamsgd")
 
@@ -38,7 +38,7 @@ def replay(
     ] = False,
 ) -> None:
     """Send a file to a topic as shuffled messages, one for each row."""
-    from streamsgd.encoding.sources import read
+    from streamsgd.sources import read
     from streamsgd_producer.dataset import Dataset
     from streamsgd_producer.replay import Replay
 
@@ -78,7 +78,7 @@ def learn(
 ) -> None:
     """Learn a topic, one update for each message, and checkpoint to Kafka."""
     stop = stop_on_signal()  # before the slow imports, so that an early SIGTERM is a clean exit
-    from streamsgd.services import learn as service
+    from streamsgd.services import learner as service
 
     prepare_process()
     job = service.Job(
@@ -107,8 +107,8 @@ def monitor(
     stop = stop_on_signal()
     from streamsgd.cli.display import deliver
     from streamsgd.cli.watching import Watching
-    from streamsgd.services.following import no_model
     from streamsgd.services.monitor import Monitor
+    from streamsgd.store.following import no_model
 
     topics = kafka.topics(topic)
     watcher = Monitor(topics, epsilon, max_epochs, follow)

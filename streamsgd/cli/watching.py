@@ -5,7 +5,7 @@ import sys
 
 from streamsgd.cli.display import announce
 from streamsgd.engine.progress import Curves
-from streamsgd.engine.published import Published
+from streamsgd.model.published import Published
 
 log = logging.getLogger("streamsgd")
 

@@ -1,1 +1,1 @@
-"""A log of messages to checkpoints, and checkpoints to a model: no Kafka, files or clocks."""
+"""One partition's log to its checkpoint: no Kafka, files or clocks."""

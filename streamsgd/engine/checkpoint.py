@@ -5,12 +5,12 @@ from typing import Any, Self
 import zstandard
 from pydantic import ConfigDict, Field
 
-from streamsgd.encoding.messages import Messages
-from streamsgd.encoding.plan import Plan, Role
 from streamsgd.engine.log import EpochEnd
 from streamsgd.engine.migration import FORMAT, migrated
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
+from streamsgd.features.plan import Plan, Role
+from streamsgd.formats.messages import Messages
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State

@@ -1,38 +1,16 @@
 """What happens at an epoch's end: drift, and on a replay the merge that all go on from."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary
 from streamsgd.engine.log import EpochEnd
-from streamsgd.learning.frame import Frame, Move
-from streamsgd.learning.learner import Learner, merged
+from streamsgd.learning.drift import Point
+from streamsgd.learning.learner import merged
 from streamsgd.learning.scores import COST, WEIGHT
 
 KEPT_SUMMARIES = 8
-
-
-class Point(NamedTuple):
-    """Where a learner stood, and how far each of its terms may move by chance."""
-
-    frame: Frame
-    theta: Floats
-    uncertainty: Floats
-    changes: int
-
-    @classmethod
-    def of(cls, learner: Learner, cost: float) -> "Point":
-        problem = learner.problem()
-        estimate = learner.estimate(problem, cost)
-        return cls(problem.frame, estimate.theta, estimate.uncertainty, learner.tracker.changes)
-
-    def moved_since(self, earlier: "Point | None") -> Floats:
-        """By how much each term has changed, both being on today's scaling."""
-        before = Move(earlier.frame, self.frame).theta(earlier.theta) if earlier else 0.0
-        return np.abs(self.frame.to_terms(self.theta - before))
 
 
 def consensus_at(end: EpochEnd, checkpoints: Iterable[Checkpoint]) -> Consensus | None:

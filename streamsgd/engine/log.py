@@ -1,7 +1,5 @@
 """What a partition's log holds: batches of rows, and a replay's control records between them."""
 
-import io
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -10,11 +8,12 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from streamsgd.compiled import Ints
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.encoder import Encoded
-from streamsgd.encoding.messages import Messages
-from streamsgd.encoding.profile import Profile
-from streamsgd.encoding.table import Table, TooSparseError, spelled
+from streamsgd.features.encoder import Encoded
+from streamsgd.features.profile import Profile
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.table import Table, TooSparseError
 
 _FEW_MESSAGES = 512
 
@@ -150,13 +149,3 @@ def _control(message: Messages) -> Control | Batch:
     except ValidationError:
         fault = "the message has the control header but is no control record"
         return Batch(Table(pl.DataFrame(), 1, {0: fault}), offset + 1, message)
-
-
-def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
-    """One JSON message for each row."""
-    suspects = (c for c in frame if c.dtype.is_float() and not math.isfinite(c.sum()))
-    if infinite := [spelled(c) for c in suspects if c.is_infinite().any()]:
-        frame = frame.with_columns(infinite)  # JSON has no infinite number
-    text = io.BytesIO()
-    frame.write_ndjson(text)
-    return Messages.of_lines(text.getbuffer().toreadonly(), first_offset)

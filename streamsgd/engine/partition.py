@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Ints
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.encoder import Encoded, Encoder
-from streamsgd.encoding.plan import Plan, decide, role_of
-from streamsgd.encoding.table import Table
 from streamsgd.engine import planning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream
 from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, Undecoded, decoded
 from streamsgd.engine.planning import Sample
 from streamsgd.engine.progress import Output
 from streamsgd.engine.stream import LiveEpochs
+from streamsgd.features.encoder import Encoded, Encoder
+from streamsgd.features.plan import Plan, decide, role_of
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.table import Table
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.learner import Learner
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from streamsgd.encoding.plan import Plan
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.epochs import consensus_at
 from streamsgd.engine.partition import Partition
+from streamsgd.features.plan import Plan
 
 Agree = Callable[[Partition], Plan | None]
 """The model's plan, if there is one. If not, the partition's proposal, if any, becomes it."""

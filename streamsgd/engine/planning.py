@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from streamsgd.encoding.debezium import unwrapped
-from streamsgd.encoding.encoder import NO_FEATURES, Encoder
-from streamsgd.encoding.plan import TEXT_ID, Plan, decide
-from streamsgd.encoding.profile import profile
-from streamsgd.encoding.table import Table
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, quoted, suggestion
+from streamsgd.features.encoder import NO_FEATURES, Encoder
+from streamsgd.features.plan import TEXT_ID, Plan, decide
+from streamsgd.features.profile import profile
+from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.table import Table
 
 SAMPLE_MESSAGES = 1000  # doubled for as long as the sample can't tell
 MOST_HELD_MESSAGES = 256_000

@@ -9,8 +9,8 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
-from streamsgd.encoding.messages import Messages
 from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
+from streamsgd.formats.messages import Messages
 
 KEPT_BYTES = 500_000  # of a rejected message; more would not fit in a record
 _COSTS_A_RECORD, _EPOCHS_A_RECORD = 15_000, 1500

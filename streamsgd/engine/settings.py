@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from streamsgd.encoding.columns import Columns
-from streamsgd.encoding.plan import Plan
 from streamsgd.errors import StreamsgdError, UsageError, quoted
+from streamsgd.features.columns import Columns
+from streamsgd.features.plan import Plan
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import Loss, LossName

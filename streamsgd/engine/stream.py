@@ -2,8 +2,14 @@
 
 from streamsgd.compiled import Ints
 from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
-from streamsgd.engine.epochs import KEPT_SUMMARIES, Point
-from streamsgd.engine.verdict import WITHDRAWING_MOVE, Target, default_epsilon, standard_moves
+from streamsgd.engine.epochs import KEPT_SUMMARIES
+from streamsgd.learning.drift import (
+    WITHDRAWING_MOVE,
+    Point,
+    Target,
+    default_epsilon,
+    standard_moves,
+)
 from streamsgd.learning.scores import COST, WEIGHT
 
 MARK_ROWS = 256

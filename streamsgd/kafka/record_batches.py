@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from streamsgd.compiled import Bytes, Flags, Ints
-from streamsgd.encoding.messages import Messages
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.messages import Messages
 from streamsgd.kafka import record_format as wire
 from streamsgd.kafka.codecs import Decompressor
 

@@ -6,7 +6,7 @@ The loops that read trust nothing: every position is checked against an end befo
 import numpy as np
 
 from streamsgd.compiled import Bytes, Flags, Ints, inlined, kernel
-from streamsgd.encoding.messages import CONTROL_HEADER, TOMBSTONE
+from streamsgd.formats.messages import CONTROL_HEADER, TOMBSTONE
 
 HEADER = np.dtype(
     [

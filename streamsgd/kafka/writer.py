@@ -8,7 +8,7 @@ from typing import Any
 from kafka import TopicPartition
 from kafka.errors import KafkaError
 
-from streamsgd.encoding.messages import CONTROL_HEADER, Messages
+from streamsgd.formats.messages import CONTROL_HEADER, Messages
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.internals.producer import Producer

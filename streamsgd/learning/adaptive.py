@@ -11,8 +11,8 @@ from typing import Literal, Self
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.coordinates import Move
 from streamsgd.learning.examples import ABSENT, Rows, dot, squared_length
-from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import (
     evaluate,
     first_score,

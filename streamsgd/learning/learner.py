@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from streamsgd.learning.adaptive import Adaptive
+from streamsgd.learning.coordinates import Coordinates, Move, united
 from streamsgd.learning.examples import Examples, Rows
-from streamsgd.learning.frame import Frame, Move, united
 from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
 from streamsgd.learning.optimizer import Estimate, Problem
@@ -51,7 +51,7 @@ class Learner(State):
         return self.scaler.counts.item(0)
 
     def problem(self) -> Problem:
-        return Problem(Frame(self.layout, self.scaler), self.loss, self.penalty)
+        return Problem(Coordinates(self.layout, self.scaler), self.loss, self.penalty)
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         """The model that is served."""
@@ -216,7 +216,7 @@ def merged(learners: Sequence[Learner]) -> Learner:
 def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learner:
     """Rewrite the learners in one frame. Their order decides only the rounding."""
     dropped = sorted({column for learner in learners for column in learner.dropped})
-    frames = [Frame(learner.layout, learner.scaler) for learner in learners]
+    frames = [Coordinates(learner.layout, learner.scaler) for learner in learners]
     frame = united(frames, hashed, dropped)
     first = learners[0]
     too_wide = len(learners) > 1 and frame.layout.size > first.max_terms

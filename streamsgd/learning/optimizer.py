@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamsgd.compiled import Floats
+from streamsgd.learning.coordinates import Coordinates, Move
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.frame import Frame, Move
 from streamsgd.learning.losses import Loss
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import State
@@ -21,7 +21,7 @@ from streamsgd.learning.tracker import Tracker
 class Problem:
     """What is being minimised, and in which coordinates."""
 
-    frame: Frame
+    frame: Coordinates
     loss: Loss
     penalty: Penalty
 

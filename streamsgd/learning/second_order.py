@@ -15,9 +15,9 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
+from streamsgd.learning.coordinates import Move
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
-from streamsgd.learning.frame import Move
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride

@@ -7,8 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.coordinates import Move
 from streamsgd.learning.examples import Rows, add_scaled, dot
-from streamsgd.learning.frame import Move
 from streamsgd.learning.losses import evaluate, follow_spread
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter, weighted_mean
 from streamsgd.learning.state import Array, widened

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.factor import Factor
-from streamsgd.learning.frame import Frame
 from streamsgd.learning.state import State
 
 _DEPENDENT = 1e-18  # the share of a term's squared length below which the others explain it all
@@ -49,7 +49,7 @@ class Solution:
         return root
 
 
-def solve(factor: Factor, frame: Frame, penalty: Penalty) -> Solution:
+def solve(factor: Factor, frame: Coordinates, penalty: Penalty) -> Solution:
     rows, weights = factor.as_rows()
     columns = np.column_stack((frame.to_term_columns(rows[:, :-1]), rows[:, -1]))
     lengths = (weights[:, None] * columns * columns).sum(axis=0)

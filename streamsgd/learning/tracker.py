@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.coordinates import Move
 from streamsgd.learning.examples import add_scaled, dot, squared_length
-from streamsgd.learning.frame import Move
 from streamsgd.learning.lanes import LANES
 from streamsgd.learning.losses import KIND, LOGISTIC, POISSON, evaluate
 from streamsgd.learning.state import Array, State

@@ -1,1 +1,1 @@
-"""The long-running parts: learner, monitor and local broker."""
+"""What the commands run: learner, scorer, monitor, fit and the local broker."""

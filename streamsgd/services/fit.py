@@ -5,19 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 from streamsgd.ahead import ahead
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.encoder import Encoded
-from streamsgd.encoding.plan import decide
-from streamsgd.encoding.table import Table
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import Batch, Control, Epoch, EpochEnd, EpochStart
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.planning import unused
 from streamsgd.engine.progress import Curves, Output
-from streamsgd.engine.published import Published
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
+from streamsgd.features.encoder import Encoded
+from streamsgd.features.plan import decide
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.table import Table
+from streamsgd.model.published import Published
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
 _KEPT_REASONS = 5

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 
 from streamsgd.engine.progress import Curves
-from streamsgd.engine.published import Published
 from streamsgd.kafka.cluster import Cluster
-from streamsgd.services.following import Follower, is_in_step
-from streamsgd.services.outages import outlasting
-from streamsgd.services.topics import Topics
+from streamsgd.model.published import Published
+from streamsgd.store.following import Follower, is_in_step
+from streamsgd.store.outages import outlasting
+from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import most_epochs
 
 log = logging.getLogger(__name__)

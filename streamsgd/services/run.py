@@ -6,12 +6,12 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from streamsgd.engine.published import Published
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
-from streamsgd.services.learn import Job, learn
-from streamsgd.services.topics import Topics
+from streamsgd.model.published import Published
+from streamsgd.services.learner import Job, learn
+from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 

@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamsgd import __version__
-from streamsgd.engine.report import Report
+from streamsgd.model.report import Report
 from streamsgd.web import openapi
 from streamsgd.web.answers import RefusedError, answer, served_by
 from streamsgd.web.dashboard import state_of

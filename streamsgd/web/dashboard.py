@@ -4,9 +4,9 @@ import base64
 from itertools import pairwise
 from typing import Any
 
-from streamsgd.engine.coefficients import Coefficients
 from streamsgd.engine.progress import Rejection
 from streamsgd.errors import printable
+from streamsgd.model.coefficients import Coefficients
 from streamsgd.web.feed import Feed
 from streamsgd.web.served import Served
 

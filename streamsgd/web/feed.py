@@ -12,9 +12,9 @@ from streamsgd.engine.progress import Rejection
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Denied
-from streamsgd.services.following import Follower
-from streamsgd.services.outages import outlasting
-from streamsgd.services.topics import Topics
+from streamsgd.store.following import Follower
+from streamsgd.store.outages import outlasting
+from streamsgd.store.topics import Topics
 from streamsgd.web.curves import Sketch, sketch_of
 from streamsgd.web.served import Served
 

@@ -17,7 +17,7 @@ import orjson
 from msgspec.structs import astuple
 
 from streamsgd.compiled import Floats
-from streamsgd.encoding.lines import MAX_STRUCT_FIELDS
+from streamsgd.formats.lines import MAX_STRUCT_FIELDS
 
 _MIN_ROWS = 8  # roughly; fewer are read as quickly through dictionaries
 _Integer = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]  # orjson rounds longer ones

@@ -12,7 +12,7 @@ import orjson
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
-from streamsgd.services.learn import Status
+from streamsgd.services.learner import Status
 from streamsgd.web.listening import is_loopback, listen, names_loopback, url_of
 from streamsgd.web.metrics import CONTENT_TYPE, labelled, metric, registry_of
 
@@ -92,5 +92,5 @@ def _metrics(status: Status) -> Iterator[Metric]:
         )  # fmt: skip
     yield labelled(
         "lag_offsets", "Offsets that are yet to be learned.", by,
-        {(p,): max((o.end_offset or 0) - o.state.position.next_offset, 0) for p, o in owners.items()},
+        {(p,): owner.lag for p, owner in owners.items()},
     )  # fmt: skip

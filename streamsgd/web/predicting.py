@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl
 import orjson
 from starlette.types import Receive, Scope, Send
 
-from streamsgd.encoding.table import TooSparseError
-from streamsgd.engine.predictor import PredictionError, Predictions
 from streamsgd.errors import quoted
+from streamsgd.formats.table import TooSparseError
+from streamsgd.model.predictor import PredictionError, Predictions
 from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
 from streamsgd.web.served import Served

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from streamsgd.engine.export import Export, export_of
-from streamsgd.engine.predictor import PredictionError, Predictor
-from streamsgd.engine.published import Published
-from streamsgd.engine.report import report_of
+from streamsgd.model.export import Export, export_of
+from streamsgd.model.predictor import PredictionError, Predictor
+from streamsgd.model.published import Published
+from streamsgd.model.report import report_of
 from streamsgd.web.flat_rows import FlatReader
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client import Histogram, generate_latest
 from prometheus_client.core import Metric
 
-from streamsgd.engine.verdict import VerdictName
+from streamsgd.model.verdict import VerdictName
 from streamsgd.web.feed import Feed
 from streamsgd.web.metrics import labelled, metric, registry_of
 from streamsgd.web.served import Served

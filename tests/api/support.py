@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.messages import Messages
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import entries_of
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.settings import Settings
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.messages import Messages
 
 LOSSES = ["squared", "logistic", "poisson", "huber", "quantile"]
 COMMAND = [sys.executable, "-m", "streamsgd"]

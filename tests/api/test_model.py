@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from streamsgd import Model
-from streamsgd.engine.export import export_of
-from streamsgd.engine.published import Published
 from streamsgd.errors import UsageError
+from streamsgd.model.export import export_of
+from streamsgd.model.published import Published
 from tests.api.support import LOSSES, learned_as_messages, python_blocks, rows_for
 from tests.support.streams import Topic
 

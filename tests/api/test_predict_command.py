@@ -10,13 +10,13 @@ import polars as pl
 import pytest
 
 from streamsgd import Model
-from streamsgd.engine.export import Export
-from streamsgd.engine.predictor import Predictor
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.scoring import Job, Scorer
-from streamsgd.services.topics import Topics
+from streamsgd.model.export import Export
+from streamsgd.model.predictor import Predictor
+from streamsgd.services.scorer import Job, Scorer
+from streamsgd.store.topics import Topics
 from tests.api.support import COMMAND, rows_for, streamsgd
 from tests.support.clients import consume, eventually, produce
 

@@ -10,13 +10,13 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 from streamsgd import Model
-from streamsgd.encoding.table import Table
-from streamsgd.engine.export import Export, export_of
-from streamsgd.engine.intervals import student_quantile
-from streamsgd.engine.predictor import PredictionError, Predictor
-from streamsgd.engine.scored import as_csv
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.table import Table
+from streamsgd.model.export import Export, export_of
+from streamsgd.model.intervals import student_quantile
+from streamsgd.model.predictor import PredictionError, Predictor
+from streamsgd.model.scored import as_csv
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 from tests.api.support import LOSSES, python_blocks, rows_for

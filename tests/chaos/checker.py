@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.progress import Progress, Rejection
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 from tests.support.learners import checkpoints_of, progress_of, rejections_of
 
 Fates = Mapping[int, Mapping[int, str]]  # of each partition's offsets: learned, rejected or skipped

@@ -11,7 +11,7 @@ SESSION_TIMEOUT_S = 2
 
 # Forking from a process that has the libraries loaded saves each learner a second of imports.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["streamsgd.cli", "streamsgd.services.learn"])
+_processes.set_forkserver_preload(["streamsgd.cli", "streamsgd.services.learner"])
 
 
 def _command_line(arguments: list[str], log: Path) -> None:

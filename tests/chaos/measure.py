@@ -14,10 +14,10 @@ from confluent_kafka import Producer
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.broker import LocalBroker
-from streamsgd.services.following import Follower
-from streamsgd.services.ledger import Ledger
-from streamsgd.services.store import Packed
-from streamsgd.services.topics import Topics
+from streamsgd.store.checkpoints import Packed
+from streamsgd.store.following import Follower
+from streamsgd.store.model_store import ModelStore
+from streamsgd.store.topics import Topics
 from tests.chaos.feed import feed
 from tests.support.clients import client_properties, create_topic, eventually
 from tests.support.learners import await_caught_up, checkpoints_of, rows, send, started
@@ -49,11 +49,11 @@ def _print(what: str, seconds: list[float]) -> None:
 
 def _recovery_s(topics: Topics, standby: bool) -> float:
     """From SIGKILL until a checkpoint holds a message that was sent after it."""
-    with _learner(topics) as first, ExitStack() as later, Ledger(topics) as ledger:
+    with _learner(topics) as first, ExitStack() as later, ModelStore(topics) as store:
         eventually(lambda: "Learning" in first.stderr.readline())
         if standby:
             later.enter_context(_learner(topics))
-            eventually(lambda: len(ledger.cluster.group_members(topics.prefix)) == 2)
+            eventually(lambda: len(store.cluster.group_members(topics.prefix)) == 2)
         time.sleep(1.5)
         first.kill()
         killed_s = time.monotonic()
@@ -110,7 +110,7 @@ def partitions(topics: Topics) -> None:
 
 def _cost_of(topics: Topics, count: int) -> None:
     create_topic(topics.connection.bootstrap_servers, topics.input, count)
-    with _learner(topics) as learner, Ledger(topics) as ledger:
+    with _learner(topics) as learner, ModelStore(topics) as store:
         process, began_s = psutil.Process(learner.pid), time.monotonic()
         with _flowing(topics, count):
             time.sleep(0.5)
@@ -118,9 +118,9 @@ def _cost_of(topics: Topics, count: int) -> None:
             await_caught_up(topics)
             print(f"{count} partitions: all learning after {time.monotonic() - began_s:.1f} s")
             time.sleep(3)
-            first = ledger.cluster.bounds(topics.state, [0])[0].end
+            first = store.cluster.bounds(topics.state, [0])[0].end
             busy = _cpu_share(process, 10)
-            commits = (ledger.cluster.bounds(topics.state, [0])[0].end - first) / 3 / 10
+            commits = (store.cluster.bounds(topics.state, [0])[0].end - first) / 3 / 10
         await_caught_up(topics)
         time.sleep(6)
         print(

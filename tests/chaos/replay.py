@@ -10,7 +10,7 @@ import polars as pl
 
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.writer import Writer
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 from tests.chaos.faults import OF_A_GROUP, Faults, Stalled, kinds_of
 from tests.chaos.fleet import Fleet
 from tests.chaos.proxy import Proxy

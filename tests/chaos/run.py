@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from streamsgd.kafka.connection import Connection
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 from tests.chaos.checker import Evidence, violations
 from tests.chaos.faults import LEARNERS, Faults, Stalled, kinds_of
 from tests.chaos.feed import fate_of, feed

@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 from tests.chaos.checker import Evidence, violations
 from tests.chaos.faults import OF_A_GROUP, SHARES, kinds_of
 from tests.chaos.feed import fate_of

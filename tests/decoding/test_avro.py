@@ -10,11 +10,11 @@ import uuid
 import fastavro
 import pytest
 
-from streamsgd.encoding.avro.registry import Registry
-from streamsgd.encoding.avro.schema import Schema
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.fields import MAX_MESSAGE_BYTES, flatten
-from streamsgd.encoding.messages import Messages
+from streamsgd.formats.avro.schema import Schema
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.fields import MAX_MESSAGE_BYTES, flatten
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.registry.client import Registry
 from tests.support.registry import ScriptedRegistry, framed
 from tests.support.tables import SKIPPED, assert_same, meaning_of, rows_of
 

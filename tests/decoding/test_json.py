@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 
-from streamsgd.encoding import connect
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.fields import MAX_FIELDS, MAX_MESSAGE_BYTES, MAX_NESTING
-from streamsgd.encoding.lines import Lines
-from streamsgd.encoding.messages import Messages
-from streamsgd.encoding.table import spelled
+from streamsgd.formats import connect
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.fields import MAX_FIELDS, MAX_MESSAGE_BYTES, MAX_NESTING
+from streamsgd.formats.lines import Lines
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.table import spelled
 from tests.support.tables import SKIPPED, assert_same, meaning_of, rows_of
 
 SEEDS = range(int(os.environ.get("STREAMSGD_TEST_SEEDS", 15)))

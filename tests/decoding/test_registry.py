@@ -13,10 +13,10 @@ from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from streamsgd.encoding.avro.registry import Registry, RegistryUnavailable
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.messages import Messages
 from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.registry.client import Registry, RegistryUnavailable
 from tests.support.certificates import Identity
 from tests.support.registry import ScriptedRegistry, framed, real_registry
 from tests.support.tables import rows_of
@@ -165,7 +165,7 @@ def test_tls_checks_the_server_and_shows_our_certificate(tmp_path):
 def test_no_url_means_no_registry_and_naming_one_loads_no_library():
     assert Registry.from_properties(None, {"basic.auth.user.info": "a:b"}) is None
     code = (
-        "import sys; from streamsgd.encoding.avro.registry import Registry;"
+        "import sys; from streamsgd.formats.registry.client import Registry;"
         "Registry.from_properties('http://localhost', {});"
         "assert not {'httpx', 'fastavro', 'numba', 'polars'} & sys.modules.keys()"
     )

@@ -4,7 +4,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from streamsgd.encoding.messages import Messages
+from streamsgd.formats.messages import Messages
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.errors import OffsetGap, Unavailable

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from streamsgd.encoding.messages import CONTROL_HEADER
+from streamsgd.formats.messages import CONTROL_HEADER
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.reader import Reader

@@ -16,8 +16,8 @@ from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
-from streamsgd.encoding.messages import CONTROL_HEADER, Messages
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.messages import CONTROL_HEADER, Messages
 from streamsgd.kafka import codecs, record_batches
 from streamsgd.kafka.record_batches import DamagedBatch, Records, UnreadableBatch, batches_of
 from streamsgd.kafka.record_format import HEADER, LOG_APPEND_TIME, MARKER, TRANSACTIONAL

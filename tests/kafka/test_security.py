@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from streamsgd.encoding.messages import Messages
 from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.formats.messages import Messages
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import Denied, Unavailable
 from streamsgd.kafka.reader import GroupReader, Reader

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from kafka import errors as library
 
-from streamsgd.encoding.messages import CONTROL_HEADER, Messages
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.messages import CONTROL_HEADER, Messages
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Fenced, Unavailable
 from streamsgd.kafka.internals import producer

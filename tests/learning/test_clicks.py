@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from benchmarks.quality import wabbit
-from streamsgd.engine.published import Published
+from streamsgd.model.published import Published
 from tests.support.streams import Topic, checked_report, fitting
 
 ROWS, HELD_OUT, ADS = 200_000, 30_000, 100_000

@@ -1,7 +1,8 @@
 import numpy as np
 import polars as pl
 
-from streamsgd.encoding import encoder, table
+from streamsgd.features import encoder
+from streamsgd.formats import table
 from tests.support.streams import Topic, fit, line
 
 ROWS = [{"x": i % 7, "y": 2.5 * (i % 7) + i % 3, f"key{i // 4}": 1} for i in range(2400)]

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 
 
 @pytest.fixture

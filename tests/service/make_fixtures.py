@@ -9,16 +9,16 @@ from pathlib import Path
 
 import polars as pl
 
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.messages import Messages
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.export import export_of
 from streamsgd.engine.log import entries_of
 from streamsgd.engine.migration import FORMAT
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
-from streamsgd.engine.published import Published
 from streamsgd.engine.settings import Settings
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.messages import Messages
+from streamsgd.model.export import export_of
+from streamsgd.model.published import Published
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 from tests.support.learners import rows

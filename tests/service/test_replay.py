@@ -12,14 +12,14 @@ import polars as pl
 import pytest
 from confluent_kafka import OFFSET_END
 
-from streamsgd.encoding.sources import Source, read
 from streamsgd.engine.log import Batch
-from streamsgd.engine.report import report_of
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster
+from streamsgd.model.report import report_of
 from streamsgd.services.fit import Fitting
 from streamsgd.services.run import run_through_kafka
+from streamsgd.sources import Source, read
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 from tests.support.clients import consume, create_topic, delete_records, eventually

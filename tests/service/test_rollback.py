@@ -9,8 +9,8 @@ import pytest
 from streamsgd.engine.checkpoint import CorruptError
 from streamsgd.engine.version import Version
 from streamsgd.errors import StreamsgdError, UsageError
-from streamsgd.services.history import versions
-from streamsgd.services.rollback import roll_back
+from streamsgd.store.history import versions
+from streamsgd.store.rollback import roll_back
 from streamsgd_producer.dataset import Schedule
 from tests.support.clients import consume, delete_records, produce
 from tests.support.learners import (

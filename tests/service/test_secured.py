@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from streamsgd.kafka.errors import Denied
-from streamsgd.services.topics import Topics
+from streamsgd.store.topics import Topics
 from tests.support.clients import consume, produce
 from tests.support.learners import learn_until_idle, report, rows
 from tests.support.secure_broker import PASSWORD

@@ -10,8 +10,8 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.broker import LocalBroker
-from streamsgd.services.ledger import Ledger
-from streamsgd.services.store import Packed
+from streamsgd.store.checkpoints import Packed
+from streamsgd.store.model_store import ModelStore
 from tests.support.clients import consume, create_topic, eventually, produce
 from tests.support.learners import (
     bits_of,
@@ -96,9 +96,9 @@ def test_only_the_end_of_an_old_state_topic_is_read(topics):
     checkpoint, servers = checkpoints_of(topics)[0], topics.connection.bootstrap_servers
     produce(servers, topics.state, [b"a checkpoint of long ago"], keys=[b"5"])
     rewrite(topics, checkpoint, times=30)
-    with Ledger(topics) as ledger:
-        assert ledger.stored([0, 1]).keys() == {0}  # 1 has never had a checkpoint
-        assert 5 not in ledger.latest.stored
+    with ModelStore(topics) as store:
+        assert store.stored([0, 1]).keys() == {0}  # 1 has never had a checkpoint
+        assert 5 not in store.latest.stored
 
 
 def test_a_quiet_partition_is_found_behind_a_busy_one(topics):

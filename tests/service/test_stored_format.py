@@ -7,10 +7,10 @@ from pytest import approx
 
 from streamsgd import Model
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.export import Export, export_of
-from streamsgd.engine.predictor import Predictor
-from streamsgd.engine.published import Published
-from streamsgd.engine.report import report_of
+from streamsgd.model.export import Export, export_of
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.published import Published
+from streamsgd.model.report import report_of
 from tests.service.make_fixtures import FIXTURES, PROBES, examples, learned_on
 
 CHECKPOINTS = sorted(FIXTURES.glob("format-*/*-*.json.zst"))

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from streamsgd.encoding.sources import Source, files, read
 from streamsgd.errors import StreamsgdError
+from streamsgd.sources import Source, files, read
 
 CLEAN = "x,price,city\n1,1200.5,New York\n2,-3.25,Zürich\n3,,Paris\n"
 ROWS = [(1, 1200.5, "New York"), (2, -3.25, "Zürich"), (3, None, "Paris")]

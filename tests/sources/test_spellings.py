@@ -1,6 +1,6 @@
 import polars as pl
 
-from streamsgd.encoding.spellings import as_learned
+from streamsgd.sources.spellings import as_learned
 from streamsgd_producer.dataset import Dataset
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from streamsgd.encoding.sources import Source, read
 from streamsgd.errors import StreamsgdError
+from streamsgd.sources import Source, read
 
 PLAIN = {"n": 1, "ok": "true", "day": "2024-01-31", "sum": 0.1, "at.x": 2.5, "tags": "[]"}
 

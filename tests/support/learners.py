@@ -14,13 +14,13 @@ import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.progress import Progress, Rejection
-from streamsgd.engine.report import Report, report_of
 from streamsgd.engine.settings import Settings
 from streamsgd.kafka.errors import Unavailable
-from streamsgd.services.following import latest_model
-from streamsgd.services.learn import Job, Status, learn
-from streamsgd.services.ledger import Ledger
-from streamsgd.services.topics import Topics
+from streamsgd.model.report import Report, report_of
+from streamsgd.services.learner import Job, Status, learn
+from streamsgd.store.following import latest_model
+from streamsgd.store.model_store import ModelStore
+from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 from tests.support.clients import TIMEOUT_S, consume, eventually, produce
@@ -93,23 +93,23 @@ def finished(topics: Topics, command: str, *arguments: object) -> subprocess.Com
 
 def await_caught_up(topics: Topics, timeout_s: float = 2 * TIMEOUT_S) -> None:
     """Wait until the published model has all that the input holds now."""
-    with Ledger(topics) as ledger:
-        ends = {partition: b.stable_end for partition, b in ledger.input_bounds().items()}
+    with ModelStore(topics) as store:
+        ends = {partition: b.stable_end for partition, b in store.input_bounds().items()}
 
         def is_caught_up() -> bool:
             with suppress(Unavailable):
-                found = ledger.readable(ends)
+                found = store.readable(ends)
                 return all(p in found and found[p].head.next_offset >= ends[p] for p in ends)
             return False
 
-        eventually(lambda: ledger.cluster.describe(topics.commands) and is_caught_up(), timeout_s)
+        eventually(lambda: store.cluster.describe(topics.commands) and is_caught_up(), timeout_s)
 
 
 def checkpoints_of(topics: Topics) -> dict[int, Checkpoint]:
-    with Ledger(topics) as ledger:
-        ledger.read_all()
+    with ModelStore(topics) as store:
+        store.read_all()
         return {
-            checkpoint.position.partition: checkpoint for checkpoint in ledger.latest.checkpoints()
+            checkpoint.position.partition: checkpoint for checkpoint in store.latest.checkpoints()
         }
 
 

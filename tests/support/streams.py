@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from streamsgd.encoding.decoder import Decoder
-from streamsgd.encoding.messages import Messages
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.log import Epoch, entries_of, messages_of
+from streamsgd.engine.log import Epoch, entries_of
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
-from streamsgd.engine.published import Published
-from streamsgd.engine.report import Report, report_of
 from streamsgd.engine.settings import Settings
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.messages import Messages
+from streamsgd.model.published import Published
+from streamsgd.model.report import Report, report_of
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 

@@ -4,8 +4,8 @@ from functools import cache
 
 import polars as pl
 
-from streamsgd.encoding.fields import UnreadableError
-from streamsgd.encoding.table import Table, spelled
+from streamsgd.formats.fields import UnreadableError
+from streamsgd.formats.table import Table, spelled
 
 SKIPPED = "skipped"
 

@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from streamsgd import Model
-from streamsgd.engine.export import Export
-from streamsgd.engine.predictor import Predictor
+from streamsgd.model.export import Export
+from streamsgd.model.predictor import Predictor
 from streamsgd.web.flat_rows import FlatReader
 
 ROW = {"a": 1.5, "zone": "x", "b": 2}

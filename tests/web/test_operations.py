@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from streamsgd import __version__
-from streamsgd.services.learn import Status
+from streamsgd.services.learner import Status
 from streamsgd.web.learner_port import STUCK_AFTER_S, learner_port
 from tests.web.processes import FORMULA, SCRIPT, finished, samples
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamsgd.engine.export import Export
-from streamsgd.engine.predictor import Predictor
+from streamsgd.model.export import Export
+from streamsgd.model.predictor import Predictor
 from streamsgd.web.openapi import Answer
 from streamsgd.web.predicting import MAX_BODY_BYTES, MAX_ROWS
 from tests.web.processes import samples

@@ -17,8 +17,8 @@ from kafka.consumer.fetcher import Fetcher
 from kafka.protocol.consumer import FetchRequest
 from kafka.structs import OffsetAndMetadata
 
-from streamsgd.encoding.messages import Messages
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.messages import Messages
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.internals.network import TIMEOUT_S, client_config, close_client

@@ -1,1 +1,0 @@
-"""Files and messages to tables, and tables to examples."""

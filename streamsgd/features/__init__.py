@@ -1,0 +1,1 @@
+"""Tables to features: what each field is taken for, and the one loop that applies it."""

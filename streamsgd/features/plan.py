@@ -1,0 +1,165 @@
+"""The decisions that are made once for a whole model: its loss, and what each column is."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from streamsgd.errors import StreamsgdError, quoted
+from streamsgd.features.columns import Columns, covers
+from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
+from streamsgd.learning.losses import LossName
+
+_OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
+_FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
+
+
+class Role(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: Literal["number", "category", "ignored"]
+    reason: str = ""
+
+
+TEXT_ID = Role(kind="ignored", reason="an id: most of its values are distinct")
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    loss: LossName
+    labels: tuple[str, str] | None = None  # the negative class and the positive one
+    roles: dict[str, Role]
+
+
+def decide(
+    profiles: Mapping[str, Profile], columns: Columns, loss: LossName | None, whole: bool
+) -> tuple[Plan, bool]:
+    """A plan, and whether the rows could tell. `whole` says that they are all the data."""
+    target = profiles.get(columns.target, Profile())
+    labels = _labels(target)
+    is_numeric = _is_numeric(target)
+    values = math.inf if target.common is None else len(target.common)
+    if loss is None and not is_numeric and labels is None and values > 2:
+        raise StreamsgdError(
+            f"The target {quoted(columns.target)} has more than two text values"
+            f"{_examples(target)}. streamsgd predicts a number or one of two classes: choose "
+            "another --target, or make one model for each class."
+        )
+    if loss == "logistic" and labels is None and values > 1:
+        raise StreamsgdError(
+            f"--loss logistic needs a target with two values, and {quoted(columns.target)} has "
+            f"more{_examples(target)}."
+        )
+    if loss not in (None, "logistic") and not is_numeric and target.present:
+        raise StreamsgdError(
+            f"--loss {loss} needs a numeric target, and {quoted(columns.target)} is text"
+            f"{_examples(target)}."
+        )
+    is_constant = values < 2
+    sure = not is_constant or loss not in (None, "logistic")
+    if is_constant and target.common and (loss == "logistic" or (loss is None and not is_numeric)):
+        [seen] = target.common
+        labels = next((pair for pair in _OPPOSITES if seen.lower() in pair), None)
+        sure = labels is not None and seen != "1"  # whose opposite may be 0 or -1
+        labels = labels or (seen, "")
+    loss = loss or ("logistic" if labels else "squared")
+    roles = {
+        name: role_of(name, profiles[name], columns, whole)
+        for name in sorted(profiles.keys() - {columns.target, columns.weight})
+    }
+    return Plan(loss=loss, labels=labels if loss == "logistic" else None, roles=roles), sure
+
+
+def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
+    if covers(columns.ignore, name):
+        return Role(kind="ignored", reason="named in --ignore")
+    if columns.features and not covers(columns.features, name):
+        return Role(kind="ignored", reason="not in --features")
+    if covers(columns.categorical, name):
+        return Role(kind="category")
+    if covers(columns.numeric, name):
+        return Role(kind="number")
+    if found.looks_like == "base64" and found.present > 1:
+        raise StreamsgdError(
+            f"{quoted(name)} looks like a decimal in base64, which can't be read without its "
+            "schema. Set the connector's decimal.handling.mode to double or string, or name the "
+            "column in --ignore or --categorical."
+        )
+    if found.looks_like in ("date", "list"):
+        return Role(kind="ignored", reason=f"a {found.looks_like}")
+    is_asked_for = name in columns.features
+    if is_date_name(name) and found.numbers and _is_day_number(found.mean) and not is_asked_for:
+        return Role(kind="ignored", reason="a date")
+    if not _is_numeric(found):
+        is_id = found.distinct > max(found.sampled / 2, _FEW_CATEGORIES)
+        if is_key_name(name) and not whole:
+            is_id = is_id and _is_unique(found, whole)
+        if is_id and not is_asked_for:
+            return TEXT_ID
+        return Role(kind="category")
+    if found.is_integer and _is_unique(found, whole) and not is_asked_for:
+        if is_key_name(name) or is_counter_name(name):
+            return Role(kind="ignored", reason="an id: its integers are distinct")
+    elif found.looks_like == "code" or (found.is_integer and is_key_name(name)):
+        repeats = not _is_unique(found, whole)
+        return Role(kind="category", reason="codes that repeat") if repeats else Role(kind="number")
+    return Role(kind="number")
+
+
+def _is_day_number(value: float) -> bool:
+    """As a spreadsheet counts the days from 1954 to 2064, or in the form 20240131."""
+    return 20_000 < value < 60_000 or 19_000_000 < value < 21_000_000
+
+
+def _is_numeric(found: Profile) -> bool:
+    """Whether any words are strays among numbers."""
+    words = found.present - found.numbers
+    is_marker = found.distinct_words <= 3 and found.distinct > 20
+    return found.numbers > words and (words <= max(found.present / 20, 2) or is_marker)
+
+
+def _is_unique(found: Profile, whole: bool) -> bool:
+    # A thousand draws from 100,000 ids repeat only a handful, so in a sample any repeat counts.
+    allowed = found.sampled / 50 if whole or found.is_ascending else 0
+    return found.sampled > 1 and found.sampled - found.distinct <= allowed
+
+
+def _labels(target: Profile) -> tuple[str, str] | None:
+    """The two classes, negative first, if all but a stray few of the values are one of two."""
+    counts: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    for value, count in Counter(target.common or {}).most_common():
+        counts[spellings.setdefault(label_key(value), value)] += count
+    if len(counts) < 2:
+        return None
+    (first, _), (second, rarer) = counts.most_common(2)
+    strays = counts.total() - counts[first] - rarer
+    if strays > max(rarer / 100, rarer >= 10):
+        return None
+    if target.numbers < target.present or first.isalpha():
+        first, second = sorted((first, second), key=label_key)
+        return first, second
+    first, second = sorted((first, second), key=lambda value: as_float(value) or 0.0)
+    is_usual = (label_key(first), label_key(second)) in _OPPOSITES
+    return (first, second) if is_usual or counts.total() >= 10 else None
+
+
+def as_float(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def label_key(text: str) -> str:
+    """What a class is compared by: letter case and the spelling of a number don't matter."""
+    number = as_float(text)
+    return text.strip().lower() if number is None else f"{number + 0.0:.17g}"
+
+
+def _examples(target: Profile) -> str:
+    values = [quoted(value, 20) for value in list(target.common or ())[:4]]
+    return f" ({', '.join(values)})" if values else ""

@@ -1,0 +1,155 @@
+"""What each column of some rows looks like: the dataset record's content, and a plan's evidence."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict
+
+from streamsgd.compiled import Floats
+from streamsgd.formats.table import LIST, as_numbers, label_of, spelled
+
+MAX_MAGNITUDE = 1e100
+_SAMPLED_ROWS = 200_000  # for what needs a set of the values
+_MOST_COMMON = 12
+_NO_WORDS = pl.Series(dtype=pl.String)
+
+_DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WORDED_DAY = rf"\d\d?\.?[- ]{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}}"
+_DATE = rf"(?i)^\s*(([a-z]+,? )?({_DAY}|{_WORDED_DAY})([ T,].*)?|\d\d?:\d\d:\d\d.*)\s*$"
+_BASE64 = r"^([A-Za-z0-9+/]{4}){0,2}([A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)$"
+_ENDING = r"(?:^|[^a-zA-Z]|(?<=[a-z])(?=[A-Z]))(?i:{})$"
+_KEY_NAME = re.compile(
+    _ENDING.format("id|uuid|guid|key|sku|zip|zipcode|postcode")
+    + r"|(?i:(?:user|customer|order|row|item|product|session|event|ad)id)$"
+)
+_VERSION_NAME = re.compile(_ENDING.format("version|ver|release|build|firmware"))
+_COUNTER_NAME = re.compile(_ENDING.format("index|idx|no|nr|num|number|row|seq|serial|unnamed: 0"))
+
+
+def is_key_name(name: str) -> bool:
+    """Whether integers under this name would identify things and not measure them."""
+    return bool(_KEY_NAME.search(name))
+
+
+def is_date_name(name: str) -> bool:
+    return bool(re.search(_ENDING.format("date|datum|datetime"), name))
+
+
+def is_counter_name(name: str) -> bool:
+    return bool(_COUNTER_NAME.search(name))
+
+
+class Profile(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    present: int = 0
+    numbers: int = 0  # of the values present; the rest are words
+    mean: float = 0.0
+    deviation: float = 0.0
+    common: dict[str, int] | None = {}  # every value with its count, or None if there are many
+    # The rest is known for text, and for numbers under a name such as an id has.
+    sampled: int = 0
+    distinct: int = 0
+    distinct_words: int = 0
+    is_integer: bool = False
+    is_ascending: bool = False
+    looks_like: str | None = None  # "date", "list", "code" (leading zeros) or "base64"
+
+
+def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
+    """Describe the columns that hold anything. Rows with absurd magnitudes don't count."""
+    surveys: dict[str, _Survey] = {}
+    for frame in frames:
+        numbers = [as_numbers(column) for column in frame]
+        arrays = [values.to_numpy() for values, _ in numbers]
+        absurd = [values for values in arrays if _largest(values) > MAX_MAGNITUDE]
+        sane = ~np.any(np.abs(absurd) > MAX_MAGNITUDE, axis=0) if absurd else None
+        for column, values, (_, words) in zip(frame, arrays, numbers, strict=True):
+            survey = surveys.setdefault(column.name, _Survey())
+            survey.add_numbers(values if sane is None else values[sane])
+            survey.add_cells(column, column.gather(words) if len(words) else _NO_WORDS)
+    profiles = {name: survey.finish() for name, survey in surveys.items()}
+    return {name: found for name, found in profiles.items() if found.present}
+
+
+def _largest(values: Floats) -> float:
+    return float(max(np.fmax.reduce(values, initial=0.0), -np.fmin.reduce(values, initial=0.0)))
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self._found = Profile()
+        self._shift = self._mean = self._squares = 0.0
+        self._common: Counter[str] | None = Counter()
+        self._sample: list[pl.Series] = []
+        self._words: list[pl.Series] = []
+
+    def add_numbers(self, values: Floats) -> None:
+        if math.isnan(values.sum()):
+            values = values[~np.isnan(values)]
+        if not len(values):
+            return
+        before = self._found.numbers
+        self._shift = self._shift if before else values.item(0)
+        centred = values - self._shift
+        mean = float(centred.mean())
+        centred -= mean
+        apart, share = mean - self._mean, len(values) / (before + len(values))
+        self._squares += float(np.square(centred, out=centred).sum()) + apart**2 * before * share
+        self._mean += apart * share
+        self._found.numbers += len(values)
+        self._found.present += len(values)
+
+    def add_cells(self, column: pl.Series, words: pl.Series) -> None:
+        self._found.present += len(words)
+        if self._common is not None:
+            self._count_common(self._common, column.drop_nulls())
+        is_text, name = column.dtype == pl.String, column.name
+        room = _SAMPLED_ROWS - self._found.sampled
+        if room > 0 and (is_text or is_key_name(name) or is_counter_name(name)):
+            self._sample.append(spelled(column.drop_nulls().head(room)))
+            self._words.append(spelled(words.head(room)))
+            self._found.sampled += len(self._sample[-1])
+
+    def _count_common(self, common: Counter[str], cells: pl.Series) -> None:
+        is_varied = len(set(cells.head(100).to_list())) > _MOST_COMMON
+        if is_varied or len(counted := cells.alias("value").value_counts()) > _MOST_COMMON:
+            self._common = None
+            return
+        values, counts = counted
+        for value, count in zip(spelled(values), counts, strict=True):
+            common[label_of(value)] += count
+        common.pop("", None)
+        self._common = common if len(common) <= _MOST_COMMON else None
+
+    def finish(self) -> Profile:
+        found = self._found
+        found.mean = self._shift + self._mean
+        found.deviation = math.sqrt(self._squares / max(found.numbers - 1, 1))
+        found.common = None if self._common is None else dict(sorted(self._common.items()))
+        if found.sampled:
+            sample = pl.concat(self._sample)
+            distinct = sample.unique()
+            found.distinct, found.distinct_words = len(distinct), pl.concat(self._words).n_unique()
+            found.is_integer = distinct.str.contains(r"^\s*-?\d+\s*$").all()
+            found.is_ascending = found.is_integer and as_numbers(sample)[0].is_sorted()
+            found.looks_like = _likeness(distinct)
+        return found
+
+
+def _likeness(distinct: pl.Series) -> str | None:
+    if (distinct == LIST).all():
+        return "list"
+    is_version = _VERSION_NAME.search(distinct.name)  # 2.1.10 is also a day
+    if not is_version and distinct.str.contains(_DATE).sum() > 0.8 * len(distinct):
+        return "date"
+    if distinct.str.contains(r"^\d+$").all() and distinct.str.contains(r"^0\d").any():
+        return "code"
+    if distinct.str.contains(_BASE64).all() and distinct.str.ends_with("=").any():
+        return "base64"
+    return None

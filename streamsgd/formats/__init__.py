@@ -1,0 +1,1 @@
+"""Messages to tables: JSON, Avro, the Schema Registry and the envelopes."""

@@ -1,0 +1,1 @@
+"""Avro records of one schema."""

@@ -1,0 +1,1 @@
+"""Checkpoints to the model that is served: merge, verdict, report, model file, predictions."""

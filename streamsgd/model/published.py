@@ -1,0 +1,265 @@
+"""The model that checkpoints add up to, and the verdict on it. Any reader computes the same."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from streamsgd.compiled import Floats
+from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
+from streamsgd.engine.epochs import consensus_at
+from streamsgd.engine.partition import Partition
+from streamsgd.engine.stream import is_stale
+from streamsgd.engine.version import Version
+from streamsgd.features.plan import TEXT_ID, Plan, Role
+from streamsgd.formats.decoder import Decoder
+from streamsgd.learning.drift import (
+    WITHDRAWING_MOVE,
+    Point,
+    Target,
+    default_epsilon,
+    standard_moves,
+)
+from streamsgd.learning.learner import Learner, merged
+from streamsgd.learning.optimizer import Estimate, Problem
+from streamsgd.learning.sgd import Sgd
+from streamsgd.model.verdict import Verdict, judge
+
+
+class Published:
+    """Made from the latest checkpoint of each partition that has one, and there must be one."""
+
+    def __init__(
+        self,
+        checkpoints: Iterable[Checkpoint],
+        decoder: Decoder | None = None,
+        epsilon: float | None = None,
+    ) -> None:
+        stored = sorted(checkpoints, key=lambda checkpoint: checkpoint.position.partition)
+        self.settings = stored[0].settings
+        self.version = Version.of(stored)
+        self.is_provisional = not any(checkpoint.features.plan for checkpoint in stored)
+        self.plan, self.knows_loss = _plan_of(stored, decoder or Decoder())
+        self.checkpoints = [with_plan(c, self.plan, decoder or Decoder()).state for c in stored]
+        self._given_epsilon = epsilon or self.settings.epsilon
+
+    @property
+    def is_rolling_back(self) -> bool:
+        generations = {checkpoint.position.generation for checkpoint in self.checkpoints}
+        return len(generations) > 1 or any(
+            checkpoint.position.rewind for checkpoint in self.checkpoints
+        )
+
+    @cached_property
+    def consensus(self) -> Consensus | None:
+        """The outcome of the last replayed epoch."""
+        awaited = next((c.model.awaited for c in self.checkpoints if c.model.awaited), None)
+        known = [consensus_at(awaited, self.checkpoints) if awaited else None]
+        known += [checkpoint.model.consensus for checkpoint in self.checkpoints]
+        return max(filter(None, known), key=lambda found: found.epochs[-1].epoch, default=None)
+
+    def _is_covered(self, checkpoint: Checkpoint) -> bool:
+        """Whether the consensus holds all that this partition knows."""
+        if self.consensus is None:
+            return False
+        is_behind = checkpoint.model.consensus is None or (
+            checkpoint.model.consensus.epochs[-1].epoch < self.consensus.epochs[-1].epoch
+        )
+        took_part = checkpoint.position.partition < self.consensus.end.partitions
+        return checkpoint.model.is_consensus or (is_behind and took_part)
+
+    @cached_property
+    def _fresh(self) -> list[Checkpoint]:
+        """The partitions that have learned something since the consensus."""
+        learned = [c for c in self.checkpoints if c.model.learner and c.model.learner.rows]
+        return [checkpoint for checkpoint in learned if not self._is_covered(checkpoint)]
+
+    @cached_property
+    def learner(self) -> Learner:
+        if self.consensus and not self._fresh:
+            return self.consensus.learner
+        return self._merged([c.model.learner for c in self._fresh if c.model.learner])
+
+    def _merged(self, fresh: Sequence[Learner]) -> Learner:
+        """Learners that stand for the fresh partitions, with the consensus for the others."""
+        changed_ms = max(checkpoint.model.stream.changed_ms for checkpoint in self.checkpoints)
+        parts = list(zip(self._fresh, fresh, strict=True))
+        if consensus := self.consensus:
+            share = consensus.learner.share(consensus.end.partitions)
+            parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
+        learners = []
+        for checkpoint, learner in parts:
+            if is_stale(checkpoint, changed_ms):
+                learner = learner.clone()
+                learner.optimizer.forget()
+            learners.append(learner)
+        return merged(learners or [self.settings.new_learner(self.plan, None)])
+
+    @cached_property
+    def problem(self) -> Problem:
+        return self.learner.problem()
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return self.learner.estimate(self.problem, self.rolling_cost or 0.0)
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        late = {n: r for c in reversed(self.checkpoints) for n, r in c.features.late_roles.items()}
+        return (
+            self.plan.roles
+            | dict(sorted(late.items()))
+            | dict.fromkeys(self.learner.dropped, TEXT_ID)
+        )
+
+    @cached_property
+    def rolling_cost(self) -> float | None:
+        costs = np.concatenate(
+            [checkpoint.model.scores.recent_costs() for checkpoint in self.checkpoints]
+        )
+        return float(costs.mean()) if len(costs) else None
+
+    @cached_property
+    def sums(self) -> Floats:
+        """The scores of a replay's last epoch, or else of every row of the stream."""
+        if self.consensus and not self._fresh:
+            return self.consensus.sums
+        sums: Floats = np.sum([c.model.scores.sums for c in self.checkpoints], axis=(0, 1))
+        return sums
+
+    @property
+    def target(self) -> Target:
+        if self.consensus and not self._fresh:
+            return Target(self.consensus.target_mean, self.consensus.target_deviation)
+        scores = max(self.checkpoints, key=lambda c: c.position.rows_learned).model.scores
+        return Target(scores.target_mean, scores.target_deviation)
+
+    @property
+    def is_live(self) -> bool:
+        return any(checkpoint.model.epoch is None for checkpoint in self._fresh)
+
+    @property
+    def epsilon(self) -> float | None:
+        """None where each term's standard error stands for it."""
+        if self._given_epsilon or self.is_live:
+            return self._given_epsilon
+        return default_epsilon(self.learner, self.target)
+
+    @cached_property
+    def epochs(self) -> list[EpochSummary]:
+        """The latest few. On a stream, the last one has the drift of the merged model."""
+        summaries = max(
+            (c.model.stream.summaries for c in self._fresh), key=_last_epoch, default=[]
+        )
+        if not summaries:
+            return self.consensus.epochs if self.consensus else []
+        before, after = self._snapshots
+        drift = float(after.moved_since(before).max())
+        return [*summaries[:-1], summaries[-1].model_copy(update={"drift": drift})]
+
+    @cached_property
+    def _snapshots(self) -> tuple[Point | None, Point]:
+        """The merged model at each partition's last two epoch ends.
+
+        A partition that is still in its first epoch holds nothing up: it counts as it is now.
+        """
+        cost = self.rolling_cost or 0.0
+        kept = [
+            c.model.stream.snapshots or [c.model.learner] for c in self._fresh if c.model.learner
+        ]
+        after = Point.of(self._merged([snapshots[-1] for snapshots in kept]), cost)
+        if all(len(snapshots) < 2 for snapshots in kept):
+            return None, after
+        return Point.of(self._merged([snapshots[0] for snapshots in kept]), cost), after
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if not self.knows_loss:
+            return Verdict("learning", "The target has had one value so far. Name the --loss.")
+        if not self.is_live:
+            epochs = [] if self._fresh else self.epochs
+            is_still = bool(epochs) and epochs[-1].drift <= (self.epsilon or 0)
+            return judge(epochs, is_still, self.learner, self.target)
+        if not any(checkpoint.model.stream.epochs for checkpoint in self._fresh):
+            verdict = judge([], False, self.learner, self.target)
+        else:
+            verdict = judge(self.epochs, self._is_still(), self.learner, self.target)
+        if verdict.name in ("converged", "noise_floor") and self._partitions_disagree():
+            return Verdict(
+                "stalled",
+                "The partitions have learned different models, whose average fits none of them. "
+                "Leave --alpha out: the default optimizer merges partitions exactly.",
+            )
+        return verdict
+
+    def as_one_partition(self) -> Checkpoint:
+        """A checkpoint that goes on from this model, and holds none of its messages."""
+        whole = max(
+            self.checkpoints, key=lambda checkpoint: checkpoint.position.rows_learned
+        ).clone()
+        for counter in ("rows_learned", "rows_rejected", "rows_skipped"):
+            setattr(
+                whole.position, counter, sum(getattr(c.position, counter) for c in self.checkpoints)
+            )
+        whole.features.late_roles = {
+            n: r for n, r in self.roles.items() if n not in self.plan.roles
+        }
+        whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
+        if len(self.checkpoints) > 1 or self.consensus:
+            whole.model.learner, whole.model.consensus, whole.model.stream = (
+                self.learner.clone(),
+                None,
+                Stream(),
+            )
+            whole.model.learner.go_live()
+            whole.model.is_consensus = False
+        return whole
+
+    def _is_still(self) -> bool:
+        before, after = self._snapshots
+        floor = default_epsilon(self.learner, self.target)
+        if standard_moves(self._point, after, floor) > WITHDRAWING_MOVE:
+            return False
+        if self.epsilon:
+            return self.epochs[-1].drift <= self.epsilon
+        were_settled = all(c.model.stream.settled for c in self._fresh if c.model.stream.epochs > 1)
+        return standard_moves(after, before, floor) <= (WITHDRAWING_MOVE if were_settled else 1)
+
+    @property
+    def _point(self) -> Point:
+        theta, uncertainty, *_ = self.estimate
+        return Point(self.problem.frame, theta, uncertainty, self.learner.tracker.changes)
+
+    def _partitions_disagree(self) -> bool:
+        """An average of plain SGD's thetas is a model only if they are all the same one."""
+        if not isinstance(self.learner.optimizer, Sgd) or len(self._fresh) < 2:
+            return False
+        own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
+        floor = default_epsilon(self.learner, self.target)
+        return any(standard_moves(self._point, point, floor) > 2 for point in own)
+
+
+def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition:
+    """The partition as it would be if the messages that it holds were learned by this plan."""
+    if checkpoint.features.plan:
+        return Partition(checkpoint, decoder)
+    partition = Partition(checkpoint.clone(), decoder)
+    partition.adopt(plan)
+    return partition
+
+
+def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:
+    """The model's plan or, until there is one, a guess from all the messages that are held."""
+    if plan := next(
+        (checkpoint.features.plan for checkpoint in checkpoints if checkpoint.features.plan), None
+    ):
+        return plan, True
+    pooled = Checkpoint.new(checkpoints[0].settings)
+    for checkpoint in checkpoints:
+        pooled.features.held.add(checkpoint.features.held.messages())
+    sample = Partition(pooled, decoder).sample()
+    return sample.plan, sample.knows_loss
+
+
+def _last_epoch(summaries: list[EpochSummary]) -> int:
+    return summaries[-1].epoch if summaries else 0

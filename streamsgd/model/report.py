@@ -1,0 +1,187 @@
+"""What users are told about a model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import BaseModel
+
+from streamsgd.errors import quoted
+from streamsgd.learning.losses import HUBER
+from streamsgd.learning.scores import metrics
+from streamsgd.learning.second_order import SecondOrder
+from streamsgd.model.coefficients import Coefficients
+from streamsgd.model.published import Published
+from streamsgd.model.verdict import VerdictName
+
+
+class ColumnReport(BaseModel):
+    kind: str  # number, category, hashed or ignored
+    reason: str = ""
+    missing: int = 0
+    categories: int = 0
+
+
+class PartitionReport(BaseModel):
+    partition: int
+    next_offset: int
+    rows_learned: int
+
+
+class Fit(BaseModel):
+    intercept: float
+    coefficients: dict[str, float]
+
+
+class Report(BaseModel):
+    verdict: VerdictName
+    advice: str
+    model_version: str
+    provisional: bool
+    target: str
+    loss: str
+    optimizer: str
+    labels: tuple[str, str] | None
+    huber_threshold: float | None
+    epochs: int
+    drift: float | None
+    epsilon: float | None
+    rows_learned: int
+    rows_rejected: int
+    rows_skipped: int
+    rolling_cost: float | None
+    theta: list[float]
+    intercept: float
+    coefficients: dict[str, float]
+    standard_errors: dict[str, float]
+    scores: dict[str, float]
+    baseline_scores: dict[str, float]
+    first_epoch_scores: dict[str, float] | None
+    changes: int
+    without_forgetting: Fit | None
+    columns: dict[str, ColumnReport]
+    notes: list[str]
+    partitions: list[PartitionReport]
+
+
+def report_of(model: Published) -> Report:
+    learner, checkpoints = model.learner, model.checkpoints
+    found = Coefficients(model.problem.frame, model.estimate.theta)
+    last = model.epochs[-1] if model.epochs else None
+    scores, baseline_scores = metrics(learner.loss.kind, model.sums)
+    columns = dict(_columns(model))
+    return Report(
+        verdict=model.verdict.name,
+        advice=model.verdict.advice,
+        model_version=str(model.version),
+        provisional=model.is_provisional,
+        target=model.settings.target,
+        loss=model.plan.loss,
+        optimizer=learner.optimizer.name,
+        labels=model.plan.labels,
+        huber_threshold=learner.loss.width if learner.loss.kind == HUBER else None,
+        epochs=last.epoch if last else 0,
+        drift=last.drift if last else None,
+        epsilon=model.epsilon,
+        rows_learned=sum(checkpoint.position.rows_learned for checkpoint in checkpoints),
+        rows_rejected=sum(checkpoint.position.rows_rejected for checkpoint in checkpoints),
+        rows_skipped=sum(checkpoint.position.rows_skipped for checkpoint in checkpoints),
+        rolling_cost=model.rolling_cost,
+        theta=[found.terms[0], *found.named(found.terms).values()],
+        intercept=found.values[0],
+        coefficients=found.named(found.values),
+        standard_errors=_standard_errors(model, found),
+        scores=scores,
+        baseline_scores=baseline_scores,
+        first_epoch_scores=model.consensus
+        and metrics(learner.loss.kind, model.consensus.first_sums)[0],
+        changes=learner.tracker.changes,
+        without_forgetting=_without_forgetting(model),
+        columns=columns,
+        notes=list(_notes(model, found, columns)),
+        partitions=[
+            PartitionReport.model_validate(c.position, from_attributes=True) for c in checkpoints
+        ],
+    )
+
+
+def knows_covariance(model: Published) -> bool:
+    """The textbook formula needs a likelihood, more rows than terms, and no lasso."""
+    learner, estimate = model.learner, model.estimate
+    is_textbook = learner.loss.kind < HUBER and not learner.penalty.l1
+    is_own = learner.tracker.served() is None
+    return bool(
+        estimate.solution and learner.rows and estimate.noise < 1e200 and is_textbook and is_own
+    )
+
+
+def _standard_errors(model: Published, found: Coefficients) -> dict[str, float]:
+    solution = model.estimate.solution
+    if solution is None or not knows_covariance(model):
+        return {}
+    root = found.in_own_units(solution.variance_root)
+    errors = np.hypot.reduce(root, axis=1) * np.sqrt(model.estimate.noise)
+    solved = set(np.flatnonzero(solution.variance_root.any(axis=1)).tolist())
+    named = {name: e for name, e in found.named(errors).items() if found.slots[name] in solved}
+    return {"intercept": errors[0]} | named
+
+
+def _without_forgetting(model: Published) -> Fit | None:
+    optimizer = model.learner.optimizer
+    theta = optimizer.of_all_rows(model.problem) if isinstance(optimizer, SecondOrder) else None
+    if theta is None:
+        return None
+    found = Coefficients(model.problem.frame, theta)
+    return Fit(intercept=found.values[0], coefficients=found.named(found.values))
+
+
+def _columns(model: Published) -> Iterator[tuple[str, ColumnReport]]:
+    layout, counts = model.learner.layout, model.learner.scaler.counts
+    slot_of = {name: slot for slot, name in enumerate(layout.numbers, start=1)}
+    for name, role in model.roles.items():
+        column = ColumnReport(
+            kind="hashed" if name in layout.hashed else role.kind, reason=role.reason
+        )
+        if name in slot_of:
+            column.missing = round(counts[0] - counts[slot_of[name]])
+        elif name in layout.labels:
+            column.missing = round(counts[0] - counts[layout.slots(name)].sum())
+            column.categories = len(layout.labels[name])
+        yield name, column
+
+
+def _notes(
+    model: Published, found: Coefficients, columns: dict[str, ColumnReport]
+) -> Iterator[str]:
+    learner, settings, solution = model.learner, model.settings, model.estimate.solution
+    if model.is_provisional:
+        yield "The model is provisional: its loss and column types are guessed from the first rows."
+    if learner.optimizer.name != settings.optimizer:
+        yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
+    if changes := learner.tracker.changes:
+        yield f"The data changed ({changes:,} so far), and the model forgot what came before."
+    if not_features := [n for n, c in columns.items() if c.reason == "not in --features"]:
+        yield f"Not in --features, so left out: {_listed(not_features)}."
+    if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
+        yield f"Appeared after the first rows, and learned from then on: {_listed(late)}."
+    for name, column in columns.items():
+        if column.kind == "ignored" and "--" not in column.reason:
+            yield f"{quoted(name)} is left out as {column.reason}. --categorical would learn it."
+        elif column.kind == "hashed":
+            yield f"{quoted(name)} is hashed: it has over {learner.max_categories:,} categories."
+        elif column.kind == "category" and column.reason:
+            yield f"{quoted(name)} is learned as categories ({column.reason}). --numeric overrules."
+    if gapped := [n for n, c in columns.items() if c.kind == "number" and c.missing]:
+        cells = sum(columns[name].missing for name in gapped)
+        yield f"Missing values ({cells:,}) are imputed by the mean in {_listed(gapped)}."
+    is_term = model.problem.frame.is_term
+    if constant := [name for name in learner.layout.numbers if not is_term[found.slots[name]]]:
+        yield f"Constant so far, so their weight is 0: {_listed(constant)}."
+    dependent_slots = set(solution.dependent.tolist()) if solution else set()
+    if dependent := [name for name, slot in found.slots.items() if slot in dependent_slots]:
+        yield f"Linearly dependent on the terms before them (collinear): {_listed(dependent)}."
+    if unseen := [n for n in settings.features if not any(c.startswith(n) for c in columns)]:
+        yield f"Named in --features but not seen yet: {_listed(unseen)}."
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(quoted, names[:8])) + (f" and {len(names) - 8} more" * (len(names) > 8))

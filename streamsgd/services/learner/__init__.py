@@ -1,0 +1,51 @@
+"""The long-running consumer: one member of a model's group of learners."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack
+
+from streamsgd.errors import StreamsgdError
+from streamsgd.kafka.cluster import Cluster
+from streamsgd.services.learner.job import Job, Status
+from streamsgd.services.learner.session import Session
+from streamsgd.store.outages import outlasting
+
+__all__ = ["Job", "Status", "learn"]
+
+log = logging.getLogger(__name__)
+
+_LOOK_FOR_TOPIC_S = 0.25
+
+
+def learn(job: Job, stop: threading.Event, status: Status | None = None) -> None:
+    """Learn until `stop` is set, and then checkpoint. Only the first connection must succeed."""
+    status = status or Status()
+    Cluster(job.topics.connection).close()  # a wrong address is an error, and no outage
+
+    def attempt() -> None:
+        with Cluster(job.topics.connection) as cluster:
+            if not _await_input(cluster, job, stop, status):
+                return
+            job.topics.create(cluster)
+        with ExitStack() as closing:
+            Session(job, status, closing).run(stop)
+
+    def on_outage(error: Exception) -> None:
+        status.outage, status.outages, status.owners = str(error), status.outages + 1, {}
+        status.alive_s = time.monotonic()
+
+    outlasting(attempt, stop, on_outage)
+
+
+def _await_input(cluster: Cluster, job: Job, stop: threading.Event, status: Status) -> bool:
+    if cluster.describe(job.topics.input):
+        return True
+    if job.until_idle:
+        raise StreamsgdError(f"There is no topic {job.topics.input}. Check --topic.")
+    log.warning("There is no topic %s yet. Waiting for it.", job.topics.input)
+    while not stop.wait(_LOOK_FOR_TOPIC_S):
+        status.alive_s = time.monotonic()
+        if cluster.describe(job.topics.input):
+            return True
+    return False

@@ -1,0 +1,186 @@
+"""The owner of one input partition: its state, and the transactions that publish it."""
+
+import logging
+import math
+import time
+from collections import deque
+from concurrent.futures import Executor, Future
+from typing import NamedTuple
+
+from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.log import Entry
+from streamsgd.engine.partition import Partition
+from streamsgd.engine.progress import Output, Progress
+from streamsgd.errors import printable
+from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.messages import Messages
+from streamsgd.kafka.reader import GroupReader
+from streamsgd.kafka.writer import Writer
+from streamsgd.model.published import with_plan
+from streamsgd.store import commands
+from streamsgd.store.checkpoints import Packed
+from streamsgd.store.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_REFRESH_S = 60.0  # of an idle checkpoint, so that it stays near the end of the state topic
+_HISTORY_S = 60.0
+_HISTORY_AFTER_PAUSE_S = 2.0  # where a feed has ended is a likely place to return to
+_WARN_S = 10.0
+
+
+class _Commit(NamedTuple):
+    checkpoint: Packed
+    progress: Progress | None
+    output: Output
+    is_first: bool
+    is_archived: bool
+
+
+def _position(state: Checkpoint) -> tuple[object, ...]:
+    """Whatever else changes in a state, one of these changes with it."""
+    phase = state.features.plan is None, state.model.awaited is None, state.position.rewind is None
+    return (
+        state.position.next_offset,
+        state.position.generation,
+        state.position.origin,
+        state.settings,
+        phase,
+    )
+
+
+class Owner:
+    def __init__(
+        self,
+        topics: Topics,
+        writer: Writer,
+        state: Checkpoint,
+        decoder: Decoder,
+        stored: Checkpoint | None,
+    ) -> None:
+        """Go on from `state`. What the state topic holds is `stored`."""
+        self.number, self.writer = state.position.partition, writer
+        self.partition = Partition(state, decoder)
+        self.decoding: deque[Future[list[Entry]]] = deque()
+        self.end_offset: int | None = None  # of the log, when it was last seen
+        self.committed_s = time.monotonic()
+        self.packing_s = 0.0  # what the last commit cost the learning thread
+        self.must_archive = False
+        self._topics, self._decoder = topics, decoder
+        self._committed = self._archived = _position(stored) if stored else None
+        self._archived_s = self._warned_s = -math.inf
+        self._reported_offset = state.position.next_offset
+        self._sending: Future[None] | None = None
+
+    @property
+    def state(self) -> Checkpoint:
+        return self.partition.state
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self.end_offset is not None and self.state.position.next_offset >= self.end_offset
+
+    @property
+    def lag(self) -> int:
+        return max((self.end_offset or 0) - self.state.position.next_offset, 0)
+
+    @property
+    def has_news(self) -> bool:
+        return _position(self.state) != self._committed
+
+    @property
+    def is_archived(self) -> bool:
+        return _position(self.state) == self._archived
+
+    def is_due(self, interval_s: float) -> bool:
+        waited_s = time.monotonic() - self.committed_s
+        if self.must_archive and not self.state.position.rewind:
+            return True
+        if self.has_news:
+            return (
+                waited_s > interval_s or self.state.model.awaited is not None
+            )  # others may be waiting
+        is_worth_archiving = not (self.is_archived or self.state.position.rewind)
+        return waited_s > (_HISTORY_AFTER_PAUSE_S if is_worth_archiving else _REFRESH_S)
+
+    def commit(self, reader: GroupReader, senders: Executor) -> None:
+        """Publish the state as it is now. Learning goes on while it is being sent."""
+        self.await_commit()
+        state, now, began_s = self.state, time.monotonic(), time.thread_time()
+        output, self.partition.output = self.partition.output, Output()
+        output.rejected += self._provisional_rejections()
+        commit = _Commit(
+            checkpoint=Packed.of(state),
+            progress=output.progress(state, self._reported_offset) if self.has_news else None,
+            output=output,
+            is_first=self._committed is None,
+            is_archived=self._is_time_to_archive(),
+        )
+        self._sending = senders.submit(self._send, commit, reader)
+        self._committed, self._reported_offset = _position(state), state.position.next_offset
+        self.committed_s, self.packing_s = now, time.thread_time() - began_s
+        if commit.is_archived:
+            self._archived, self._archived_s, self.must_archive = self._committed, now, False
+
+    def _is_time_to_archive(self) -> bool:
+        if self.state.position.rewind:  # part of the way back is no version
+            return False
+        is_timely = not self.has_news or time.monotonic() - self._archived_s > _HISTORY_S
+        return self.must_archive or (is_timely and not self.is_archived)
+
+    def _send(self, commit: _Commit, reader: GroupReader) -> None:
+        """The commit. All of it becomes visible, or none; a later owner's start fences it."""
+        writer, topics = self.writer, self._topics
+        rejections = Messages.of(list(commit.output.rejections(self.number)))
+        writer.begin()
+        # 1. What the messages up to the checkpoint gave rise to.
+        if len(rejections):
+            writer.send_many(topics.rejected, rejections)
+        for record in commit.progress.in_parts() if commit.progress else ():
+            writer.send(topics.progress, record.model_dump_json().encode())
+        # 2. The checkpoint, which alone says where to go on, and its copy for rollbacks.
+        if commit.is_first:
+            commands.append(writer, topics.commands, commands.Enrolment(partition=self.number))
+        if commit.is_archived:
+            commit.checkpoint.send(writer, topics.history)
+        commit.checkpoint.send(writer, topics.state)
+        # 3. The group's offset, for lag tools, and the end of the transaction.
+        writer.commit((reader, self.number, commit.checkpoint.head.next_offset))
+        self._warn_of(commit.output)
+
+    def is_sending(self) -> bool:
+        """Whether a commit is under way. Raises what the last one raised."""
+        if self._sending and self._sending.done():
+            self.await_commit()
+        return self._sending is not None
+
+    def await_commit(self) -> None:
+        """Raises what the last commit raised, however often it is asked."""
+        if self._sending:
+            self._sending.result()
+            self._sending = None
+
+    def _provisional_rejections(self) -> list[tuple[Messages, list[str]]]:
+        """Of held messages, so that nobody waits for a plan to hear of a bad one."""
+        state = self.state
+        if (
+            state.features.plan
+            or not state.features.held.values
+            or not self.partition.sample().is_learnable
+        ):
+            return []
+        rejected = with_plan(state, self.partition.sample().plan, self._decoder).output.rejected
+        for messages, _ in rejected:
+            state.features.held.reported.extend(messages.offsets.tolist())
+        return rejected
+
+    def _warn_of(self, output: Output) -> None:
+        first = next(((m, reasons) for m, reasons in output.rejected if reasons), None)
+        if first and time.monotonic() - self._warned_s > _WARN_S:
+            self._warned_s = time.monotonic()
+            others = sum(len(reasons) for _, reasons in output.rejected) - 1
+            log.warning(
+                "%s[%d] offset %d: %s. Sent to %s%s.",
+                self._topics.input, self.number, first[0].offsets[0], printable(first[1][0]),
+                self._topics.rejected, f", with {others:,} more" * bool(others),
+            )  # fmt: skip

@@ -1,0 +1,217 @@
+"""Scores one topic into another, exactly once: the position is committed with the predictions."""
+
+import logging
+import math
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+
+from streamsgd.engine.progress import Output
+from streamsgd.errors import StreamsgdError, UsageError
+from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.messages import Messages
+from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
+from streamsgd.kafka.errors import OffsetGap
+from streamsgd.kafka.reader import Fetched, Reader
+from streamsgd.kafka.writer import Writer
+from streamsgd.model.export import export_of, require_rows
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.published import Published
+from streamsgd.model.scored import columns_of
+from streamsgd.store.barrier import last_committed
+from streamsgd.store.following import Follower, decoder_for, latest_model
+from streamsgd.store.outages import outlasting
+from streamsgd.store.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_POLL_S, _LOOK_FOR_PARTITIONS_S = 0.2, 5.0
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Topics  # only its connection, input and registry count
+    destination: str
+    model: Predictor | Topics  # a fixed model, or the live one to follow
+    intervals: bool = False
+    impute: bool = False
+    until_idle: bool = False
+
+    @property
+    def own(self) -> Topics:
+        """Names the topics of the position and of the messages that can't be scored."""
+        name = f"{self.destination}.from.{self.source.input}"
+        return Topics(self.source.connection, self.source.input, name)
+
+
+class Position(BaseModel):
+    sender: str  # the process that wrote it
+    topic_id: str
+    next_offsets: dict[int, int] = {}
+    rows_scored: int = 0
+    rows_rejected: int = 0
+
+
+class Scorer:
+    def __init__(self, job: Job) -> None:
+        if job.destination == job.source.input:
+            raise UsageError("--from-topic and --to-topic must differ.")
+        self._job, self._decoder = job, decoder_for(job.source)
+        self._positions = job.own.transactional_id("position")  # a topic too
+        self._sender, self._has_written = uuid.uuid4().hex, False
+        self._has_warned = False
+
+    def run(self, stop: threading.Event) -> Position | None:
+        """Until `stop` is set or, if the job says so, until it has caught up."""
+        job = self._job
+        with Cluster(job.source.connection) as cluster:
+            partitions = self._input(cluster).partitions
+            if isinstance(job.model, Topics):  # without a model, create nothing
+                require_rows(latest_model(job.model))
+            positions = replace(job.own.replay_spec(), name=self._positions)
+            cluster.ensure(
+                [TopicSpec(job.destination, partitions), TopicSpec(job.own.rejected), positions]
+            )
+        try:
+            return outlasting(lambda: self._attempt(stop), stop)
+        except OffsetGap as gap:
+            remedy = f"Delete {self._positions} to score again all that is there now."
+            raise StreamsgdError(f"{gap} {remedy}") from None
+
+    def _attempt(self, stop: threading.Event) -> Position:
+        job = self._job
+        with ExitStack() as closing:
+            cluster = closing.enter_context(Cluster(job.source.connection))
+            reader = closing.enter_context(Reader(job.source.connection))
+            latest_predictor = self._predictors(closing)
+            last = self._has_written and self._last_position(cluster, reader)
+            if last and last.sender != self._sender:  # or two would fence each other for ever
+                raise StreamsgdError(f"Another `predict` has taken over {job.destination}.")
+            writer = closing.enter_context(Writer(job.source.connection, self._positions))
+            position = self._resumed(cluster, reader, writer)
+            writer.begin()
+            self._commit(writer, position)
+            outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
+            for news in self._polls(cluster, reader, position):
+                while (predictor := latest_predictor()) is None:
+                    if stop.wait(_POLL_S):
+                        return position  # this poll is not committed, so the next run scores it
+                if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
+                    writer.begin()
+                    for fetched, answers, rejections in scored:
+                        writer.send_many(job.destination, answers, fetched.partition % outlets)
+                        writer.send_many(job.own.rejected, rejections)
+                        position.rows_scored += len(answers)
+                        position.rows_rejected += len(rejections)
+                    self._commit(writer, position)
+                if stop.is_set():
+                    break
+        return position
+
+    def _polls(self, cluster: Cluster, reader: Reader, at: Position) -> Iterator[list[Fetched]]:
+        """What each poll brings, with the position moved past it. New partitions are picked up."""
+        topic, offsets = self._job.source.input, at.next_offsets
+        ends: dict[int, int] = {}
+        looked = -math.inf
+        while True:
+            if time.monotonic() - looked > _LOOK_FOR_PARTITIONS_S:
+                new = [p for p in range(self._input(cluster).partitions) if p not in ends]
+                for partition, bounds in cluster.bounds(topic, new).items() if new else ():
+                    if offsets.setdefault(partition, bounds.start) > bounds.end:
+                        raise OffsetGap(topic, partition, offsets[partition])
+                    reader.assign(topic, {partition: offsets[partition]})
+                    ends[partition] = bounds.stable_end
+                looked = time.monotonic()
+            if self._job.until_idle and all(offsets[p] >= end for p, end in ends.items()):
+                return
+            news = reader.poll(_POLL_S)
+            offsets.update((fetched.partition, fetched.next_offset) for fetched in news)
+            ends.update((fetched.partition, fetched.end_offset) for fetched in news)
+            yield news
+
+    def _score(self, fetched: Fetched, predictor: Predictor) -> tuple[Messages, Messages]:
+        """The messages for the destination, and those for the rejected topic."""
+        job, export = self._job, predictor.export
+        messages = fetched.messages[~fetched.messages.is_control]
+        if not len(messages):
+            return messages, messages
+        table = unwrapped(self._decoder.decode(messages), None)
+        predictions, errors = predictor.try_table(table, job.impute)
+        reasons = {error.row: str(error) for error in errors}
+        is_scored = np.ones(len(messages), bool)
+        is_scored[[*reasons, *table.skipped]] = False
+        answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
+            partition=pl.lit(fetched.partition),
+            offset=messages.offsets,
+            model_version=pl.lit(export.model_version),
+        )
+        rejected = messages[np.array(list(reasons), np.int64)]
+        if reasons and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s[%d] offset %d: %s Such messages are sent to %s.",
+                fetched.topic, fetched.partition, rejected.offsets[0],
+                reasons[min(reasons)], job.own.rejected,
+            )  # fmt: skip
+        rejections = Output(rejected=[(rejected, [*reasons.values()])]).rejections(
+            fetched.partition
+        )
+        return messages_of(answers.filter(is_scored)), Messages.of([*rejections])
+
+    def _predictors(self, closing: ExitStack) -> Callable[[], Predictor | None]:
+        """A function that gives the newest predictor, or None while the model has no rows."""
+        model = self._job.model
+        if isinstance(model, Predictor):
+            return lambda: model
+        follower = closing.enter_context(Follower(model))
+        follower.catch_up()
+        predictor = _predictor_of(follower.model(even_rolling_back=True))
+
+        def latest() -> Predictor | None:
+            nonlocal predictor
+            if follower.poll(0) and (newer := follower.model()):
+                had_rows, predictor = predictor is not None, _predictor_of(newer)
+                if had_rows and predictor is None:
+                    log.warning("Version %s has learned no row. Waiting for one.", newer.version)
+            return predictor
+
+        return latest
+
+    def _input(self, cluster: Cluster) -> TopicInfo:
+        if info := cluster.describe(self._job.source.input):
+            return info
+        raise StreamsgdError(f"There is no topic {self._job.source.input}. Check --from-topic.")
+
+    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> Position:
+        topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader, writer)
+        if last and last.topic_id != topic_id:
+            raise StreamsgdError(
+                f"Topic {self._job.source.input} has been created anew since it was scored. Delete "
+                f"{self._positions} to score it from its start, or name another --to-topic."
+            )
+        position = last or Position(sender=self._sender, topic_id=topic_id)
+        position.sender = self._sender
+        return position
+
+    def _last_position(
+        self, cluster: Cluster, reader: Reader, writer: Writer | None = None
+    ) -> Position | None:
+        last = last_committed(cluster, reader, self._positions, writer)
+        return Position.model_validate_json(last) if last else None
+
+    def _commit(self, writer: Writer, position: Position) -> None:
+        writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
+        writer.commit()
+        self._has_written = True
+
+
+def _predictor_of(model: Published | None) -> Predictor | None:
+    return Predictor(export_of(model, with_state=False)) if model and model.learner.rows else None
