@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from streamsgd.api.inputs import frame_of_matrix
+from streamsgd.api.inputs import columns_of_matrix
 from streamsgd.api.model import Model
 from streamsgd.api.stream import WEIGHT
 from streamsgd.compiled import Floats
@@ -16,7 +16,7 @@ from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.features.plan import Plan, Role
 from streamsgd.model.export import export_of
-from streamsgd.model.predictor import Predictions
+from streamsgd.model.scorer import Predictions
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 
@@ -71,7 +71,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _replay(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
         weight = _weights(sample_weight, len(y))
         settings = self._settings(weight=None if weight is None else WEIGHT)
-        frame = frame_of_matrix(settings.features, X).with_columns(pl.Series("y", y))
+        frame = pl.DataFrame(
+            [*columns_of_matrix(settings.features, X), pl.Series("y", y)]
+        ).fill_nan(None)
         if weight is not None:
             if not weight.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to learn.")
@@ -91,10 +93,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _learned_at_once(self, X: Any, y: Any, sample_weight: Any) -> bool:
-        """Validation costs more than learning, so plain arrays get only the model's own check."""
-        if not self._is_plain(X, y):
+        """Validation costs more than learning, so plain arrays of finite numbers go without."""
+        if not (self._is_plain(X, y) and np.isfinite(X).all() and np.isfinite(y).all()):
             return False
-        return self.model_.learn_if_complete(X, self._target(y), _weights(sample_weight, len(y)))
+        self._stream(X, self._target(y), sample_weight)
+        return True
 
     def _target(self, y: Any) -> Floats:
         raise NotImplementedError

@@ -9,8 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from streamsgd.engine.log import Epoch, EpochEnd, EpochStart
 from streamsgd.features.profile import Profile, profile
-from streamsgd.formats.debezium import unwrapped
-from streamsgd.formats.table import Table
+from streamsgd.formats.debezium import unwrapped_frame
 from streamsgd.sources.spellings import respelled, respellings
 from streamsgd_producer.spool import Spool
 
@@ -67,7 +66,7 @@ class Dataset:
     @cached_property
     def columns(self) -> dict[str, Profile]:
         frames = (respelled(frame, self._respellings) for frame in self._spool.in_order())
-        return profile(unwrapped(Table.of(frame), None).frame for frame in frames)
+        return profile(map(unwrapped_frame, frames))
 
     def start_of(self, epoch: Epoch, schedule: Schedule) -> EpochStart:
         described = {"rows": self.rows, "columns": self.columns, "live": schedule.is_live}

@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamsgd.errors import StreamsgdError
-from streamsgd.formats.table import spelled
+from streamsgd.formats.text import spelled
 
 MEMORY_BYTES = 256 << 20
 BUCKET_BYTES = 6 << 20  # small enough to be permuted in the processor's cache

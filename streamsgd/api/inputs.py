@@ -1,4 +1,4 @@
-"""NumPy, pandas and Polars data, and lists of dicts, as the frames that the engine takes."""
+"""NumPy, pandas and Polars data, and lists of dicts, as the tables that the engine takes."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from streamsgd.errors import UsageError, quoted
-from streamsgd.formats.fields import UnreadableError, flatten
-from streamsgd.formats.table import Fields, frame_of
+from streamsgd.formats.records import TableBuilder, UnreadableError
+from streamsgd.formats.table import Table
 from streamsgd.sources.parquet import flattened
 
 
@@ -20,27 +20,38 @@ def record_of(row: Any) -> dict[Any, Any]:
     return dict(row.items())
 
 
-def fields_of(record: Mapping[Any, Any]) -> Fields:
+def unusable(error: UnreadableError) -> UsageError:
+    return UsageError(f"This row can't be used: {error}.")
+
+
+def are_records(rows: Any) -> bool:
+    return isinstance(rows, Sequence) and (not rows or isinstance(rows[0], Mapping))
+
+
+def table_of_records(records: Iterable[Any]) -> Table:
+    builder = TableBuilder()
     try:
-        return flatten(record_of(record))
+        for record in records:
+            builder.add(record if type(record) is dict else record_of(record))
     except UnreadableError as error:
-        raise UsageError(f"This row can't be used: {error}.") from None
+        raise unusable(error) from None
+    return builder.table()
 
 
-def named_frame(rows: Any) -> tuple[pl.DataFrame, int] | None:
-    """The rows and their count, unless their columns have no names."""
+def named_columns(rows: Any) -> list[pl.Series] | None:
+    """Those of a data frame, or of a dict of columns."""
     if isinstance(rows, pl.DataFrame):
-        return pl.DataFrame([part for c in rows for part in _plain(c)]), rows.height
+        return [part for column in rows for part in flattened(column)]
     if isinstance(rows, Mapping) or _is_pandas(rows, "DataFrame"):
-        columns = [part for name, cells in rows.items() for part in columns_of(str(name), cells)]
-        try:
-            frame = pl.DataFrame(columns)
-        except pl.exceptions.PolarsError:
-            raise UsageError("The columns must have distinct names and one length.") from None
-        return frame, frame.height if isinstance(rows, Mapping) else len(rows)
-    if isinstance(rows, Sequence) and (not rows or isinstance(rows[0], Mapping)):
-        return frame_of([fields_of(record) for record in rows]), len(rows)
+        return [part for name, cells in rows.items() for part in columns_of(str(name), cells)]
     return None
+
+
+def table_of_columns(columns: Sequence[pl.Series], rows: int) -> Table:
+    try:
+        return Table.of(pl.DataFrame(columns)) if columns else Table.empty(rows)
+    except pl.exceptions.PolarsError:
+        raise UsageError("The columns must have distinct names and one length.") from None
 
 
 def matrix_of(rows: Any) -> np.ndarray:
@@ -53,24 +64,33 @@ def matrix_of(rows: Any) -> np.ndarray:
     return matrix
 
 
-def frame_of_matrix(names: Sequence[str], matrix: np.ndarray) -> pl.DataFrame:
+def are_floats(matrix: np.ndarray, *columns: Any) -> bool:
+    """Whether these are arrays of floats that go side by side as they are."""
+    fit = (
+        type(c) is np.ndarray and c.dtype.kind == "f" and c.shape == matrix.shape[:1]
+        for c in columns
+    )
+    return matrix.dtype.kind == "f" and all(fit)
+
+
+def columns_of_matrix(names: Sequence[str], matrix: np.ndarray) -> list[pl.Series]:
     pairs = zip(names, matrix.T, strict=True)
-    return pl.DataFrame([part for name, cells in pairs for part in columns_of(name, cells)])
+    return [part for name, cells in pairs for part in columns_of(name, cells)]
 
 
 def columns_of(name: str, cells: Any) -> list[pl.Series]:
     """One column of numbers or text; several if the cells are nested objects."""
     _require_many(cells, quoted(name))
     if isinstance(cells, pl.Series):
-        return _plain(cells.alias(name))
+        return list(flattened(cells.alias(name)))
     if _is_pandas(cells, "Series"):
         is_plain = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub"
         cells = cells.to_numpy() if is_plain else cells.astype(object).where(cells.notna(), None)
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubU":
         cells = cells.astype(float, copy=False) if cells.dtype.kind == "f" else cells
-        return _plain(pl.Series(name, cells))
-    records = [fields_of({name: cell}) for cell in cells]
-    return frame_of(records).get_columns() or [pl.Series(name, [None] * len(records), pl.Float64)]
+        return list(flattened(pl.Series(name, cells)))
+    table = table_of_records({name: cell} for cell in cells)
+    return table.frame().get_columns() or [pl.Series(name, [None] * table.rows, pl.Float64)]
 
 
 def column_of(name: str, cells: Any, rows: int, what: str) -> pl.Series:
@@ -86,10 +106,6 @@ def column_of(name: str, cells: Any, rows: int, what: str) -> pl.Series:
 def _require_many(cells: Any, what: str) -> None:
     if isinstance(cells, str) or not isinstance(cells, Iterable):
         raise UsageError(f"{what} must have a value for each row, and it is just {quoted(cells)}.")
-
-
-def _plain(column: pl.Series) -> list[pl.Series]:
-    return [part.fill_nan(None) if part.dtype.is_float() else part for part in flattened(column)]
 
 
 def _is_pandas(value: object, kind: str) -> bool:

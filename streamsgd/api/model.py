@@ -2,30 +2,26 @@
 
 import base64
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import orjson
-import polars as pl
 
 from streamsgd.api import inputs
-from streamsgd.api.block import Block
-from streamsgd.api.line import Line
 from streamsgd.api.stream import WEIGHT, LiveStream
 from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError, quoted, suggestion
+from streamsgd.formats.records import TableBuilder, UnreadableError, flatten
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export, export_of, require_rows
-from streamsgd.model.predictor import Predictions, Predictor
-from streamsgd.model.published import Published
+from streamsgd.model.predictor import Predictor, table_to_score
 from streamsgd.model.report import Report, report_of
-
-_MOST_PREVIEWED_ROWS = 250
+from streamsgd.model.scorer import Predictions
 
 
 class Model:
@@ -46,12 +42,8 @@ class Model:
         self._target, self._weight = state.settings.target, state.settings.weight
         self._origin = Predictor(origin) if origin else None  # answers until something is learned
         self._predictor: Predictor | None = None  # of the latest state, once it was needed
-        self._line: Line | None = None  # likewise, for single rows
         self._width: int | None = None  # of the arrays that were learned
-        self._is_provisional = state.features.plan is None
-        # Until there is a plan, single predictions come from a copy that goes by a guess of it.
-        self._preview: LiveStream | None = None
-        self._preview_rows_left = 0
+        self._asked = TableBuilder()
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -95,80 +87,47 @@ class Model:
 
     def learn_one(self, x: Mapping[Any, Any], y: Any = None, weight: float | None = None) -> None:
         """Learn a row. Without `y`, the target is one of its fields."""
-        if type(x) is not dict:
-            x = inputs.record_of(x)
-        if y is None:
-            y = self._target_in(x)
-        if weight is None:
-            weight = 1.0 if self._weight is None else self._weight_in(x)
-        elif self._weight is None:
-            self._start_weighing()
-        self._origin = self._predictor = self._line = None
-        self._stream.learn_one(x, y, weight)
-        if self._preview:
-            self._preview.learn_one(x, y, weight)
-            self._preview_rows_left -= 1
-            self._preview = self._preview if self._preview_rows_left > 0 else None
+        record = x.copy() if type(x) is dict else inputs.record_of(x)
+        try:
+            if y is not None:
+                record[self._target] = y
+            elif self._target not in record and self._target not in (fields := flatten(record)):
+                raise self._no_target(fields)
+            if weight is not None or self._weight == WEIGHT:
+                record[self._weighing()] = 1.0 if weight is None else weight
+            self._origin = self._predictor = None
+            self._stream.learn_one(record)
+        except UnreadableError as error:
+            raise inputs.unusable(error) from None
 
     def learn_many(self, X: Any, y: Any = None, weight: Any = None) -> None:
         """Learn rows, one update each. Without `y`, the target is one of the columns."""
-        if weight is not None and self._weight is None:
-            self._start_weighing()
-        named = inputs.named_frame(X)
-        matrix = None if named else inputs.matrix_of(X)
-        self._origin = self._predictor = self._line = self._preview = None
-        if matrix is not None and (block := self._block(matrix, y, weight)):
-            self._stream.learn_block(block)
-            self._width = matrix.shape[1]
-            return
-        frame, rows = named or self._frame(matrix)
-        columns = {column.name: column for column in frame}
-        if y is not None:
-            columns[self._target] = inputs.column_of(self._target, y, rows, "y")
-        elif rows and self._target not in columns and not isinstance(X, list):
-            raise self._no_target(columns)
-        if self._weight and (weight is not None or self._weight == WEIGHT):
-            weight = np.ones(rows) if weight is None else weight
-            columns[self._weight] = inputs.column_of(self._weight, weight, rows, "weight")
-        self._stream.learn_frame(pl.DataFrame(list(columns.values())), rows)
-        self._width = self._width if matrix is None else matrix.shape[1]
-
-    def learn_if_complete(self, X: np.ndarray, y: np.ndarray, weight: Floats | None) -> bool:
-        """Learn arrays if the model knows their columns, and no value is missing or unfit.
-
-        Otherwise it learns nothing. So a caller with stricter checks needs them only after that.
-        """
-        if weight is not None and self._weight is None:
-            return False
-        block = self._block(X, y, weight)
-        if block is None or not self._stream.learn_if_complete(block):
-            return False
-        self._origin = self._predictor = self._line = self._preview = None
-        self._width = X.shape[1]
-        return True
+        apart = {} if y is None else {self._target: ("y", y)}
+        if weight is not None or self._weight == WEIGHT:
+            apart[self._weighing()] = "weight", weight
+        table, width = self._table(X, apart)
+        if table.rows and self._target not in table.names and not isinstance(X, list):
+            raise self._no_target(filter(None, table.names))
+        self._origin = self._predictor = None
+        self._stream.learn_table(table)
+        self._width = width or self._width
 
     def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> float:
         """In the target's units; for logistic loss, the probability of the positive class.
 
         A feature that every learned row had is required, unless `impute` is true.
         """
-        line = self._line
-        if line is None and not self._origin:
-            line = self._line = (self._previewed() if self._is_provisional else self._stream).line()
-        if line is not None and (value := line.predict(x, impute)) is not None:
-            return value
-        return float(self.predictor().predict_records([x], impute).values[0])
+        scorer = self._origin or self._stream.scorer()
+        return scorer.predict_table(table_to_score((x,), self._asked), impute).values.item(0)
 
     def predict_many(self, X: Any, impute: bool = False) -> Floats:
         """What `predict_one` gives for each row."""
-        return self.predictions(X, impute).values
+        scorer = self._origin or self._stream.scorer()
+        return scorer.predict_table(self._table_to_score(X), impute).values
 
     def predictions(self, X: Any, impute: bool = False) -> Predictions:
         """The predictions as `values`, with their `scores` and `intervals()`."""
-        if isinstance(X, list) and X and isinstance(X[0], Mapping):
-            return self.predictor().predict_records(X, impute)
-        table = Table(*inputs.named_frame(X) or self._frame(inputs.matrix_of(X)))
-        return self.predictor().predict_table(table, impute)
+        return self.predictor().predict_table(self._table_to_score(X), impute)
 
     def report(self) -> Report:
         """What `streamsgd show --json` prints, as an object."""
@@ -198,38 +157,43 @@ class Model:
             self._predictor = Predictor(export_of(self._stream.published(), with_state=False))
         return self._predictor
 
-    def _previewed(self) -> LiveStream:
-        """Guessing anew for each row would cost as much as learning all that are held."""
-        if self._preview is None or self._stream.has_plan:
-            state = self._stream.state
-            if state.features.plan:
-                self._is_provisional, self._preview = False, None
-                return self._stream
-            self._preview = LiveStream(Published([state]).checkpoints[0], warns=False)
-            self._preview_rows_left = min(
-                len(state.features.held.values) // 2, _MOST_PREVIEWED_ROWS
-            )
-        return self._preview
-
-    def _target_in(self, x: Mapping[Any, Any]) -> Any:
-        if self._target in x:
-            return x[self._target]
-        if self._target not in (fields := inputs.fields_of(x)):
-            raise self._no_target(fields)
-        return fields[self._target]
-
-    def _no_target(self, names: Mapping[str, Any]) -> UsageError:
+    def _no_target(self, names: Iterable[str]) -> UsageError:
         hint = suggestion(self._target, names)
         return UsageError(f"Give y, or the target {quoted(self._target)} among the fields. {hint}")
 
-    def _weight_in(self, x: Mapping[Any, Any]) -> Any:
-        if self._weight == WEIGHT:
-            return 1.0
-        return x[self._weight] if self._weight in x else inputs.fields_of(x).get(self._weight or "")
+    def _weighing(self) -> str:
+        """The name of the weight, which the model has from now on."""
+        if self._weight is None:
+            self._stream.start_weighing()
+            self._weight = WEIGHT
+        return self._weight
 
-    def _start_weighing(self) -> None:
-        self._stream.start_weighing()
-        self._weight, self._preview = WEIGHT, None
+    def _table_to_score(self, X: Any) -> Table:
+        return table_to_score(X, self._asked) if inputs.are_records(X) else self._table(X, {})[0]
+
+    def _table(self, X: Any, apart: Mapping[str, tuple[str, Any]]) -> tuple[Table, int | None]:
+        """The rows with the columns that were given `apart`, and the width if X is an array.
+
+        Each of those has its name in the call, and its values; or None for ones.
+        """
+        columns, matrix = inputs.named_columns(X), None
+        if columns is None and not inputs.are_records(X):
+            matrix = inputs.matrix_of(X)
+        rows = len(columns[0]) if columns else len(X)
+        given = {name: np.ones(rows) if v is None else v for name, (_, v) in apart.items()}
+        if matrix is not None:
+            names = self._names(matrix.shape[1])
+            if inputs.are_floats(matrix, *given.values()) and given.keys().isdisjoint(names):
+                numbers = np.column_stack((matrix, *given.values()))
+                return Table.of_matrix([*names, *given], numbers), len(names)
+            columns = inputs.columns_of_matrix(names, matrix)
+        more = [inputs.column_of(n, cells, rows, apart[n][0]) for n, cells in given.items()]
+        if columns is None:
+            cells = zip(X, *(column.to_list() for column in more), strict=True)
+            records = (inputs.record_of(x) | dict(zip(given, c, strict=True)) for x, *c in cells)
+            return inputs.table_of_records(records if given else X), None
+        table = inputs.table_of_columns([c for c in columns if c.name not in given] + more, rows)
+        return table, None if matrix is None else matrix.shape[1]
 
     def _names(self, width: int) -> list[str]:
         """An array's columns are the `features`, or else named as in a file with no header."""
@@ -247,31 +211,3 @@ class Model:
                 "is. Give a data frame, or name the array's columns with `features`."
             )
         return names
-
-    def _frame(self, matrix: Any) -> tuple[pl.DataFrame, int]:
-        return inputs.frame_of_matrix(self._names(matrix.shape[1]), matrix), len(matrix)
-
-    def _block(self, matrix: np.ndarray, y: Any, weight: Any) -> Block | None:
-        """An array of just the numbers that the model knows, which needs no table."""
-        state, rows = self._stream.state, len(matrix)
-        if not (state.features.plan and state.model.learner) or (
-            weight is None and self._weight not in (None, WEIGHT)
-        ):
-            return None
-        target, weights = np.asarray(y), np.ones(rows) if weight is None else np.asarray(weight)
-        is_numeric = all(array.dtype.kind in "fiu" for array in (matrix, target, weights))
-        if not is_numeric or not target.shape == weights.shape == (rows,):
-            return None
-        if state.features.plan.labels and not (
-            state.features.plan.labels == ("0", "1") and ((target == 0) | (target == 1)).all()
-        ):
-            return None
-        place = {name: j for j, name in enumerate(self._names(matrix.shape[1]))}
-        names = list(state.model.learner.layout.numbers)
-        if place.keys() != set(names):
-            return None
-        ordered = matrix if list(place) == names else matrix.take([place[n] for n in names], axis=1)
-        numbers, target, weights = (
-            np.require(a, float, ["C", "W"]) for a in (ordered, target, weights)
-        )
-        return Block(names, numbers, target, weights)

@@ -69,8 +69,8 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
 
 
 def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptions) -> None:
-    from streamsgd.model.predictor import PredictionError
     from streamsgd.model.scored import as_csv
+    from streamsgd.model.scorer import PredictionError
     from streamsgd.sources import read
 
     source = file.source(expected=(*predictor.export.numbers, *predictor.export.categories))

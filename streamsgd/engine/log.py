@@ -4,18 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import numpy as np
-import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from streamsgd.compiled import Ints
-from streamsgd.features.encoder import Encoded
+from streamsgd.features.featurizer import Featurized
 from streamsgd.features.profile import Profile
 from streamsgd.formats.decoder import Decoder
-from streamsgd.formats.json.writing import messages_of
+from streamsgd.formats.json.writing import message_of
 from streamsgd.formats.messages import Messages
-from streamsgd.formats.table import Table, TooSparseError
-
-_FEW_MESSAGES = 512
+from streamsgd.formats.table import Table
 
 
 class Epoch(BaseModel):
@@ -58,39 +55,27 @@ class Control:
         return self.offset + 1
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     table: Table
     next_offset: int
     messages: Messages | None = None  # None for rows that never were messages
-    encoded: Encoded | None = None  # if the partition has been asked for that already
+    encoded: Featurized | None = None  # if the partition has been asked for that already
 
     def offsets(self) -> Ints:
         if self.messages is not None:
             return self.messages.offsets
         return np.arange(self.next_offset - self.table.rows, self.next_offset)
 
-    def timestamps_ms(self) -> Ints:
-        if self.messages is not None:
-            return self.messages.timestamps_ms
-        return np.zeros(self.table.rows, np.int64)
-
     def messages_at(self, rows: Ints) -> Messages:
         if self.messages is not None:
             return self.messages[rows]
-        return replace(messages_of(self.table.frame[rows]), offsets=self.offsets()[rows])
+        values = [message_of(self.table, row) for row in rows.tolist()]
+        return replace(Messages.of(values), offsets=self.offsets()[rows])
 
-    def split(self, rows: int) -> tuple["Batch", "Batch"]:
-        """The first so many rows, and the rest."""
-        return self._part(0, rows), self._part(rows, self.table.rows)
-
-    def _part(self, start: int, end: int) -> "Batch":
-        table = self.table
-        faults = {row - start: fault for row, fault in table.faults.items() if start <= row < end}
-        skipped = [row - start for row in table.skipped if start <= row < end]
-        part = Table(table.frame[start:end], end - start, faults, skipped)
-        messages = None if self.messages is None else self.messages[start:end]
-        return Batch(part, self.offsets().item(end - 1) + 1, messages)
+    def __getitem__(self, rows: slice) -> "Batch":
+        messages = None if self.messages is None else self.messages[rows]
+        return Batch(self.table[rows], self.offsets()[rows].item(-1) + 1, messages)
 
 
 @dataclass(frozen=True)
@@ -100,23 +85,7 @@ class Markers:
     next_offset: int
 
 
-@dataclass(frozen=True)
-class Undecoded:
-    """Messages with so many different fields that they are decoded a few at a time, when due."""
-
-    messages: Messages
-
-    @property
-    def next_offset(self) -> int:
-        return self.messages.offsets.item(-1) + 1
-
-    def begun(self, decoder: Decoder) -> list["Entry"]:
-        rows = min(_FEW_MESSAGES, (len(self.messages) + 1) // 2)
-        rest = [Undecoded(self.messages[rows:])] if rows < len(self.messages) else []
-        return [_decoded_or_put_off(self.messages[:rows], decoder), *rest]
-
-
-Entry = Control | Batch | Markers | Undecoded
+Entry = Control | Batch | Markers
 
 
 def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
@@ -124,7 +93,7 @@ def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
     start = 0
     for row in [*np.flatnonzero(messages.is_control).tolist(), len(messages)]:
         if start < row:
-            entries.append(_decoded_or_put_off(messages[start:row], decoder))
+            entries.append(decoded(messages[start:row], decoder))
         if row < len(messages):
             entries.append(_control(messages[row : row + 1]))
         start = row + 1
@@ -135,17 +104,10 @@ def decoded(messages: Messages, decoder: Decoder) -> Batch:
     return Batch(decoder.decode(messages), messages.offsets.item(-1) + 1, messages)
 
 
-def _decoded_or_put_off(messages: Messages, decoder: Decoder) -> Batch | Undecoded:
-    try:
-        return decoded(messages, decoder)
-    except TooSparseError:
-        return Undecoded(messages)
-
-
 def _control(message: Messages) -> Control | Batch:
     offset = message.offsets.item(0)
     try:
         return Control(_CONTROL.validate_json(message.value(0) or b""), offset)
     except ValidationError:
         fault = "the message has the control header but is no control record"
-        return Batch(Table(pl.DataFrame(), 1, {0: fault}), offset + 1, message)
+        return Batch(Table.empty(1).without({0: fault}), offset + 1, message)

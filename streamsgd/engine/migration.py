@@ -4,12 +4,14 @@ A step rewrites plain JSON and uses none of today's classes, so it stays right w
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import orjson
 from pydantic import BaseModel
 
 from streamsgd.errors import StreamsgdError
+from streamsgd.learning.state import dump_array, load_array
 
 FORMAT = 2
 Document = dict[str, Any]
@@ -47,7 +49,28 @@ def _from_1(old: Document) -> Document:
     }
     new = {part: {name: old.pop(name) for name in names} for part, names in parts.items()}
     del old["format"]
+    model = new["model"]
+    agreed = model["consensus"] and model["consensus"]["learner"]
+    for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
+        _make_late_numbers_sparse(learner)
     return {"settings": old.pop("settings"), "position": old, **new}
+
+
+def _make_late_numbers_sparse(learner: Document) -> None:
+    """They come last already. But a sparse number is centred, even where none is standardised."""
+    layout, optimizer = learner["layout"], learner["optimizer"]
+    first, end = 1 + len(layout["numbers"]) - len(layout.pop("late")), 1 + len(layout["numbers"])
+    layout |= {"dense": first - 1, "buckets": 1 << 20}
+    if learner["scaler"]["standardize"]:
+        return
+    count, shift, centre, sums = load_array(learner["scaler"]["moments"])[:4, first:end]
+    means = shift + centre + sums / count.clip(min=1e-300)
+    owners = (learner["tracker"], optimizer, optimizer.get("newton") or {})
+    for owner, name in product(owners, ("corrections", "theta", "thetas", "anchor", "best")):
+        if name in owner:
+            thetas = load_array(owner[name])
+            thetas[..., 0] += thetas[..., first:end] @ means
+            owner[name] = dump_array(thetas)
 
 
 _STEPS: dict[int, Callable[[Document], Document]] = {1: _from_1}

@@ -1,22 +1,27 @@
 """Coming to a plan from the first messages of a stream."""
 
 from collections import Counter
+from functools import cached_property
 
 import numpy as np
 
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, quoted, suggestion
-from streamsgd.features.encoder import NO_FEATURES, Encoder
+from streamsgd.features.encoder import Encoder
+from streamsgd.features.featurizer import Featurized
+from streamsgd.features.loop import BARE
 from streamsgd.features.plan import TEXT_ID, Plan, decide
-from streamsgd.features.profile import profile
+from streamsgd.features.profile import Profile, profile_of_table
 from streamsgd.formats.debezium import unwrapped
-from streamsgd.formats.table import Table
+from streamsgd.formats.table import NOWHERE, Cell, Table
 
 SAMPLE_MESSAGES = 1000  # doubled for as long as the sample can't tell
 MOST_HELD_MESSAGES = 256_000
-MOST_HELD_BYTES = 64 << 20
+MOST_HELD_BYTES = 32 << 20
 _FEWEST_LABELLED = 100
 _ENOUGH_TO_TELL_IDS = 32_000  # messages
+_RARE = 0.1  # the share of the examples below which a number is sparse
+_GUESS_BITS = 4
 
 
 class Sample:
@@ -24,15 +29,22 @@ class Sample:
 
     def __init__(self, table: Table, settings: Settings) -> None:
         self._settings, self._table = settings, table
-        self._frame = unwrapped(table, settings).frame
-        profiles = profile([self._frame])
+        profiles = self._profiles = profile_of_table(unwrapped(table, settings), [settings.target])
         self._labelled = profiles[settings.target].present if settings.target in profiles else 0
-        self.plan, self.knows_loss = decide(profiles, settings, settings.loss, whole=False)
+        planned = {name: found for name, found in profiles.items() if not self._is_rare(found)}
+        self.plan, self.knows_loss = decide(planned, settings, settings.loss, whole=False)
         # Thousands of categories look like ids at first. Values that repeat give them away.
         ids = [profiles[name] for name, role in self.plan.roles.items() if role == TEXT_ID]
         repeats = any(found.distinct < 0.97 * found.sampled for found in ids)
         self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
-        self._encoded = Encoder(settings, self.plan, {}).encode(table)
+
+    def _is_rare(self, found: Profile) -> bool:
+        """A rare field of plain numbers is left to be found as a late one, and so is sparse."""
+        return not found.sampled and found.present < _RARE * self._labelled
+
+    @cached_property
+    def _encoded(self) -> Featurized:
+        return Encoder(self._settings, self.plan, {}, self.plan.numbers).encode(self._table)
 
     @property
     def is_enough(self) -> bool:
@@ -53,22 +65,54 @@ class Sample:
 
     def failure(self) -> StreamsgdError:
         """Why nothing can be learned."""
-        target, rejected = self._settings.target, self._encoded.rejected
-        reason, _ = (Counter(rejected.values()).most_common(1) or [("they are all skipped", 0)])[0]
-        if self._frame.width and not self._labelled:
-            hint = suggestion(target, self._frame.columns)
+        target, faults = self._settings.target, self._encoded.faults
+        reasons = [*self._table.faults.values(), *(fault.reason for fault in faults.values())]
+        reason, count = (Counter(reasons).most_common(1) or [("they are all skipped", 1)])[0]
+        are_bare = sum(fault.kind == BARE for fault in faults.values()) >= count
+        if self._profiles and not self._labelled:
+            hint = suggestion(target, sorted(self._profiles))
             reason = f"none has the target {quoted(target)}. {hint}".removesuffix(".")
-        elif reason == NO_FEATURES and len(rejected) < self._table.rows:
+        elif are_bare and len(reasons) < self._table.rows:
             reason = (
                 "the features and the target arrive in separate messages. Join them upstream: see "
                 '"Joining features and labels" in docs/your-topic.md'
             )
-        elif reason == NO_FEATURES:
+        elif are_bare:
             reason = f"they have the target and no usable feature{unused(self.plan)}"
         ending = "" if reason.endswith("?") else "."
         return StreamsgdError(
             f"None of the first {self._table.rows:,} messages can be learned: {reason}{ending}"
         )
+
+
+class GuessSchedule:
+    """How many of the held messages a provisional plan goes by.
+
+    Guessing anew for each would cost a caller who predicts between rows the square of their number.
+    So it is as many as have come, rounded down by at most an eighth; and always enough to see the
+    target's first three values, on which the loss depends.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.messages = 0
+        self._settings, self._fewest = settings, 0
+        self._targets: set[Cell] = set()
+
+    def add(self, table: Table) -> None:
+        if len(self._targets) < 3:
+            table = unwrapped(table, self._settings)
+            for row, place in enumerate(table.places(self._settings.target).tolist()):
+                if place != NOWHERE and (target := table.cell(place)[1]) not in self._targets:
+                    self._targets.add(target)
+                    self._fewest = self.messages + row + 1
+                    if len(self._targets) == 3:
+                        break
+        self.messages += table.rows
+
+    @property
+    def size(self) -> int:
+        dropped_bits = max(self.messages.bit_length() - _GUESS_BITS, 0)
+        return max(self.messages >> dropped_bits << dropped_bits, self._fewest)
 
 
 def unused(plan: Plan) -> str:

@@ -9,8 +9,9 @@ from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns
 from streamsgd.features.plan import Plan
 from streamsgd.learning.adaptive import Adaptive
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
-from streamsgd.learning.losses import Loss, LossName
+from streamsgd.learning.losses import TRAITS, Loss, LossName
 from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Schedule, Sgd
@@ -53,7 +54,6 @@ class Settings(Columns):
     epoch_size: Annotated[int, Field(ge=1)] = 10_000
     window: Annotated[int, Field(ge=1, le=100_000)] = 1000
     max_terms: Annotated[int, Field(ge=2, le=_MOST_TERMS)] | None = None
-    max_categories: Annotated[int, Field(ge=1)] = 10_000
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -82,7 +82,7 @@ class Settings(Columns):
             optimizer = Sgd.empty(self.alpha, self.schedule, self.average)
         elif self.optimizer == "adaptive":
             optimizer = Adaptive.empty()
-        needs_ridge = plan.loss in ("logistic", "poisson") and not self.alpha
+        needs_ridge = TRAITS[plan.loss].is_unitless and not self.alpha
         is_short = dataset_rows is not None and dataset_rows <= _SHORT_FILE_ROWS
         return Learner(
             loss=Loss.named(plan.loss, self.quantile or 0.5),
@@ -90,6 +90,7 @@ class Settings(Columns):
                 l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2
             ),
             optimizer=optimizer,
+            layout=Layout(buckets=plan.hash_buckets),
             scaler=Scaler.empty(self.standardize),
             max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),
             max_categories=self.max_categories,

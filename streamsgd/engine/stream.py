@@ -46,7 +46,7 @@ class LiveEpochs:
         return summary
 
     def note_times(self, timestamps_ms: Ints, changed: bool) -> None:
-        """Keep what `is_stale` needs of the rows that were just learned."""
+        """Keep what `is_stale` needs of the rows that were just learned, and not yet counted."""
         stream, learner = self._state.model.stream, self._state.model.learner
         assert learner
         if changed:
@@ -54,7 +54,6 @@ class LiveEpochs:
         marks = timestamps_ms[-stream.rows % MARK_ROWS :: MARK_ROWS].tolist()
         older, newer = [*stream.marks_ms, *marks][-2:]
         stream.marks_ms = older, newer
-        stream.rows += len(timestamps_ms)
 
 
 def is_stale(state: Checkpoint, changed_ms: int) -> bool:

@@ -1,134 +1,71 @@
-"""A table to examples: each row is to be learned, rejected with a reason, or skipped."""
+"""A table to examples, by a plan and by what is decided of the fields that it does not name."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
-from streamsgd.compiled import Flags, Floats, Ints
-from streamsgd.errors import quoted
-from streamsgd.features.cells import Numbers, as_categories
+from streamsgd.features import loop
 from streamsgd.features.columns import Columns
-from streamsgd.features.plan import Plan, Role, label_key, role_of
-from streamsgd.features.profile import Profile, profile
+from streamsgd.features.featurizer import Featurized, Featurizer
+from streamsgd.features.plan import Plan, Role, role_of
+from streamsgd.features.profile import profile_of_cell
 from streamsgd.formats.debezium import unwrapped
-from streamsgd.formats.fields import MAX_FIELDS
+from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.table import Table
-from streamsgd.learning.examples import ABSENT, Examples
-from streamsgd.sources.cells import is_missing
+from streamsgd.formats.text import is_marker
 
-NO_FEATURES = "the message has the target and no feature"
-_ABSURD_NUMBER = Profile(present=1, numbers=1)
+_USES = {"number": loop.SPARSE, "category": loop.CATEGORY, "ignored": loop.IGNORED}
 
 
-@dataclass(frozen=True)
-class Encoded:
-    examples: Examples
-    rows: Ints  # the table's row of each example
-    rejected: Mapping[int, str]  # by the table's row; all other rows are skipped
-
-
-@dataclass
 class Encoder:
-    columns: Columns
-    plan: Plan
-    late_roles: dict[str, Role]  # of columns that the plan never saw; `encode` adds to it
+    def __init__(
+        self, columns: Columns, plan: Plan, late_roles: dict[str, Role], dense: Sequence[str]
+    ) -> None:
+        """It adds to `late_roles`. A number is sparse unless it is one of `dense`."""
+        self._columns, self._plan, self._late_roles, self._dense = columns, plan, late_roles, dense
+        self._featurizer = self._for_known_fields()
 
-    def encode(self, table: Table, order: Sequence[str] = ()) -> Encoded:
-        """`order` is how the learner has the numbers; following it saves a copy."""
-        table = unwrapped(table, self.columns)
-        roles = self.plan.roles
-        strays = [s for s in table.strays if s.column in roles and roles[s.column].kind == "number"]
-        found = table.columns(strays_apart={stray.column for stray in strays})
-        target, target_faults = self._target(found.pop(self.columns.target, None), table.rows)
-        weight, weight_faults = self._weight(found, table.rows)
-        is_labelled = ~np.isnan(target)
-        is_labelled[list(target_faults)] = True
-        is_labelled[[*table.skipped, *table.faults]] = False
-        kinds, crowded = self._kinds(found, is_labelled)
+    def encode(self, table: Table) -> Featurized:
+        table = unwrapped(table, self._columns)
+        found = self._featurizer.apply(table)
+        if found.faults and len(self._plan.roles) + len(self._late_roles) < MAX_FIELDS:
+            rows = [row for row, fault in found.faults.items() if fault.kind == loop.UNKNOWN_FIELD]
+            if rows:
+                table = self._admit_fields(table, rows)
+                self._featurizer = self._for_known_fields()
+                return self._featurizer.apply(table)
+        return found
 
-        rank = {name: place for place, name in enumerate(order)}
-        names = [name for name, kind in kinds.items() if kind == "number"]
-        names.sort(key=lambda name: (rank.get(name, len(rank)), name))
-        numbers = Numbers([found[name] for name in names], table.rows, strays)
-        categories = {n: as_categories(found[n]) for n, k in kinds.items() if k == "category"}
-        is_bare = numbers.present == 0
-        for _, codes in categories.values():
-            is_bare &= codes == ABSENT
+    def _for_known_fields(self) -> Featurizer:
+        columns, roles = self._columns, self._plan.roles | self._late_roles
+        uses = {name: _USES[role.kind] for name, role in roles.items()}
+        uses |= {name: j for j, name in enumerate(self._dense) if uses.get(name) == loop.SPARSE}
+        uses[columns.target] = loop.TARGET
+        if columns.weight:
+            uses[columns.weight] = loop.WEIGHT
+        return Featurizer(len(self._dense), uses, self._plan, columns.weight)
 
-        faults = dict.fromkeys(np.flatnonzero(is_bare & is_labelled).tolist(), NO_FEATURES)
-        faults |= numbers.faults | crowded | weight_faults | target_faults
-        rejected = {row: fault for row, fault in faults.items() if is_labelled[row]}
-        is_labelled[list(rejected)] = False
-        is_labelled &= weight > 0
-        rows = np.flatnonzero(is_labelled)
-        present = numbers.present if len(rows) == table.rows else numbers.present[rows]
-        complete = bool(present.min(initial=len(names)) == len(names))
-        examples = Examples(names, numbers.matrix, target, weight, categories, complete)
-        examples = examples if len(rows) == table.rows else examples[rows]
-        return Encoded(examples, rows, dict(sorted({**rejected, **table.faults}.items())))
+    def _admit_fields(self, table: Table, in_rows: list[int]) -> Table:
+        """A new field is what its first real value says.
 
-    def _kinds(
-        self, found: dict[str, pl.Series], is_labelled: Flags
-    ) -> tuple[dict[str, str], dict[int, str]]:
-        """What each column is. One that appears late is what its first real value says."""
-        roles, late = self.plan.roles, self.late_roles
-        firsts = []
-        for name in found.keys() - roles.keys() - late.keys():
-            if len(rows := np.flatnonzero(_has_value(found[name]) & is_labelled)):
-                firsts.append((rows.item(0), name))
-                # As if they had come in an earlier batch, when the column did not count yet.
-                found[name] = found[name].clone().scatter(np.arange(rows[0]), None)
-        crowded: dict[int, str] = {}
-        for row, name in sorted(firsts):
-            if len(roles) + len(late) >= MAX_FIELDS:
-                fault = f"the model has its limit of {MAX_FIELDS:,} fields"
-                crowded |= dict.fromkeys(np.flatnonzero(_has_value(found[name])).tolist(), fault)
-            else:
-                first = profile([found[name].slice(row, 1).to_frame()]).get(name, _ABSURD_NUMBER)
-                late[name] = role_of(name, first, self.columns, whole=False)
-        known = {name: roles.get(name) or late.get(name) for name in found}
-        return {name: role.kind for name, role in known.items() if role}, crowded
-
-    def _target(self, column: pl.Series | None, rows: int) -> tuple[Floats, dict[int, str]]:
-        name = quoted(self.columns.target)
-        if column is None:
-            return np.full(rows, np.nan), {}
-        if self.plan.labels:
-            return _classes(column, self.plan.labels)
-        numbers = Numbers([column], rows)
-        target, faults = numbers.matrix.reshape(rows), numbers.faults
-        if self.plan.loss == "poisson":
-            for row in np.flatnonzero(target < 0).tolist():
-                faults[row] = f"{name} is {target[row]:g}, and a count can't be negative"
-        return target, faults
-
-    def _weight(self, found: dict[str, pl.Series], rows: int) -> tuple[Floats, dict[int, str]]:
-        name = self.columns.weight
-        if name is None:
-            return np.ones(rows), {}
-        numbers = Numbers([found.pop(name, pl.Series(name, np.full(rows, np.nan)))], rows)
-        weight = numbers.matrix.reshape(rows)
-        fault = f"the weight {quoted(name)} is missing or negative"
-        return weight, dict.fromkeys(
-            np.flatnonzero(~(weight >= 0)).tolist(), fault
-        ) | numbers.faults
-
-
-def _has_value(column: pl.Series) -> Flags:
-    if column.dtype != pl.String:
-        return np.asarray(~np.isnan(column.cast(pl.Float64).to_numpy()))
-    return (~is_missing(column.str.strip_chars())).fill_null(False).to_numpy()
-
-
-def _classes(column: pl.Series, labels: tuple[str, str]) -> tuple[Floats, dict[int, str]]:
-    found = as_categories(column)
-    classes = {label_key(labels[0]): 0.0, label_key(labels[1]): 1.0, "nan": np.nan}
-    values = [classes.get(label_key(label), -1.0) for label in found.labels]
-    target = np.array([*values, np.nan])[found.codes]
-    known = f"neither {quoted(labels[0])} nor {quoted(labels[1])}"
-    return target, {
-        row: f"{quoted(column.name)} is {quoted(found.labels[found.codes[row]])}, {known}"
-        for row in np.flatnonzero(target < 0).tolist()
-    }
+        The table is returned without what came before that, which an earlier batch would have had.
+        """
+        known = {*self._plan.roles, *self._late_roles, self._columns.target, self._columns.weight}
+        rows, places, fields = table.cells()
+        is_new = np.array([name is not None and name not in known for name in table.names])[fields]
+        rows, places, fields = rows[is_new], places[is_new], fields[is_new]
+        markers = [~t for t, text in enumerate(table.texts) if is_marker(text)]
+        real = np.flatnonzero(np.isin(rows, in_rows) & ~np.isin(table.fields[places], markers))
+        firsts = real[np.unique(fields[real], return_index=True)[1]].tolist()
+        first_rows = np.zeros(len(table.names), np.int64)
+        room = MAX_FIELDS - len(self._plan.roles) - len(self._late_roles)
+        for k in sorted(firsts, key=lambda k: (rows.item(k), table.names[fields.item(k)]))[:room]:
+            name, cell = table.names[fields[k]] or "", table.cell(places[k])[1]
+            found = profile_of_cell(name, cell)
+            self._late_roles[name] = role_of(name, found, self._columns, whole=False)
+            first_rows[fields[k]] = rows[k]
+        early = rows < first_rows[fields]
+        table = replace(table, fields=table.fields.copy(), values=table.values.copy())
+        table.fields[places[early]], table.values[places[early]] = fields[early], np.nan
+        return table

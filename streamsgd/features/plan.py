@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -13,17 +14,31 @@ from streamsgd.features.profile import Profile, is_counter_name, is_date_name, i
 from streamsgd.learning.losses import LossName
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
+_FEWEST_BUCKETS = 1 << 17
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
+
+
+class Reason(StrEnum):
+    """Why a field has its role. These words are stored, and are also what users read."""
+
+    NONE = ""
+    IGNORED = "named in --ignore"
+    NOT_IN_FEATURES = "not in --features"
+    DATE = "a date"
+    LIST = "a list"
+    TEXT_ID = "an id: most of its values are distinct"
+    INTEGER_ID = "an id: its integers are distinct"
+    CODES = "codes that repeat"
 
 
 class Role(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     kind: Literal["number", "category", "ignored"]
-    reason: str = ""
+    reason: Reason = Reason.NONE
 
 
-TEXT_ID = Role(kind="ignored", reason="an id: most of its values are distinct")
+TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
 
 
 class Plan(BaseModel):
@@ -32,6 +47,11 @@ class Plan(BaseModel):
     loss: LossName
     labels: tuple[str, str] | None = None  # the negative class and the positive one
     roles: dict[str, Role]
+    hash_buckets: int = 1 << 20  # as in format 1, whose plans do not say
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.kind == "number"]
 
 
 def decide(
@@ -70,14 +90,16 @@ def decide(
         name: role_of(name, profiles[name], columns, whole)
         for name in sorted(profiles.keys() - {columns.target, columns.weight})
     }
-    return Plan(loss=loss, labels=labels if loss == "logistic" else None, roles=roles), sure
+    labels = labels if loss == "logistic" else None
+    buckets = max(_FEWEST_BUCKETS, 1 << (8 * columns.max_categories).bit_length())
+    return Plan(loss=loss, labels=labels, roles=roles, hash_buckets=buckets), sure
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if covers(columns.ignore, name):
-        return Role(kind="ignored", reason="named in --ignore")
+        return Role(kind="ignored", reason=Reason.IGNORED)
     if columns.features and not covers(columns.features, name):
-        return Role(kind="ignored", reason="not in --features")
+        return Role(kind="ignored", reason=Reason.NOT_IN_FEATURES)
     if covers(columns.categorical, name):
         return Role(kind="category")
     if covers(columns.numeric, name):
@@ -89,10 +111,12 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
             "column in --ignore or --categorical."
         )
     if found.looks_like in ("date", "list"):
-        return Role(kind="ignored", reason=f"a {found.looks_like}")
+        return Role(
+            kind="ignored", reason=Reason.DATE if found.looks_like == "date" else Reason.LIST
+        )
     is_asked_for = name in columns.features
     if is_date_name(name) and found.numbers and _is_day_number(found.mean) and not is_asked_for:
-        return Role(kind="ignored", reason="a date")
+        return Role(kind="ignored", reason=Reason.DATE)
     if not _is_numeric(found):
         is_id = found.distinct > max(found.sampled / 2, _FEW_CATEGORIES)
         if is_key_name(name) and not whole:
@@ -102,10 +126,10 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
         return Role(kind="category")
     if found.is_integer and _is_unique(found, whole) and not is_asked_for:
         if is_key_name(name) or is_counter_name(name):
-            return Role(kind="ignored", reason="an id: its integers are distinct")
+            return Role(kind="ignored", reason=Reason.INTEGER_ID)
     elif found.looks_like == "code" or (found.is_integer and is_key_name(name)):
         repeats = not _is_unique(found, whole)
-        return Role(kind="category", reason="codes that repeat") if repeats else Role(kind="number")
+        return Role(kind="category", reason=Reason.CODES) if repeats else Role(kind="number")
     return Role(kind="number")
 
 

@@ -3,18 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
-from streamsgd.formats.table import LIST, as_numbers, label_of, spelled
+from streamsgd.formats.table import LIST, Cell, Table
+from streamsgd.formats.text import as_numbers, label_of, spelled
 
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
 _MOST_COMMON = 12
+_BOOLEANS = ("true", "false")
 _NO_WORDS = pl.Series(dtype=pl.String)
 
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
@@ -28,6 +30,7 @@ _KEY_NAME = re.compile(
     + r"|(?i:(?:user|customer|order|row|item|product|session|event|ad)id)$"
 )
 _VERSION_NAME = re.compile(_ENDING.format("version|ver|release|build|firmware"))
+_DATE_NAME = re.compile(_ENDING.format("date|datum|datetime"))
 _COUNTER_NAME = re.compile(_ENDING.format("index|idx|no|nr|num|number|row|seq|serial|unnamed: 0"))
 
 
@@ -37,7 +40,7 @@ def is_key_name(name: str) -> bool:
 
 
 def is_date_name(name: str) -> bool:
-    return bool(re.search(_ENDING.format("date|datum|datetime"), name))
+    return bool(_DATE_NAME.search(name))
 
 
 def is_counter_name(name: str) -> bool:
@@ -75,6 +78,32 @@ def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
             survey.add_cells(column, column.gather(words) if len(words) else _NO_WORDS)
     profiles = {name: survey.finish() for name, survey in surveys.items()}
     return {name: found for name, found in profiles.items() if found.present}
+
+
+def profile_of_cell(name: str, cell: Cell) -> Profile:
+    if not _tells_more_than_numbers(name) and (isinstance(cell, float) or cell in _BOOLEANS):
+        return Profile(present=1, numbers=1)
+    return profile([pl.DataFrame({name: [cell]})]).get(name) or Profile(present=1, numbers=1)
+
+
+def profile_of_table(table: Table, in_full: Collection[str | None]) -> dict[str, Profile]:
+    """Fields of plain numbers, of which there may be thousands, are only counted unless named."""
+    _, places, fields = table.cells()
+    counts = np.bincount(fields, minlength=len(table.names)).tolist()
+    texts = ~np.unique(table.fields[places].clip(max=0))
+    words = [t for t in texts[texts >= 0].tolist() if table.texts[t] not in _BOOLEANS]
+    worded = set(table.text_fields[words].tolist())
+    found, others = {}, set()
+    for field, name in enumerate(table.names):
+        if field in worded or name in in_full or _tells_more_than_numbers(name or ""):
+            others.add(name)
+        elif name is not None and counts[field]:
+            found[name] = Profile(present=counts[field], numbers=counts[field])
+    return found | profile(column.to_frame() for _, column in table.columns(others))
+
+
+def _tells_more_than_numbers(name: str) -> bool:
+    return is_key_name(name) or is_counter_name(name) or is_date_name(name)
 
 
 def _largest(values: Floats) -> float:

@@ -1,5 +1,6 @@
 """Debezium's change events: only `after` is an example, and only once for each database row."""
 
+from dataclasses import replace
 from typing import Literal, Protocol
 
 import numpy as np
@@ -7,53 +8,61 @@ import polars as pl
 
 from streamsgd.compiled import Flags
 from streamsgd.errors import StreamsgdError
-from streamsgd.formats.table import Table, assemble
+from streamsgd.formats.table import Table, joined
+
+_OPERATION, _AFTER = "op", "after."
+# What a row may show. A change names its row, and other events at least their source.
+_HAS_AFTER, _HAS_BEFORE, _HAS_SOURCE, _HAD_TARGET, _CHANGE, _UPDATE, _OTHER = 1 << np.arange(7)
+_PARTS = {_AFTER: _HAS_AFTER, "before.": _HAS_BEFORE, "source.": _HAS_SOURCE}
+_OPERATIONS = {"c": _CHANGE, "r": _CHANGE, "u": _CHANGE | _UPDATE, "d": _CHANGE | _OTHER}
+_OPERATIONS |= {"t": _OTHER, "m": _OTHER}
 
 
-class Learning(Protocol):
+class UpdateRule(Protocol):
     @property
     def target(self) -> str: ...
     @property
     def updates(self) -> Literal["learn", "skip"] | None: ...
 
 
-def unwrapped(table: Table, columns: Learning | None) -> Table:
-    """The table with each event replaced by its `after`. Updates are judged by `columns`."""
-    if "op" not in table.bulk or (frame := table.frame)["op"].dtype != pl.String:
+def unwrapped(table: Table, rule: UpdateRule | None) -> Table:
+    """The table with each event replaced by its `after`. Without a rule, updates count too."""
+    if _OPERATION not in table.names:
         return table
+    names = [name or "" for name in table.names]
+    of_fields = np.array([_PARTS.get(name[: name.find(".") + 1], 0) for name in names])
+    if rule and f"before.{rule.target}" in names:
+        of_fields[names.index(f"before.{rule.target}")] |= _HAD_TARGET
+    of_texts = np.zeros(len(table.texts), np.int64)
+    for text in np.flatnonzero(table.text_fields == names.index(_OPERATION)).tolist():
+        of_texts[text] = _OPERATIONS.get(table.texts[text], 0)
+    marks = table.marks(of_fields, of_texts)
 
-    def is_op(*ops: str) -> Flags:
-        return frame["op"].is_in(ops).fill_null(False).to_numpy()
+    def has(bits: int) -> Flags:
+        return (marks & bits).astype(bool)
 
-    def has_any(*prefixes: str) -> Flags:
-        found = np.zeros(table.rows, bool)
-        for column in frame:
-            if column.name.startswith(prefixes):
-                found |= column.is_not_null().to_numpy()
-        return found
-
-    has_after, has_before = has_any("after."), has_any("before.")
-    is_event = is_op(*"crud") & (has_after | has_before) | is_op(*"dtm") & has_any("source.")
+    is_event = has(_CHANGE) & has(_HAS_AFTER | _HAS_BEFORE) | has(_OTHER) & has(_HAS_SOURCE)
     if not is_event.any():
         return table
-    skipped = is_event & ~has_after
-    if columns:
-        is_update = is_event & is_op("u")
-        if f"before.{columns.target}" in frame:
-            skipped |= is_update & frame[f"before.{columns.target}"].is_not_null().to_numpy()
-        if columns.updates is None and (is_update & ~has_before).any():
+    skipped = is_event & ~has(_HAS_AFTER)
+    if rule:
+        is_update = is_event & has(_UPDATE)
+        is_doubtful = is_update & ~has(_HAS_BEFORE)
+        if rule.updates is None and is_doubtful.any():
             raise StreamsgdError(
                 'A Debezium update has no "before", so its row may have been learned already. '
                 "Choose with --updates learn or --updates skip, or set REPLICA IDENTITY FULL on "
                 "the table."
             )
-        skipped |= is_update & ~has_before & (columns.updates == "skip")
-    after = pl.DataFrame([c.alias(c.name[6:]) for c in frame if c.name.startswith("after.")])
-    learned = is_event & ~skipped
-    parts = [
-        (np.flatnonzero(rows), part if rows.all() else part.filter(rows))
-        for rows, part in ((~is_event, frame), (learned, after))
-        if rows.any()
-    ]
-    skipped_rows = [*table.skipped, *np.flatnonzero(skipped).tolist()]
-    return Table(assemble(parts, table.rows), table.rows, table.faults, skipped_rows)
+        skipped |= is_update & has(_HAD_TARGET) | is_doubtful & (rule.updates == "skip")
+    inner = tuple(name.removeprefix(_AFTER) if name.startswith(_AFTER) else None for name in names)
+    after = replace(table, names=inner)
+    if len(plain := np.flatnonzero(~is_event & (table.starts < table.ends))):
+        starts, ends = table.starts[plain], table.ends[plain]
+        rest = replace(table, starts=starts, ends=ends, faults={}, skipped=())
+        after = joined([(np.arange(table.rows), after), (plain, rest)], table.rows)
+    return after.without({}, np.flatnonzero(skipped).tolist())
+
+
+def unwrapped_frame(frame: pl.DataFrame) -> pl.DataFrame:
+    return unwrapped(Table.of(frame), None).frame() if _OPERATION in frame else frame

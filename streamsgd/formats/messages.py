@@ -57,6 +57,10 @@ class Messages:
             is_control=self.is_control[rows],
         )
 
+    def only(self, rows: Ints) -> Self:
+        """These rows, which are in order. Usually they are all, and nothing is copied."""
+        return self if len(rows) == len(self) else self[rows]
+
     def value(self, row: int) -> bytes | None:
         start, length = self.starts.item(row), self.lengths.item(row)
         return None if length == TOMBSTONE else self.data[start : start + length].tobytes()

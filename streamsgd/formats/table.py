@@ -1,181 +1,230 @@
-"""Decoded messages as columns, in which a number and its plain spelling mean the same."""
+"""Rows of named cells. A row takes the room of what it holds, however many names there are."""
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Ints
+from streamsgd.compiled import Codes, Floats, Ints, kernel
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.text import spelled
 
-MAX_CELLS = 1 << 24
-MAX_LABEL_LENGTH = 256
+MAX_FRAME_CELLS = 1 << 24
 EXACT_INTEGERS = 2.0**53
 LIST = "[]"  # stands for any list: lists are not learned
-_PROBED_ROWS = 1000
+NOWHERE = -1
+NO_CODES: Codes = np.empty(0, np.int32)
 
-Fields = dict[str, float | str]
-
-
-class Stray(NamedTuple):
-    """Text in a column of numbers."""
-
-    row: int
-    column: str
-    text: str
+Cell = float | str
+Fields = dict[str, Cell]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Table:
-    """One row per message. Columns are numbers or text, and null where a field is absent.
+    """Row `i` has the cells from `starts[i]` up to `ends[i]`, and at most one of each name.
 
-    Strays are kept out of the `bulk`, so that one of them does not turn a column into text.
+    Where `fields[k]` is not negative, cell `k` is the number `values[k]` under `names[fields[k]]`,
+    and missing if that is NaN. Otherwise it is the text with the index `~fields[k]`.
     """
 
-    bulk: pl.DataFrame
-    rows: int
+    names: tuple[str | None, ...]  # cells under None are as good as absent
+    starts: Ints
+    ends: Ints
+    fields: Codes
+    values: Floats
+    texts: Sequence[str]
+    text_fields: Codes  # each text belongs to one field
     faults: Mapping[int, str] = field(default_factory=dict)  # why a row could not be decoded
     skipped: Sequence[int] = ()  # rows that hold no example, such as tombstones
-    strays: Sequence[Stray] = ()
 
-    @cached_property
-    def frame(self) -> pl.DataFrame:
-        """All the cells."""
-        return pl.DataFrame(self.columns()) if self.strays else self.bulk
-
-    def columns(self, strays_apart: Container[str] = ()) -> dict[str, pl.Series]:
-        """By name, each with its strays unless it is one of `strays_apart`."""
-        columns = self.bulk.to_dict()
-        found: dict[str, dict[int, str]] = defaultdict(dict)
-        for row, name, text in self.strays:
-            if name not in strays_apart:
-                found[name][row] = text
-        for name, texts in found.items():
-            columns[name] = spelled(columns[name]).scatter(list(texts), list(texts.values()))
-        return columns
+    @classmethod
+    def of_matrix(
+        cls, names: Sequence[str | None], matrix: Floats, text: Mapping[int, pl.Series] = {}
+    ) -> "Table":
+        """The columns in `text` take the place of the matrix's, which must be NaN."""
+        rows, width = matrix.shape
+        fields = np.empty((rows, width), np.int32)
+        fields[:] = np.arange(width, dtype=np.int32)
+        texts: list[str] = []
+        text_fields: list[int] = []
+        for j, column in text.items():
+            distinct = column.drop_nulls().unique()
+            codes = column.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+            fields[:, j] = (-1 - len(texts) - codes).fill_null(j).to_numpy()
+            texts += distinct.to_list()
+            text_fields += [j] * len(distinct)
+        bounds, values = np.arange(rows + 1) * width, np.require(matrix, float, ["C", "W"]).ravel()
+        owners = np.array(text_fields, np.int32)
+        return cls(tuple(names), bounds[:-1], bounds[1:], fields.ravel(), values, texts, owners)
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Table":
-        return cls(frame, frame.height)
+        """Of a frame of numbers and text."""
+        columns = frame.get_columns()
+        text = {j: column.cast(pl.String) for j, column in enumerate(columns) if _is_text(column)}
+        for j in text:
+            columns[j] = pl.Series(columns[j].name, np.full(frame.height, np.nan))
+        numbers = pl.DataFrame([c if c.dtype == pl.Float64 else c.cast(float) for c in columns])
+        return cls.of_matrix(frame.columns, numbers.to_numpy(order="c", writable=True), text)
 
+    @classmethod
+    def empty(cls, rows: int) -> "Table":
+        return cls.of_matrix((), np.empty((rows, 0)))
 
-class TooSparseError(StreamsgdError):
-    """A table has a cell for every row and field, however few of the rows have the field."""
+    @property
+    def rows(self) -> int:
+        return len(self.starts)
 
+    def __getitem__(self, rows: slice) -> "Table":
+        kept = range(self.rows)[rows]
+        faults = {row - kept.start: fault for row, fault in self.faults.items() if row in kept}
+        skipped = [row - kept.start for row in self.skipped if row in kept]
+        starts, ends = self.starts[rows], self.ends[rows]
+        return replace(self, starts=starts, ends=ends, faults=faults, skipped=skipped)
 
-def check_size(rows: int, fields: int) -> None:
-    if rows * fields > MAX_CELLS:
-        raise TooSparseError(
-            f"{rows:,} rows have {fields:,} different fields among them, which is too many. Send "
-            "what varies as a value, and not as a field's name."
-        )
+    def without(self, faults: Mapping[int, str], skipped: Sequence[int] = ()) -> "Table":
+        """With these rows emptied, for these reasons or as holding no example."""
+        ends, rows = self.ends.copy(), [*faults, *skipped]
+        ends[rows] = self.starts[rows]
+        faults = dict(sorted({**self.faults, **faults}.items()))
+        return replace(self, ends=ends, faults=faults, skipped=sorted({*self.skipped, *skipped}))
 
+    def cell(self, place: int) -> tuple[str | None, Cell]:
+        if (code := self.fields.item(place)) < 0:
+            return self.names[self.text_fields.item(~code)], self.texts[~code]
+        return self.names[code], self.values.item(place)
 
-def frame_of(records: Sequence[Fields]) -> pl.DataFrame:
-    """Flat records as a frame. A column that holds any text is all text."""
-    check_size(len(records), len(set().union(*records)))
-    cells: dict[str, list[float | str | None]] = defaultdict(lambda: [None] * len(records))
-    for row, record in enumerate(records):
-        for name, cell in record.items():
-            cells[name][row] = cell
-    columns = {}
-    for name, column in cells.items():
-        kinds = set(map(type, column))
-        if str in kinds and float in kinds:
-            numbers = pl.Series(
-                [None if isinstance(c, str) else c for c in column], dtype=pl.Float64
+    def record(self, row: int) -> Fields:
+        cells = map(self.cell, range(self.starts.item(row), self.ends.item(row)))
+        return {name: cell for name, cell in cells if name is not None and cell == cell}
+
+    def places(self, name: str) -> Ints:
+        """Each row's cell of this name, or NOWHERE."""
+        places = np.full(self.rows, NOWHERE)
+        if name in self.names:
+            cells = self.starts, self.ends, self.fields, self.values, self.text_fields
+            _find(*cells, self.names.index(name), places)
+        return places
+
+    def marks(self, of_fields: Ints, of_texts: Ints, of_missing: bool = False) -> Ints:
+        """For each row, the bits that any of its cells has, by its field or by its text."""
+        marks, of_texts = np.empty(self.rows, np.int64), of_texts | of_fields[self.text_fields]
+        cells = self.starts, self.ends, self.fields, self.values
+        _mark(*cells, of_fields, of_texts, of_missing, marks)
+        return marks
+
+    def cells(self) -> tuple[Ints, Ints, Codes]:
+        """The row, place and field of every cell that is not missing, in order."""
+        counts = self.ends - self.starts
+        rows = np.repeat(np.arange(self.rows), counts)
+        places = np.arange(len(rows)) + (self.ends - np.cumsum(counts))[rows]
+        fields = self.fields[places]
+        is_text = fields < 0
+        fields[is_text] = self.text_fields[~fields[is_text]]
+        is_there = is_text | ~np.isnan(self.values[places])
+        return rows[is_there], places[is_there], fields[is_there]
+
+    def columns(self, names: Collection[str | None]) -> Iterator[tuple[Ints, pl.Series]]:
+        """The rows that have each of these fields, and its cells: all as text, if any is."""
+        rows, places, fields = self.cells()
+        is_wanted = np.array([name is not None and name in names for name in self.names], bool)
+        order = np.flatnonzero(is_wanted[fields])
+        order = order[fields[order].argsort(kind="stable")]
+        texts = pl.Series(self.texts, dtype=pl.String)
+        for start, end in pairwise(np.flatnonzero(np.diff(fields[order], prepend=-1, append=-1))):
+            own = order[start:end]
+            codes, name = self.fields[places[own]], self.names[fields[own[0]]]
+            column = pl.Series(name, self.values[places[own]], nan_to_null=True)
+            if len(words := np.flatnonzero(codes < 0)):
+                column = spelled(column).scatter(words, texts.gather(~codes[words]))
+            yield rows[own], column
+
+    def frame(self) -> pl.DataFrame:
+        """With a cell for every row and field, null where the row lacks the field."""
+        names = set(self.names) - {None}
+        if self.rows * len(names) > MAX_FRAME_CELLS:
+            raise StreamsgdError(
+                f"{self.rows:,} rows have {len(names):,} different fields among them, which is too "
+                "many for a file. Send them to a topic, or write what varies as a value."
             )
-            column = [text or cell for text, cell in zip(spelled(numbers), column, strict=True)]
-        columns[name] = pl.Series(column, dtype=pl.String if str in kinds else pl.Float64)
-    return pl.DataFrame(columns)
-
-
-def assemble(parts: Sequence[tuple[Ints, pl.DataFrame]], rows: int) -> pl.DataFrame:
-    """Put each frame at its row numbers. A later part wins; a row of no part is null."""
-    if len(parts) == 1 and np.array_equal(parts[0][0], np.arange(rows)):
-        return parts[0][1]
-    frames = [frame for _, frame in parts if frame.width]
-    if not frames:
-        return pl.DataFrame()
-    check_size(rows, len({name for frame in frames for name in frame.columns}))
-    nowhere = sum(frame.height for frame in frames)
-    source = np.full(rows, nowhere, np.uint32)
-    first = 0
-    for places, frame in parts:
-        source[places] = np.arange(first, first + len(places)) if frame.width else nowhere
-        first += frame.height
-    return _stacked(frames)[source]
-
-
-def _stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """The frames one below the other, and then a row of nulls."""
-    names = dict.fromkeys(name for frame in frames for name in frame.columns)
-    aliases = {name: str(i) for i, name in enumerate(names)}  # Polars takes "*" for a pattern
-    text = {c.name for frame in frames for c in frame.get_columns() if c.dtype == pl.String}
-    aliased = [
-        pl.DataFrame(
-            {aliases[c.name]: spelled(c) if c.name in text else c for c in f.get_columns()}
+        return pl.DataFrame(
+            [
+                cells if len(rows) == self.rows else cells.clear(self.rows).scatter(rows, cells)
+                for rows, cells in self.columns(names)
+            ]
         )
-        for f in frames
-    ]
-    stacked = pl.concat([*aliased, pl.DataFrame({"0": [None]})], how="diagonal_relaxed")
-    stacked.columns = list(names)
-    return stacked
 
 
-def spelled(column: pl.Series) -> pl.Series:
-    """The column as text, with numbers in their shortest form and without an exponent."""
-    if not column.dtype.is_float():
-        return column.cast(pl.String)
-    text, numbers = column.alias("").cast(pl.String), column.to_numpy()
-    # What needs mending is asked of the numbers, which is far quicker than searching the text.
-    sizes = np.abs(numbers)
-    if (sizes == np.floor(sizes)).any():
-        text = text.str.strip_suffix(".0")
-    rows = np.flatnonzero((sizes >= 1e13) | (sizes < 1e-4) & ((sizes > 0) | np.signbit(numbers)))
-    if len(rows):
-        odd = text.gather(rows).replace("-0", "0")
-        exponents = odd.filter(odd.str.contains("e", literal=True)).unique()
-        plain = {t: np.format_float_positional(float(t), trim="-") for t in exponents}
-        text = text.scatter(rows, odd.replace(plain) if plain else odd)
-    return text.alias(column.name)
+def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
+    """Put each table at its row numbers. A later part wins; a row of no part is empty."""
+    if len(parts) == 1 and parts[0][1].rows == rows:
+        return parts[0][1]
+    starts, ends = np.zeros((2, rows), np.int64)
+    ids: dict[str | int, int] = {}  # a field without a name goes by its number
+    fields, values, texts, text_fields = list[Codes](), list[Floats](), list[str](), [NO_CODES]
+    faults, skipped = dict[int, str](), list[int]()
+    for own, part in parts:
+        first = sum(map(len, values))
+        starts[own], ends[own] = part.starts + first, part.ends + first
+        faults.update((own.item(row), fault) for row, fault in part.faults.items())
+        skipped += own[list(part.skipped)].tolist()
+        if len(part.values):
+            known = [ids.setdefault(len(ids) if n is None else n, len(ids)) for n in part.names]
+            text_codes = range(-len(texts) - len(part.texts), -len(texts))
+            codes = np.array([*known, *text_codes], np.int32)
+            fields.append(codes[part.fields] if values else part.fields)
+            values.append(part.values)
+            text_fields.append(codes[part.text_fields])
+            texts += part.texts
+    names = tuple(name if isinstance(name, str) else None for name in ids)
+    if len(values) != 1:
+        fields, values = [np.concatenate([NO_CODES, *fields])], [np.concatenate([[], *values])]
+    owners, faults = np.concatenate(text_fields), dict(sorted(faults.items()))
+    return Table(names, starts, ends, fields[0], values[0], texts, owners, faults, skipped)
 
 
-def label_of(text: str) -> str:
-    return text.strip()[:MAX_LABEL_LENGTH]
+def _is_text(column: pl.Series) -> bool:
+    """A long id would lose digits as a float."""
+    if column.dtype.is_integer():
+        return bool((column.cast(float).abs() >= EXACT_INTEGERS).any())
+    return not column.dtype.is_float()
 
 
-def as_numbers(column: pl.Series) -> tuple[pl.Series, Ints]:
-    """The column as floats, and the rows whose text is no number. Empty text is missing."""
-    if not isinstance(dtype := column.dtype, pl.String):
-        is_float = isinstance(dtype, pl.Float64)
-        return column if is_float else column.cast(pl.Float64), np.empty(0, np.int64)
-    numbers = column.cast(pl.Float64, strict=False)
-    if numbers.null_count() == column.null_count():
-        return numbers, np.empty(0, np.int64)
-    rows = (numbers.is_null() & column.is_not_null()).arg_true()
-    retried = by_distinct(column.gather(rows), _as_lenient_numbers)
-    not_numbers = rows.filter(retried.is_null()).to_numpy().astype(np.int64)
-    return numbers.scatter(rows, retried) if retried.count() else numbers, not_numbers
+@kernel
+def _find(
+    starts: Ints,
+    ends: Ints,
+    fields: Codes,
+    values: Floats,
+    text_fields: Codes,
+    wanted: int,
+    places: Ints,
+) -> None:
+    for row in range(len(starts)):
+        for k in range(starts[row], ends[row]):
+            is_text = fields[k] < 0
+            if (text_fields[~fields[k]] if is_text else fields[k]) == wanted:
+                places[row] = k if is_text or values[k] == values[k] else NOWHERE
 
 
-def _as_lenient_numbers(text: pl.Series) -> pl.Series:
-    text = text.str.strip_chars().str.to_lowercase()
-    return text.replace(["true", "false", ""], ["1", "0", "nan"]).cast(pl.Float64, strict=False)
-
-
-def by_distinct(text: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`convert`, which keeps nulls and the order, is given each value once if values recur."""
-    if len(text) < 4 * _PROBED_ROWS or text.head(_PROBED_ROWS).n_unique() > _PROBED_ROWS / 4:
-        return convert(text)
-    distinct = text.unique().drop_nulls()
-    converted = convert(distinct)
-    if converted.equals(distinct, check_dtypes=True):
-        return text
-    if not converted.count():
-        return converted.clear(len(text))
-    return converted.gather(text.cast(pl.Enum(distinct)).to_physical())
+@kernel
+def _mark(
+    starts: Ints,
+    ends: Ints,
+    fields: Codes,
+    values: Floats,
+    of_fields: Ints,
+    of_texts: Ints,
+    of_missing: bool,
+    marks: Ints,
+) -> None:
+    for row in range(len(starts)):
+        bits = 0
+        for k in range(starts[row], ends[row]):
+            if fields[k] < 0:
+                bits |= of_texts[~fields[k]]
+            elif of_missing or values[k] == values[k]:
+                bits |= of_fields[fields[k]]
+        marks[row] = bits

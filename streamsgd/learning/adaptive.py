@@ -6,13 +6,12 @@ of it. A row costs only as much as it has features.
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.coordinates import Move
-from streamsgd.learning.examples import ABSENT, Rows, dot, squared_length
+from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.learning.examples import Rows, dot, row_at, squared_length
 from streamsgd.learning.losses import (
     evaluate,
     first_score,
@@ -20,9 +19,18 @@ from streamsgd.learning.losses import (
     settled_score,
     unit_curvature,
 )
-from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter, weighted_mean
+from streamsgd.learning.merging import Move
+from streamsgd.learning.optimizer import (
+    Estimate,
+    Learning,
+    Optimizer,
+    Problem,
+    Stride,
+    jitter,
+    weighted_mean,
+)
 from streamsgd.learning.state import Array, widened
-from streamsgd.learning.tracker import Tracker, track
+from streamsgd.learning.tracker import NO_TRACKER, Tracker, track
 
 # The precision that a coefficient starts with: among thousands of categories, most matter little.
 _PRIOR = 3.0
@@ -41,26 +49,28 @@ class Adaptive(Optimizer):
     def empty(cls) -> Self:
         return cls(theta=np.zeros(1), precision=np.zeros(1))
 
-    def learn(self, rows: Rows, problem: Problem, tracker: Tracker | None) -> None:
+    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
+        loss, l2, watcher = learning.loss, learning.penalty.l2, tracker or NO_TRACKER
         if self.precision[0] == 0:
-            self.theta[0] = first_score(problem.loss.kind, rows.target[0])
-        watcher = tracker or Tracker.empty()
-        _adapt(
-            self.theta, self.precision, self.priors, problem.penalty.l2, problem.loss.values,
-            tracker is not None, watcher.corrections, watcher.status,
-            rows.scaled, rows.indicators, rows.target, rows.weight, rows.scores, rows.costs,
-            rows.terms,
+            self.theta[0] = first_score(loss.kind, rows.target[0])
+        self.prior = _adapt(
+            self.theta, self.precision, self.priors, l2, loss.values,
+            tracker is not None, watcher.corrections, watcher.status, tuple(rows),
         )  # fmt: skip
-        self.prior = prior_of(problem.loss.values, problem.penalty.l2)
+
+    def coefficients(self, problem: Problem) -> Floats:
+        if not problem.penalty.l1:
+            return self.theta
+        threshold = problem.penalty.l1 / (self.precision / self.priors + self.prior)
+        threshold[0] = 0
+        theta: Floats = np.sign(self.theta) * np.maximum(np.abs(self.theta) - threshold, 0)
+        return theta
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        precision = self.precision / self.priors + self.prior
-        threshold = problem.penalty.l1 / precision
-        threshold[0] = 0
-        theta = np.sign(self.theta) * np.maximum(np.abs(self.theta) - threshold, 0)
-        curvature = precision[0] / max(problem.frame.scaler.counts[0], 1)
-        layout, rates = problem.frame.layout, np.empty(len(theta))
-        features = layout.first_indicator + len(layout.labels)
+        theta, precision = self.coefficients(problem).copy(), self.precision[0] / self.priors
+        curvature = (precision + self.prior) / max(problem.coordinates.scaler.counts[0], 1)
+        layout, rates = problem.coordinates.layout, np.empty(len(theta))
+        features = 1 + layout.dense + len(layout.labels)
         _rates(self.precision, self.prior, _patience(problem.loss.values, features), rates)
         return Estimate(theta, jitter(rates, problem.loss.noise(cost, curvature)))
 
@@ -139,26 +149,22 @@ def _adapt(
     tracked: bool,
     corrections: Floats,
     status: Floats,
-    scaled: Floats,
-    indicators: Ints,
-    target: Floats,
-    weight: Floats,
-    scores: Floats,
-    costs: Floats,
-    terms: int,
-) -> None:
-    slopes, known = theta[1:], precision[1:]
+    given: tuple[Any, ...],
+) -> float:
+    """Returns the prior as of the last row."""
+    rows, slopes, known = Rows(*given), theta[1:], precision[1:]
+    target, weight, scores = rows.target, rows.weight, rows.scores
     for i in range(len(target)):
-        x, slots, y = scaled[i], indicators[i], target[i]
-        score = scores[i] = dot(theta, x, slots)
+        row, x, y = row_at(rows, i), rows.scaled[i], target[i]
+        score = scores[i] = dot(theta, row)
         follow_spread(loss, score - y, True)
         prior = prior_of(loss, l2) * priors
-        patience = _patience(loss, squared_length(x, slots))
+        patience = _patience(loss, squared_length(row))
         variance = _rate(precision[0], prior / 100, patience)
         for j in range(len(x)):
             variance += x[j] * x[j] * _rate(known[j], prior, patience)
-        for slot in slots:
-            variance += (slot != ABSENT) * _rate(precision[slot], prior, patience)
+        for k in range(row.start, row.end):
+            variance += row.values[k] ** 2 * _rate(precision[row.slots[k]], prior, patience)
 
         settled = settled_score(loss, score, y, variance * weight[i])
         _, slope, curvature = evaluate(loss, settled, y)
@@ -171,13 +177,14 @@ def _adapt(
         for j in range(len(x)):
             slopes[j] += step * x[j] * _rate(known[j], prior, patience)
             known[j] += learned * x[j] * x[j]
-        for slot in slots:
-            if slot != ABSENT:
-                theta[slot] += step * _rate(precision[slot], prior, patience)
-                precision[slot] += learned
+        for k in range(row.start, row.end):
+            slot, value = row.slots[k], row.values[k]
+            theta[slot] += step * value * _rate(precision[slot], prior, patience)
+            precision[slot] += learned * value * value
 
         if tracked:
-            scores[i], changed = track(corrections, status, loss, x, slots, score, y, terms)
+            scores[i], changed = track(corrections, status, loss, row, score, y, rows.terms)
             if changed:
                 _forget(precision, prior)
-        costs[i] = evaluate(loss, scores[i], y)[0]
+        rows.costs[i] = evaluate(loss, scores[i], y)[0]
+    return prior_of(loss, l2)

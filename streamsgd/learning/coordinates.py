@@ -1,197 +1,123 @@
-"""The coordinates that theta is written in, and how to go from one learner's to another's."""
+"""The coordinates that theta is written in: a layout with its scaling.
 
-from collections.abc import Collection, Sequence
-from functools import cached_property
-from typing import NamedTuple
+Optimizers give every category a slot. Users get *terms*, in which a column's first category is its
+baseline. A vector of terms has the same slots, and keeps in the baseline's slot the coefficient of
+the category being missing.
+"""
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints
-from streamsgd.learning.examples import ABSENT
-from streamsgd.learning.layout import Arrival, Layout, bucket_of
-from streamsgd.learning.scaler import CENTRE, COUNT, FACTOR, FIXED, SHIFT, SQUARES, Scaler
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
+from streamsgd.learning.layout import BASELINE, COLUMN, NUMBER, Layout
+from streamsgd.learning.scaler import COUNT, SHIFT, Scaler, statistics
 
-
-class Baseline(NamedTuple):
-    slot: int  # of the column's alphabetically first category
-    slots: Ints  # of all its categories
-    has_missing: bool
-
-
-def is_always_present(count: float, rows: float) -> bool:
-    """Merging partitions leaves rounding in the counts."""
-    return bool(count >= rows * (1 - 1e-12))
+# The rows of `Coordinates.units`. A slot is scaled as `(value - CENTRE) * FACTOR`. SHIFTED_MEAN is
+# the MEAN less the scaler's shift. IS_TERM is 0 for gaps, for constants, and for baselines of a
+# column that was never missing. SEEN is by a column's count: the rows that had it.
+CENTRE, FACTOR, MEAN, SHIFTED_MEAN, IS_TERM, SEEN = range(6)
 
 
 class Coordinates:
-    """A layout with its scaling.
-
-    Optimizers give every category a slot. Users get *terms*, in which a column's first category
-    is its baseline. A vector of terms has the same slots, and keeps in the baseline's slot the
-    coefficient of the category being missing.
-    """
+    """As they are now. Later learning leaves `units` alone."""
 
     def __init__(self, layout: Layout, scaler: Scaler) -> None:
         self.layout, self.scaler = layout, scaler
-        self.numbers = slice(1, layout.first_indicator)
+        self.units = np.zeros((6, layout.size))
+        first = layout.first_indicator
+        _measure(scaler.moments, scaler.standardize, layout.dense, first, layout.links, self.units)
 
-    @cached_property
-    def units(self) -> tuple[Floats, Floats]:
-        """Each slot is scaled as `(value - centre) * factor`."""
-        centres, factors = self.scaler.units()
-        factors[0] = factors[self.layout.first_indicator :] = 1
-        return centres, factors
+    @property
+    def numbers(self) -> slice:
+        return slice(1, self.layout.first_indicator)
 
-    @cached_property
-    def baselines(self) -> list[Baseline]:
-        baselines = []
-        for column, known in self.layout.labels.items():
-            if column not in self.layout.hashed:
-                slots, counts = self.layout.slots(column), self.scaler.counts
-                has_missing = not is_always_present(counts[slots].sum(), counts[0])
-                first = known[min(known)] + self.layout.first_indicator
-                baselines.append(Baseline(first, slots, has_missing))
-        return baselines
-
-    @cached_property
+    @property
     def is_term(self) -> Flags:
-        """False for gaps, for constants and for baselines with nothing missing."""
-        is_term: Flags = self.scaler.counts > 0
-        is_term[self.numbers] = self.scaler.deviations()[self.numbers] > 0
-        for baseline in self.baselines:
-            is_term[baseline.slot] = baseline.has_missing
-        return is_term
+        return np.array(self.units[IS_TERM], bool)
 
     def to_terms(self, theta: Floats) -> Floats:
-        terms = theta.copy()
-        for slot, slots, has_missing in self.baselines:
-            terms[0] += theta[slot]
-            terms[slots] -= theta[slot]
-            terms[slot] = -theta[slot] * has_missing
+        terms = self.from_terms(theta)  # which is its own inverse
+        if self.layout.labels:
+            baselines = self.layout.links[BASELINE, 1 : 1 + len(self.layout.labels)]
+            terms[baselines] *= np.where(baselines, self.units[IS_TERM, baselines], 1)
         return terms
 
     def from_terms(self, terms: Floats) -> Floats:
         theta = terms.copy()
-        for slot, slots, _ in self.baselines:
-            theta[0] += terms[slot]
-            theta[slots] -= terms[slot]
-            theta[slot] = -terms[slot]
+        if self.layout.labels:
+            _rebase(terms, self.layout.links, theta)
         return theta
-
-    def presence(self, rows: Floats) -> Floats:
-        """Given rows in slots, the column that is 1 where each number is present."""
-        present = np.repeat(rows[:, :1], len(self.layout.numbers), axis=1)
-        for j, name in enumerate(self.layout.numbers if self.layout.gaps else ()):
-            if name in self.layout.gaps:
-                gap = rows[:, self.layout.first_indicator + self.layout.gaps[name]]
-                present[:, j] = gap if name in self.layout.late else present[:, j] - gap
-        return present
 
     def to_term_columns(self, rows: Floats) -> Floats:
         """Rows of shifted values as rows of terms, a missing number being at its mean."""
-        centres, factors = (unit[self.numbers] for unit in self.units)
-        shifts, means = self.scaler.refreshed()[[SHIFT, CENTRE], self.numbers]
-        columns = rows.copy()
-        columns[:, self.numbers] -= self.presence(rows) * means
-        columns[:, self.numbers] += rows[:, :1] * (shifts + means - centres)
-        columns[:, self.numbers] *= factors
-        for slot, slots, _ in self.baselines:
-            columns[:, slot] = rows[:, 0] - rows[:, slots].sum(axis=1)
+        columns, layout = np.array(rows, order="C"), self.layout
+        _rows_to_terms(columns, self.units, layout.dense, layout.first_indicator, layout.links)
         return columns
 
 
-class Move:
-    """Rewrites what was learned in one frame for another, matching features by name."""
-
-    def __init__(self, source: Coordinates, target: Coordinates) -> None:
-        self.source, self.target = source, target
-        places = _places(source.layout, target.layout)
-        self._from = np.flatnonzero(places != ABSENT)
-        self._to = places[self._from]
-
-    def sums(self, amounts: Floats) -> Floats:
-        """For amounts that add up, such as counts. Categories that hash alike are summed."""
-        return np.bincount(self._to, amounts[self._from], self.target.layout.size).astype(float)
-
-    def theta(self, theta: Floats) -> Floats:
-        """The coefficients that give the same scores."""
-        (old_centres, old_factors), (centres, factors) = self.source.units, self.target.units
-        slopes = np.zeros(self.target.layout.size)
-        slopes[self._to] = (theta * old_factors)[self._from]
-        shifts = centres[self._to] - old_centres[self._from]
-        slopes[0] += (slopes[self._to] * shifts).sum()
-        return np.divide(slopes, factors, out=np.zeros_like(slopes), where=factors > 0)
-
-    def rows(self, rows: Floats) -> Floats:
-        """Rows of shifted values, for a target that has no late numbers."""
-        moved = np.zeros((len(rows), self.target.layout.size))
-        np.add.at(moved.T, self._to, rows[:, self._from].T)
-        presence = dict(zip(self.source.layout.numbers, self.source.presence(rows).T, strict=True))
-        shifts = dict(zip(presence, self.source.scaler.moments[SHIFT, 1:], strict=False))
-        layout = self.target.layout
-        for slot, name in enumerate(layout.numbers, start=1):
-            if name in presence:
-                shift = shifts[name] - self.target.scaler.moments[SHIFT, slot]
-                moved[:, slot] += presence[name] * shift
-            if name in layout.gaps:
-                gap = layout.first_indicator + layout.gaps[name]
-                moved[:, gap] = rows[:, 0] - presence.get(name, 0)
-        return moved
+@inlined
+def is_always_present(count: float, rows: float) -> bool:
+    """Merging partitions leaves rounding in the counts."""
+    return count > 0 and count >= rows * (1 - 1e-12)
 
 
-def united(
-    frames: Sequence[Coordinates], hashed: Collection[str], dropped: Collection[str]
-) -> Coordinates:
-    """The frame that has every feature of these, with their statistics pooled."""
-    layouts = [frame.layout for frame in frames]
-    layout = Layout(hashed=sorted({*hashed, *(name for old in layouts for name in old.hashed)}))
-    layout.numbers = list(dict.fromkeys(name for old in layouts for name in old.numbers))
-    for name in layout.numbers:
-        if any(name in old.gaps or name not in old.numbers for old in layouts):
-            layout.admit(Arrival(0, "gap", name))
-    for old in layouts:
-        for column in [c for c in old.labels if c not in dropped and c not in layout.numbers]:
-            known = layout.labels.setdefault(column, {})
-            new = [key for key in dict.fromkeys(_keys(old, layout, column)) if key not in known]
-            known.update(
-                zip(new, range(layout.indicators, layout.indicators + len(new)), strict=True)
-            )
-            layout.indicators += len(new)
-    scaler = Scaler.empty(frames[0].scaler.standardize, layout.size)
-    pooled = Coordinates(layout, scaler)
-    for frame in frames:
-        slots = _places(frame.layout, layout)[frame.numbers]
-        _pool(scaler.moments, slots, frame.scaler.refreshed()[:, frame.numbers])
-        scaler.moments[COUNT] += Move(frame, pooled).sums(frame.scaler.counts)
-    return pooled
+@kernel
+def _measure(
+    moments: Floats, standardize: bool, dense: int, first_indicator: int, links: Ints, units: Floats
+) -> None:
+    for slot in range(units.shape[1]):
+        units[FACTOR, slot], units[IS_TERM, slot] = 1.0, moments[COUNT, slot] > 0
+        units[SEEN, links[COLUMN, slot]] += moments[COUNT, slot]
+    for slot in range(1, first_indicator):
+        units[SHIFTED_MEAN, slot], _, deviation = statistics(moments, slot)
+        units[MEAN, slot] = moments[SHIFT, slot] + units[SHIFTED_MEAN, slot]
+        units[IS_TERM, slot] = deviation > 0
+        if standardize:
+            units[FACTOR, slot] = 1 / deviation if deviation > 0 else 0.0
+        if standardize or slot > dense:  # so that a sparse number is 0 where it is missing
+            units[CENTRE, slot] = units[MEAN, slot]
+    for column in range(1, units.shape[1]):
+        baseline = links[BASELINE, column]
+        if baseline:
+            units[IS_TERM, baseline] = not is_always_present(units[SEEN, column], moments[COUNT, 0])
 
 
-def _pool(moments: Floats, slots: Ints, other: Floats) -> None:
-    """Add another learner's means and deviations; a dataset record's stay as they are."""
-    own = np.where(moments[COUNT, slots] == 0, other, moments[:, slots])
-    count = moments[COUNT, slots]
-    pooled = (count > 0) & (own[FIXED] == 0)
-    share = np.divide(other[COUNT], count + other[COUNT], out=np.zeros(len(slots)), where=pooled)
-    apart = other[SHIFT] - own[SHIFT] + other[CENTRE] - own[CENTRE]
-    own[CENTRE] += apart * share
-    own[SQUARES] += (share > 0) * other[SQUARES] + apart * apart * count * share
-    moments[SHIFT:FACTOR, slots] = own[SHIFT:FACTOR]
+@kernel
+def _rebase(given: Floats, links: Ints, rebased: Floats) -> None:
+    """Move each baseline's coefficient into the intercept."""
+    for slot in range(len(given)):
+        baseline = links[BASELINE, links[COLUMN, slot]]
+        if baseline:
+            rebased[slot] = (given[slot] if slot != baseline else 0.0) - given[baseline]
+            rebased[0] += given[slot] if slot == baseline else 0.0
 
 
-def _keys(old: Layout, new: Layout, column: str) -> list[str]:
-    rehash = column in new.hashed and column not in old.hashed
-    return [bucket_of(k) for k in old.labels[column]] if rehash else list(old.labels[column])
+@kernel
+def row_to_terms(row: Floats, units: Floats, dense: int, first_indicator: int, links: Ints) -> None:
+    ones = row[0]
+    for slot in range(1, 1 + dense if ones else 0):
+        row[slot] -= ones * units[SHIFTED_MEAN, slot]
+    for column in range(1, units.shape[1] - first_indicator + 1):
+        baseline = links[BASELINE, column]
+        if baseline:
+            row[baseline] = ones - row[baseline]
+    for slot in range(first_indicator, units.shape[1]):
+        number, baseline = links[NUMBER, slot], links[BASELINE, links[COLUMN, slot]]
+        if number:
+            row[number] += (row[slot] if number <= dense else -row[slot]) * units[
+                SHIFTED_MEAN, number
+            ]
+        elif baseline and baseline != slot:
+            row[baseline] -= row[slot]
+    numbers, factors = row[:first_indicator], units[FACTOR]
+    for slot in range(first_indicator if ones else 0):
+        numbers[slot] += ones * (units[MEAN, slot] - units[CENTRE, slot])
+    for slot in range(len(numbers)):
+        numbers[slot] *= factors[slot]
 
 
-def _places(old: Layout, new: Layout) -> Ints:
-    """The new slot of each old one; ABSENT for gaps and for features that are gone."""
-    if old.numbers == new.numbers and not old.indicators:
-        return np.arange(old.size)
-    places = np.full(old.size, ABSENT)
-    slot_of = {name: slot for slot, name in enumerate(new.numbers, start=1)}
-    places[: old.first_indicator] = [0, *(slot_of.get(name, ABSENT) for name in old.numbers)]
-    for column in old.labels.keys() & new.labels.keys():
-        known = new.labels[column]
-        indexes = np.array([known.get(key, ABSENT) for key in _keys(old, new, column)], np.int64)
-        places[old.slots(column)] = np.where(indexes < 0, ABSENT, indexes + new.first_indicator)
-    return places
+@kernel
+def _rows_to_terms(
+    rows: Floats, units: Floats, dense: int, first_indicator: int, links: Ints
+) -> None:
+    for i in range(len(rows)):
+        row_to_terms(rows[i], units, dense, first_indicator, links)

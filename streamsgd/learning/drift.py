@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsgd.compiled import Floats
-from streamsgd.learning.coordinates import Coordinates, Move
+from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.learner import Learner
-from streamsgd.learning.losses import LOGISTIC, POISSON
+from streamsgd.learning.merging import Move
 
 WITHDRAWING_MOVE = 4.0  # standard errors
 _RELATIVE_EPSILON = 1e-4
@@ -16,7 +16,7 @@ _RELATIVE_EPSILON = 1e-4
 class Point(NamedTuple):
     """Where a learner stood, and how far each of its terms may move by chance."""
 
-    frame: Coordinates
+    coordinates: Coordinates
     theta: Floats
     uncertainty: Floats
     changes: int
@@ -25,12 +25,16 @@ class Point(NamedTuple):
     def of(cls, learner: Learner, cost: float) -> "Point":
         problem = learner.problem()
         estimate = learner.estimate(problem, cost)
-        return cls(problem.frame, estimate.theta, estimate.uncertainty, learner.tracker.changes)
+        return cls(
+            problem.coordinates, estimate.theta, estimate.uncertainty, learner.tracker.changes
+        )
 
     def moved_since(self, earlier: "Point | None") -> Floats:
         """By how much each term has changed, both being on today's scaling."""
-        before = Move(earlier.frame, self.frame).theta(earlier.theta) if earlier else 0.0
-        return np.abs(self.frame.to_terms(self.theta - before))
+        before = (
+            Move(earlier.coordinates, self.coordinates).theta(earlier.theta) if earlier else 0.0
+        )
+        return np.abs(self.coordinates.to_terms(self.theta - before))
 
 
 class Target(NamedTuple):
@@ -39,8 +43,7 @@ class Target(NamedTuple):
 
 
 def default_epsilon(learner: Learner, target: Target) -> float:
-    is_unitless = learner.loss.kind in (LOGISTIC, POISSON)
-    return _RELATIVE_EPSILON * (1.0 if is_unitless else target.deviation)
+    return _RELATIVE_EPSILON * (1.0 if learner.loss.traits.is_unitless else target.deviation)
 
 
 def standard_moves(
@@ -52,7 +55,7 @@ def standard_moves(
     """
     if earlier is None or now.changes > earlier.changes:
         return np.inf
-    if now.frame.is_term.sum() > earlier.frame.is_term.sum():
+    if now.coordinates.is_term.sum() > earlier.coordinates.is_term.sum():
         return np.inf
     moved = now.moved_since(earlier) if moved is None else moved
     # Data without noise has no standard errors, and rounding must not pass for drift.

@@ -1,7 +1,7 @@
-"""What the learner is given: rows with named features, all of them fit to learn."""
+"""What the learner is given: rows of dense numbers and sparse pairs, all of them fit to learn."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,42 +10,57 @@ from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.lanes import LANES, load, repeated, store, total
 
 ABSENT = -1
+Feature = tuple[str, str]  # a column and one of its categories; or a sparse number, and ""
 
 
-class Categories(NamedTuple):
-    labels: Sequence[str]
-    codes: Ints  # for each row an index into `labels`, or ABSENT
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Examples:
-    names: Sequence[str]
-    numbers: Floats  # a row for each example and a column for each name; NaN where missing
+    """Row `i` has `numbers[i]`, and the pairs from `bounds[i]` up to `bounds[i + 1]`."""
+
+    numbers: Floats  # a column for each of the model's dense numbers; NaN where missing
+    bounds: Ints
+    codes: Ints
+    values: Floats  # 1 for a category
+    features: Mapping[int, Feature]  # by code
     target: Floats
     weight: Floats
-    categories: Mapping[str, Categories] = field(default_factory=dict)
-    complete: bool = False  # true if it is known that no number is missing
+    complete: bool  # whether no dense number is missing
 
     def __len__(self) -> int:
         return len(self.target)
 
-    def __getitem__(self, rows: slice | Ints) -> "Examples":
-        categories = {n: Categories(c.labels, c.codes[rows]) for n, c in self.categories.items()}
-        numbers, target, weight = self.numbers[rows], self.target[rows], self.weight[rows]
-        return Examples(self.names, numbers, target, weight, categories, self.complete)
+    def part(self, start: int, end: int) -> "Examples":
+        if start == 0 and end == len(self.target):
+            return self
+        return Examples(
+            self.numbers[start:end], self.bounds[start : end + 1], self.codes, self.values,
+            self.features, self.target[start:end], self.weight[start:end], self.complete,
+        )  # fmt: skip
 
     def without(self, columns: Collection[str]) -> "Examples":
-        kept = {name: found for name, found in self.categories.items() if name not in columns}
-        return replace(self, categories=kept)
+        gone = [code for code, (column, _) in self.features.items() if column in columns]
+        own = slice(*self.bounds[[0, -1]])
+        is_kept = ~np.isin(self.codes[own], gone)
+        bounds = np.append(0, np.cumsum(is_kept))[self.bounds - self.bounds[0]]
+        codes, values = self.codes[own][is_kept], self.values[own][is_kept]
+        return replace(self, bounds=bounds, codes=codes, values=values)
+
+    def first_rows(self) -> tuple[list[int], Ints]:
+        """The codes that occur, and by code the row at which each first does."""
+        first_rows = np.full(max(self.features) + 1, ABSENT)
+        _find_first_rows(self.bounds, self.codes, first_rows)
+        return (first_rows != ABSENT).nonzero()[0].tolist(), first_rows
 
 
 class Rows(NamedTuple):
-    """Examples as kernels take them. Slot 0 is the intercept, and number `j` is slot `j + 1`."""
+    """Examples as kernels take them. Slot 0 is the intercept, and dense number `j` is `j + 1`."""
 
-    numbers: Floats  # NaN where missing
+    numbers: Floats
     scaled: Floats  # filled in by the scaler; a missing number is at its mean
-    indicators: Ints  # the slots of the row's categories, padded with ABSENT
-    gaps: Ints  # the slots that mark which numbers are missing, padded with ABSENT
+    bounds: Ints
+    slots: Ints
+    values: Floats
+    scaled_values: Floats
     target: Floats
     weight: Floats
     scores: Floats  # filled in by the optimizer, before it learns the row
@@ -53,59 +68,63 @@ class Rows(NamedTuple):
     terms: int  # the slots that the log has needed so far; the model may have more ready
 
 
+class Row(NamedTuple):
+    """One scaled row: its dense numbers, and the pairs from `start` up to `end`."""
+
+    dense: Floats
+    slots: Ints
+    values: Floats
+    start: int
+    end: int
+
+
 @inlined
-def dot(theta: Floats, scaled: Floats, indicators: Ints) -> float:
-    score: float = theta[0] + _product(theta[1:], scaled)
-    for slot in indicators:
-        if slot != ABSENT:
-            score += theta[slot]
+def row_at(rows: Rows, i: int) -> Row:
+    return Row(rows.scaled[i], rows.slots, rows.scaled_values, rows.bounds[i], rows.bounds[i + 1])
+
+
+@inlined
+def dot(theta: Floats, x: Row) -> float:
+    score: float = theta[0] + _product(theta[1:], x.dense)
+    for k in range(x.start, x.end):
+        score += theta[x.slots[k]] * x.values[k]
     return score
 
 
 @inlined
-def squared_length(scaled: Floats, indicators: Ints) -> float:
-    length = 1.0 + _product(scaled, scaled)
-    for slot in indicators:
-        length += slot != ABSENT
+def squared_length(x: Row) -> float:
+    length = 1.0 + _product(x.dense, x.dense)
+    for k in range(x.start, x.end):
+        length += x.values[k] * x.values[k]
     return length
 
 
 @inlined
-def _product(slopes: Floats, scaled: Floats) -> float:
-    """Each number keeps its lane when more columns arrive, so a column of zeros changes no bit."""
-    if len(scaled) == 1:  # summing the lanes would take longer than all the rest of an update
-        return float(slopes[0] * scaled[0])
-    slopes, sums = slopes[: len(scaled)], repeated(0.0)
-    for at in range(0, len(scaled), LANES):
-        sums = sums + load(slopes, at) * load(scaled, at)
+def _product(slopes: Floats, dense: Floats) -> float:
+    if len(dense) == 1:  # summing the lanes would take longer than all the rest of an update
+        return float(slopes[0] * dense[0])
+    slopes, sums = slopes[: len(dense)], repeated(0.0)
+    for at in range(0, len(dense), LANES):
+        sums = sums + load(slopes, at) * load(dense, at)
     return total(sums)
 
 
 @inlined
-def add_scaled(theta: Floats, step: float, scaled: Floats, indicators: Ints) -> None:
+def add_scaled(theta: Floats, step: float, x: Row) -> None:
     """`theta += step * x`."""
     theta[0] += step
-    slopes = theta[1 : 1 + len(scaled)]
-    if len(scaled) == 1:
-        slopes[0] += scaled[0] * step
+    slopes = theta[1 : 1 + len(x.dense)]
+    if len(slopes) == 1:
+        slopes[0] += x.dense[0] * step
     else:
-        for at in range(0, len(scaled), LANES):
-            store(slopes, at, load(slopes, at) + load(scaled, at) * step)
-    for slot in indicators:
-        if slot != ABSENT:
-            theta[slot] += step
-
-
-def first_appearances(categories: Categories) -> tuple[Ints, Ints]:
-    """The codes that occur, and the row at which each first does."""
-    first_rows = np.full(len(categories.labels), ABSENT)
-    _find_first_rows(categories.codes, first_rows)
-    codes = np.flatnonzero(first_rows != ABSENT)
-    return codes, first_rows[codes]
+        for at in range(0, len(slopes), LANES):
+            store(slopes, at, load(slopes, at) + load(x.dense, at) * step)
+    for k in range(x.start, x.end):
+        theta[x.slots[k]] += x.values[k] * step
 
 
 @kernel
-def _find_first_rows(codes: Ints, first_rows: Ints) -> None:
-    for row in range(len(codes) - 1, -1, -1):
-        if codes[row] != ABSENT:
-            first_rows[codes[row]] = row
+def _find_first_rows(bounds: Ints, codes: Ints, first_rows: Ints) -> None:
+    for row in range(len(bounds) - 2, -1, -1):
+        for k in range(bounds[row], bounds[row + 1]):
+            first_rows[codes[k]] = row

@@ -12,15 +12,13 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import ZERO, Flags, Floats, Ints, kernel
+from streamsgd.compiled import Flags, Floats, Ints, kernel
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.rotations import (
     ROUNDING,
-    TOGETHER,
     UNDERFLOW,
     eliminate,
-    rotate_in,
-    rotate_together,
+    rotate_at,
 )
 from streamsgd.learning.state import Array, Indexes, State, widened
 
@@ -46,10 +44,6 @@ class Factor(State):
     @property
     def rows(self) -> float:
         return self.count.item()
-
-    @property
-    def residual_squares(self) -> float:
-        return self.triangle.diagonal().item(-1)
 
     def widen(self, at: int, count: int) -> None:
         following = self.places[at:]
@@ -90,7 +84,7 @@ class Factor(State):
         return rows, self.triangle.diagonal().copy()
 
     def take(self, rows: Floats, weights: Floats) -> None:
-        work = padded_zeros(2 * TOGETHER + 1, len(self.triangle))
+        work = padded_zeros(1, len(self.triangle))[0]
         _take_rows(self.triangle, self.places, np.ascontiguousarray(rows), weights, work)
 
     def add(self, other: "Factor") -> None:
@@ -112,14 +106,9 @@ class Factor(State):
     def set_aside(self, limits: Floats) -> Flags:
         """Give no say to slots whose pivot is within its limit, and tell which they are."""
         places, dependent = self.places[:-1], np.zeros(len(limits), bool)
-        work = padded_zeros(2, len(self.triangle))
-        _set_aside(self.triangle, limits[places.argsort()], work, dependent)
+        work = padded_zeros(1, len(self.triangle))[0]
+        set_aside(self.triangle, limits[places.argsort()], work, dependent)
         return dependent[places]
-
-    def solve(self) -> Floats:
-        solution = np.zeros(len(self.triangle) - 1)
-        back_substitute(self.triangle, solution)
-        return solution[self.places[:-1]]
 
     def variance_root(self) -> Floats:
         """`root @ root.T` is the inverse of the information."""
@@ -185,18 +174,28 @@ def _pin(triangle: Floats, term: int, weight: float, row: Floats) -> None:
     row[last] = row[term]
     for k in range(last):
         row[k] = k == term
-    rotate_in(triangle, term, triangle[last], row, weight)
+    take_row(triangle, row, weight)
 
 
 @kernel
-def _take_rows(triangle: Floats, places: Ints, rows: Floats, weights: Floats, work: Floats) -> None:
-    waiting, nothing, shares = work[:TOGETHER], work[TOGETHER:-1], work[-1]  # no value is noise
-    for start in range(0, len(rows), TOGETHER):
-        for k in range(TOGETHER):
-            shares[k] = weights[start + k] if start + k < len(rows) else 0.0
+def take_row(triangle: Floats, row: Floats, weight: float) -> None:
+    """Take in a row in which no value is noise, and use it up. An empty pivot takes all of it."""
+    last = len(triangle) - 1
+    for term in range(last):
+        if row[term] != 0:
+            weight = rotate_at(triangle, term, term + 1, row[term], 0.0, row, weight)
+            if weight == 0:
+                return
+    triangle[last, last] += weight * row[last] * row[last]
+
+
+@kernel
+def _take_rows(triangle: Floats, places: Ints, rows: Floats, weights: Floats, row: Floats) -> None:
+    for i in range(len(rows)):
+        if weights[i] > 0:
             for slot in range(len(places)):
-                waiting[k, places[slot]] = rows[start + k, slot] if shares[k] > 0 else 0.0
-        rotate_together(triangle, ZERO, nothing, waiting, shares)
+                row[places[slot]] = rows[i, slot]
+            take_row(triangle, row, weights[i])
 
 
 @kernel
@@ -207,8 +206,7 @@ def _copy_places(source: Floats, before: Ints, target: Floats, after: Ints) -> N
 
 
 @kernel
-def _set_aside(triangle: Floats, limits: Floats, work: Floats, dependent: Flags) -> None:
-    row, nothing = work[0], work[1]
+def set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -> None:
     for i in range(len(limits)):
         dependent[i] = triangle[i, i] <= limits[i]
         if dependent[i] and triangle[i, i] > 0:
@@ -216,7 +214,7 @@ def _set_aside(triangle: Floats, limits: Floats, work: Floats, dependent: Flags)
             weight, triangle[i, i] = triangle[i, i], 0.0
             for k in range(len(row)):
                 row[k], triangle[i, k] = triangle[i, k], 0.0
-            rotate_in(triangle, i + 1, nothing, row, weight)
+            take_row(triangle, row, weight)
 
 
 @kernel

@@ -1,29 +1,32 @@
 """A model that learns examples one at a time, and grows as new features arrive."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
+from streamsgd.compiled import Floats, Ints
 from streamsgd.learning.adaptive import Adaptive
-from streamsgd.learning.coordinates import Coordinates, Move, united
+from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
+from streamsgd.learning.merging import Move, united
 from streamsgd.learning.optimizer import Estimate, Problem
-from streamsgd.learning.scaler import FIXED, SHIFT, Scaler, scale_rows
+from streamsgd.learning.scaler import FIXED, SHIFT, Scaler
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
 from streamsgd.learning.state import State, widened
 from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
-_PLACED_AT_ONCE = 1 << 22  # values; a model may be far wider than the rows at hand
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
+_NO_SLOTS, _NO_VALUES = np.empty(0, np.int64), np.empty(0)
+Note = Callable[[int, Rows], None]  # is given the kind of loss, and rows with their scores
 
 
 class _Overflow(NamedTuple):
@@ -41,7 +44,7 @@ class Learner(State):
     scaler: Scaler
     max_terms: int  # past this the adaptive optimizer takes over from the second-order one
     max_categories: int  # past this a column is hashed
-    layout: Layout = Field(default_factory=Layout)
+    layout: Layout
     tracker: Tracker = Field(default_factory=Tracker.empty)
     dropped: list[str] = []  # columns that turned out to be ids
     repeating: bool = False  # whether these rows have been seen before
@@ -53,49 +56,67 @@ class Learner(State):
     def problem(self) -> Problem:
         return Problem(Coordinates(self.layout, self.scaler), self.loss, self.penalty)
 
+    def theta(self, problem: Problem) -> Floats:
+        """What is served. It may be the optimizer's own array."""
+        return self._corrected(self.optimizer.coefficients(problem))
+
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        """The model that is served."""
         estimate = self.optimizer.estimate(problem, cost)
+        return estimate._replace(theta=self._corrected(estimate.theta))
+
+    def _corrected(self, theta: Floats) -> Floats:
         correction = self.tracker.served()
-        return (
-            estimate if correction is None else estimate._replace(theta=estimate.theta + correction)
-        )
+        return theta if correction is None else theta + correction
+
+    def expect(self, dense: Iterable[str]) -> None:
+        """Name the numbers that most rows will have. For a learner with no rows."""
+        arrivals = [Arrival(0, "dense", n) for n in dense if n not in self.layout.number_slots]
+        if arrivals and self.layout.size + len(arrivals) > self.max_terms:
+            self._become(_for_many_terms(self))
+        self._admit(arrivals)
 
     def fix_scaling(self, statistics: Mapping[str, tuple[float, float]]) -> None:
-        """Standardise these numbers by a known mean and deviation. For a learner with no rows."""
-        self._admit([Arrival(0, "number", n) for n in statistics if n not in self.layout.numbers])
-        for slot, name in enumerate(self.layout.numbers, start=1):
+        """Like `expect`, for numbers with a known mean and deviation to standardise by."""
+        self._admit([Arrival(0, "dense", n) for n in statistics if n not in self.layout.numbers])
+        for name, slot in self.layout.number_slots.items():
             self.scaler.moments[[SHIFT, FIXED], slot] = statistics.get(name, (0, 0))
 
-    def learn(
-        self, examples: Examples, live: bool, unvetted: Collection[str] = ()
-    ) -> Iterator[Rows]:
-        """Learn in order, yielding the rows with their scores.
+    def learn(self, examples: Examples, live: bool, unvetted: Collection[str], note: Note) -> None:
+        """Learn in order.
 
         `unvetted` names columns of categories that nobody has checked for being ids.
         """
-        while len(examples):
+        while rows := len(examples.target):
             if self.dropped:
                 examples = examples.without(self.dropped)
-            arrivals = self.layout.arrivals(examples, self.rows == 0, self._fixed_numbers)
+            slots, arrivals = self._place(examples)
+            if not arrivals:
+                self._learn_placed(examples, slots, self.layout.size, live, note)
+                return
             overflow = self._first_overflow(arrivals)
-            end = len(examples) if overflow is None else overflow.row
+            end = rows if overflow is None else overflow.row
             arrivals = [arrival for arrival in arrivals if arrival.row < end]
             stretches = self._stretches(arrivals, end)
             self._admit(arrivals)
-            step = _PLACED_AT_ONCE // (len(self.layout.numbers) + len(self.layout.labels) + 1)
+            slots, _ = self._place(examples.part(0, end))
             for first, stop, terms in stretches:
-                for start in range(first, stop, step):
-                    part = examples[start : min(start + step, stop)]
-                    yield from self._learn_placed(part, terms, live)
-            if overflow is None:
-                return
-            if overflow.cause == "lead" and isinstance(self.optimizer, SecondOrder):
-                self.optimizer.leader = overflow.column
-                self.optimizer.arrange(self.layout)
-            else:
+                self._learn_placed(examples.part(first, stop), slots, terms, live, note)
+            if overflow:
                 self._make_room(overflow, unvetted)
-            examples = examples[end:]
+            examples = examples.part(end, rows)
+
+    def _place(self, examples: Examples) -> tuple[Ints, list[Arrival]]:
+        """The slot of each code, and the features that have none, in order of appearance."""
+        layout, with_gaps = self.layout, self.optimizer.is_exact
+        slots, arrivals = (
+            layout.place(examples, with_gaps) if examples.features else (_NO_SLOTS, [])
+        )
+        if with_gaps and not examples.complete:  # a number whose mean is known needs none
+            arrivals += layout.new_gaps(
+                examples, self.scaler.moments[FIXED, 1 : 1 + layout.dense] > 0
+            )
+        arrivals.sort()
+        return slots, arrivals
 
     def _stretches(self, arrivals: Sequence[Arrival], end: int) -> list[tuple[int, int, int]]:
         """Where runs of rows begin and end, and how many terms there are as of each run.
@@ -107,45 +128,38 @@ class Learner(State):
         bounds = pairwise([0, *(arrival.row for arrival in counted), end])
         return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
 
-    def _learn_placed(self, examples: Examples, terms: int, live: bool) -> Iterator[Rows]:
-        numbers, indicators, gaps = self.layout.place(examples)
-        tracker = self.tracker if live else None
-        step = _VALUES_AT_ONCE // (numbers.shape[1] + 4) + 1
-        for start in range(0, len(examples), step):
-            part = slice(start, start + step)
-            given = np.ascontiguousarray(numbers[part])
-            scaled = np.empty(given.shape)
-            scores, costs = np.empty((2, len(scaled)))
-            target, weight = examples.target[part], examples.weight[part]
+    def _learn_placed(
+        self, examples: Examples, slots: Ints, terms: int, live: bool, note: Note
+    ) -> None:
+        count, step = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
+        for start in range(0, count, step):
+            part = examples.part(start, min(start + step, count))
+            bounds, placed, values, scaled = part.bounds, _NO_SLOTS, _NO_VALUES, _NO_VALUES
+            if len(slots):
+                own = slice(bounds.item(0), bounds.item(-1))
+                bounds, placed, values = (
+                    bounds - own.start,
+                    slots[part.codes[own]],
+                    part.values[own],
+                )
+                scaled = np.empty_like(values)
+            size = len(part.target)
             rows = Rows(
-                given, scaled, indicators[part], gaps[part], target, weight, scores, costs, terms
-            )
-            self.step(rows, tracker)
-            yield rows
-
-    def step(self, rows: Rows, tracker: Tracker | None) -> None:
-        """Scale and learn rows whose features all have their slots."""
-        scale_rows(
-            self.scaler.moments, self.scaler.standardize, not self.repeating,
-            rows.numbers, rows.indicators, rows.scaled,
-        )  # fmt: skip
-        self.optimizer.learn(rows, self.problem(), tracker)
-
-    def _fixed_numbers(self) -> set[str]:
-        fixed = self.scaler.moments[FIXED, 1:].tolist()
-        return {
-            name for name, is_fixed in zip(self.layout.numbers, fixed, strict=False) if is_fixed
-        }
+                part.numbers, np.empty(part.numbers.shape), bounds, placed, values, scaled,
+                part.target, part.weight, np.empty(size), np.empty(size), terms,
+            )  # fmt: skip
+            self.scaler.fill(rows, self.layout.first_indicator, not self.repeating)
+            self.optimizer.learn(rows, self, self.tracker if live else None)
+            note(self.loss.kind, rows)
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
-        layout = self.layout
-        first_indicator, indicators = layout.first_indicator, layout.indicators
-        for arrival in arrivals:
-            layout.admit(arrival)
-        self._widen(first_indicator, layout.first_indicator - first_indicator)
-        self._widen(layout.first_indicator + indicators, layout.indicators - indicators)
-        if arrivals and isinstance(self.optimizer, SecondOrder):
-            self.optimizer.arrange(layout)
+        if not arrivals:
+            return
+        old, new = self.layout, self.layout.with_(arrivals)
+        self._widen(old.first_indicator, new.first_indicator - old.first_indicator)
+        self._widen(new.first_indicator + old.indicators, new.indicators - old.indicators)
+        self.layout = new
+        self.optimizer.arrange(new)
 
     def _widen(self, at: int, count: int) -> None:
         if count:
@@ -155,12 +169,11 @@ class Learner(State):
 
     def _first_overflow(self, arrivals: Sequence[Arrival]) -> _Overflow | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})
-        factored = self.optimizer if isinstance(self.optimizer, SecondOrder) else None
         for size, arrival in enumerate(arrivals, start=self.layout.size + 1):
             labels[arrival.column] += arrival.kind == "label"
-            if factored and size > self.max_terms:
+            if self.optimizer.is_exact and size > self.max_terms:
                 return _Overflow(arrival.row, arrival.column, "terms")
-            if factored and factored.would_lead(arrival.column, labels):
+            if self.optimizer.would_lead(arrival.column, labels):
                 return _Overflow(arrival.row, arrival.column, "lead")
             if labels[arrival.column] > self.max_categories and (
                 arrival.column not in self.layout.hashed
@@ -169,6 +182,9 @@ class Learner(State):
         return None
 
     def _make_room(self, overflow: _Overflow, unvetted: Collection[str]) -> None:
+        if overflow.cause == "lead":
+            self.optimizer.arrange(self.layout, overflow.column)
+            return
         ids = [
             column
             for column, known in self.layout.labels.items()
@@ -180,7 +196,7 @@ class Learner(State):
             self.dropped = sorted(self.dropped + ids)
             self._become(_rebuilt([self]))
         elif overflow.cause == "terms":
-            self.optimizer = _as_adaptive(self).optimizer
+            self._become(_for_many_terms(self))
         else:
             self._become(_rebuilt([self], hashed=[overflow.column]))
 
@@ -214,15 +230,16 @@ def merged(learners: Sequence[Learner]) -> Learner:
 
 
 def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learner:
-    """Rewrite the learners in one frame. Their order decides only the rounding."""
+    """Rewrite the learners in one coordinates. Their order decides only the rounding."""
     dropped = sorted({column for learner in learners for column in learner.dropped})
-    frames = [Coordinates(learner.layout, learner.scaler) for learner in learners]
-    frame = united(frames, hashed, dropped)
+    sources = [Coordinates(learner.layout, learner.scaler) for learner in learners]
+    are_exact = all(learner.optimizer.is_exact for learner in learners)
+    coordinates = united(sources, hashed, dropped, with_gaps=are_exact)
     first = learners[0]
-    too_wide = len(learners) > 1 and frame.layout.size > first.max_terms
-    if too_wide or any(isinstance(learner.optimizer, Adaptive) for learner in learners):
-        learners = [_as_adaptive(learner) for learner in learners]
-    moves = [Move(source, frame) for source in frames]
+    too_wide = len(learners) > 1 and coordinates.layout.size > first.max_terms
+    if too_wide or not are_exact:
+        learners = [_for_many_terms(learner) for learner in learners]
+    moves = [Move(source, coordinates) for source in sources]
     parts = [(learner.optimizer, move) for learner, move in zip(learners, moves, strict=True)]
     loss = first.loss.clone()
     loss.values[SPREAD:STAGES] = np.mean([x.loss.values[SPREAD:STAGES] for x in learners], axis=0)
@@ -231,16 +248,14 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
         update={
             "loss": loss,
             "optimizer": type(parts[0][0]).merged(parts),  # type: ignore[arg-type]
-            "scaler": frame.scaler,
-            "layout": frame.layout,
+            "scaler": coordinates.scaler,
+            "layout": coordinates.layout,
             "tracker": Tracker.merged(trackers),
             "dropped": dropped,
         }
     )
 
 
-def _as_adaptive(learner: Learner) -> Learner:
-    if not isinstance(learner.optimizer, SecondOrder):
-        return learner
-    adaptive = learner.optimizer.as_adaptive(learner.problem())
-    return learner.model_copy(update={"optimizer": adaptive})
+def _for_many_terms(learner: Learner) -> Learner:
+    optimizer = learner.optimizer.for_many_terms(learner.problem())
+    return learner.model_copy(update={"optimizer": optimizer})

@@ -1,7 +1,7 @@
 """Each loss as a function of the score, `x . theta`: its cost, slope and curvature."""
 
 import math
-from typing import Literal, Self, get_args
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -9,7 +9,32 @@ from streamsgd.compiled import Floats, inlined, kernel
 from streamsgd.learning.state import Array, State
 
 LossName = Literal["squared", "logistic", "poisson", "huber", "quantile"]
-SQUARED, LOGISTIC, POISSON, HUBER, QUANTILE = range(5)
+Link = Literal["identity", "logistic", "exp"]
+_SQUARED, _LOGISTIC, _POISSON, _HUBER, _QUANTILE = range(5)
+
+
+class Traits(NamedTuple):
+    kind: int
+    link: Link = "identity"  # from a score to a prediction
+    is_quadratic: bool = False  # so that one Newton step solves it
+    is_least_squares: bool = False  # perhaps reweighted, so that residuals tell the noise
+    is_likelihood: bool = False  # so that the textbook's covariance holds
+    lowest_target: float = -math.inf
+
+    @property
+    def is_unitless(self) -> bool:
+        """Whether scores lack the target's units. Then a feature can drive them to infinity."""
+        return self.link != "identity"
+
+
+TRAITS: dict[LossName, Traits] = {
+    "squared": Traits(_SQUARED, is_quadratic=True, is_least_squares=True, is_likelihood=True),
+    "logistic": Traits(_LOGISTIC, "logistic", is_likelihood=True),
+    "poisson": Traits(_POISSON, "exp", is_likelihood=True, lowest_target=0.0),
+    "huber": Traits(_HUBER, is_least_squares=True),
+    "quantile": Traits(_QUANTILE),
+}
+_BY_KIND = {traits.kind: traits for traits in TRAITS.values()}
 
 # What kernels know of a loss. Huber's threshold, and the width over which the quantile loss is
 # smoothed, are WIDTH times SPREAD. That follows MEDIAN, a running median of the absolute error
@@ -22,6 +47,7 @@ _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
 _ANY_SPREAD = 1e100
+_CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 
 class Loss(State):
@@ -29,7 +55,7 @@ class Loss(State):
 
     @classmethod
     def named(cls, name: LossName, quantile: float = 0.5) -> Self:
-        loss = cls(values=np.array([get_args(LossName).index(name), quantile, 0, 0, 0, 0, 0, 0.0]))
+        loss = cls(values=np.array([TRAITS[name].kind, quantile, 0, 0, 0, 0, 0, 0.0]))
         loss.reopen()
         return loss
 
@@ -38,24 +64,24 @@ class Loss(State):
         return int(self.values[KIND])
 
     @property
-    def name(self) -> LossName:
-        name: LossName = get_args(LossName)[self.kind]
-        return name
+    def traits(self) -> Traits:
+        return _BY_KIND[self.kind]
 
     @property
-    def width(self) -> float:
-        return float(self.values[WIDTH] * self.values[SPREAD])
+    def threshold(self) -> float | None:
+        """Huber's."""
+        return float(self.values[WIDTH] * self.values[SPREAD]) if self.kind == _HUBER else None
 
     @property
     def is_final(self) -> bool:
         """Whether this is the loss to converge on, and not a stage on the way to it."""
-        return self.kind < HUBER or bool(self.values[FINAL])
+        return not has_spread(self.values) or bool(self.values[FINAL])
 
     def reopen(self) -> None:
         """New rows are coming, whose errors may have another spread."""
         # Smoothing pushes a quantile outward by up to this many widths.
         outward = max(abs(math.log(1 / self.values[TAU] - 1)), 1.0)
-        self.values[WIDTH] = _HUBER_WIDTH if self.kind == HUBER else _QUANTILE_WIDTH / outward
+        self.values[WIDTH] = _HUBER_WIDTH if self.kind == _HUBER else _QUANTILE_WIDTH / outward
         self.values[STAGES:] = 0
 
     def refine(self) -> None:
@@ -64,31 +90,66 @@ class Loss(State):
         steady = math.isclose(values[MEDIAN], values[SPREAD], rel_tol=0.05)
         values[SPREAD], values[SEEN] = values[MEDIAN], 0
         values[STAGES] += 1
-        values[WIDTH] /= 2 if self.kind == QUANTILE else 1
-        values[FINAL] = values[STAGES] >= _MOST_STAGES or (steady and self.kind == HUBER)
+        values[WIDTH] /= 2 if self.kind == _QUANTILE else 1
+        values[FINAL] = values[STAGES] >= _MOST_STAGES or (steady and self.kind == _HUBER)
 
     def noise(self, cost: float, curvature: float) -> float:
         """What turns inverse information into variance, given a row's mean cost and curvature."""
-        if self.kind == QUANTILE:
+        if self.kind == _QUANTILE:
             return float(self.values[TAU] * (1 - self.values[TAU]) / curvature)
-        return 1.0 if self.kind in (LOGISTIC, POISSON) else 2 * cost
+        return 1.0 if self.traits.is_unitless else 2 * cost
+
+
+@inlined
+def is_quadratic(loss: Floats) -> bool:
+    return bool(loss[KIND] == _SQUARED)
+
+
+@inlined
+def has_spread(loss: Floats) -> bool:
+    """Whether its shape follows the size of the errors."""
+    return bool(loss[KIND] == _HUBER or loss[KIND] == _QUANTILE)
+
+
+@inlined
+def has_classes(kind: float) -> bool:
+    return kind == _LOGISTIC
+
+
+@inlined
+def has_rate(loss: Floats) -> bool:
+    """Whether a prediction is the exponential of the score."""
+    return bool(loss[KIND] == _POISSON)
+
+
+@inlined
+def evidence_of(loss: Floats, rows: float, curvature: float) -> float:
+    """How many rows' worth is known after so many with this summed curvature."""
+    if loss[KIND] == _HUBER:
+        return math.inf
+    return float(rows * loss[TAU] * (1 - loss[TAU])) if loss[KIND] == _QUANTILE else curvature
+
+
+@inlined
+def within_certainty(loss: Floats, score: float) -> float:
+    return min(max(score, -_CERTAIN), _CERTAIN) if has_classes(loss[KIND]) else score
 
 
 @inlined
 def evaluate(loss: Floats, score: float, target: float) -> tuple[float, float, float]:
     """The cost, its slope in the score, and the curvature that a Newton step should use."""
     kind, error = loss[KIND], score - target
-    if kind == SQUARED:
+    if kind == _SQUARED:
         return error * error / 2, error, 1.0
-    if kind == LOGISTIC:
+    if kind == _LOGISTIC:
         softplus, chance = _softplus(score)
         return softplus - target * score, chance - target, _floored(chance * (1 - chance))
-    if kind == POISSON:  # half the deviance, so that a perfect fit costs nothing
+    if kind == _POISSON:  # half the deviance, so that a perfect fit costs nothing
         rate = math.exp(min(score, _MAX_LOG_RATE))
         surprise = target * (math.log(target) - score) if target > 0 else 0.0
         return rate - target + surprise, rate - target, _floored(rate)
     width = loss[WIDTH] * loss[SPREAD]
-    if kind == HUBER:
+    if kind == _HUBER:
         if abs(error) <= width or width == 0:
             return error * error / 2, error, 1.0
         return width * (abs(error) - width / 2), math.copysign(width, error), width / abs(error)
@@ -104,21 +165,21 @@ def evaluate(loss: Floats, score: float, target: float) -> tuple[float, float, f
 @inlined
 def mean_of(kind: float, score: float) -> float:
     """The prediction, in the target's units."""
-    if kind == LOGISTIC:
+    if kind == _LOGISTIC:
         return 1 / (1 + math.exp(-score))
-    return math.exp(min(score, _MAX_LOG_RATE)) if kind == POISSON else score
+    return math.exp(min(score, _MAX_LOG_RATE)) if kind == _POISSON else score
 
 
 def first_score(kind: int, target: float) -> float:
     """Where the intercept starts, so that a target far from zero needs no long walk."""
-    if kind == POISSON:
+    if kind == _POISSON:
         return math.log(target + 0.5)
-    return 0.0 if kind == LOGISTIC else target + 0.0  # never a negative zero
+    return 0.0 if kind == _LOGISTIC else target + 0.0  # never a negative zero
 
 
 @inlined
 def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
-    if loss[KIND] < HUBER or error == 0:
+    if not has_spread(loss) or error == 0:
         return
     loss[SEEN] += 1
     step = 1 + max(4 / (loss[SEEN] + 10), 0.002)
@@ -133,7 +194,7 @@ def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
 @inlined
 def unit_curvature(loss: Floats) -> float:
     """About what one row adds to a precision. Only the quantile loss's has the target's units."""
-    return 0.25 / (loss[SPREAD] or _ANY_SPREAD) if loss[KIND] == QUANTILE else 1.0
+    return 0.25 / (loss[SPREAD] or _ANY_SPREAD) if loss[KIND] == _QUANTILE else 1.0
 
 
 @kernel
@@ -146,11 +207,11 @@ def settled_score(loss: Floats, score: float, target: float, variance: float) ->
     _, slope, curvature = evaluate(loss, score, target)
     reach = -variance * slope
     low, high = min(score, score + reach), max(score, score + reach)
-    bend = loss[WIDTH] * loss[SPREAD] if loss[KIND] >= HUBER else 1.0
-    if loss[KIND] == SQUARED or abs(reach) < 0.1 * bend:
+    bend = loss[WIDTH] * loss[SPREAD] if has_spread(loss) else 1.0
+    if loss[KIND] == _SQUARED or abs(reach) < 0.1 * bend:
         return score
     settled = score
-    if loss[KIND] == POISSON:  # Newton comes down an exponential only one unit a step
+    if loss[KIND] == _POISSON:  # Newton comes down an exponential only one unit a step
         settled = min(score, math.log(target + 1 + abs(score) / variance))
         _, slope, curvature = evaluate(loss, settled, target)
     for _ in range(200):
@@ -159,7 +220,7 @@ def settled_score(loss: Floats, score: float, target: float, variance: float) ->
         step = excess / (1 + variance * curvature)
         if abs(step) < 0.01 * bend or high - low < 0.01 * bend:
             break
-        if loss[KIND] == POISSON:  # from below it would overshoot
+        if loss[KIND] == _POISSON:  # from below it would overshoot
             step = max(step, -2.0)
         settled = settled - step if low < settled - step < high else (low + high) / 2
         _, slope, curvature = evaluate(loss, settled, target)

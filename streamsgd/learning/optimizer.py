@@ -2,26 +2,29 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from streamsgd.compiled import Floats
-from streamsgd.learning.coordinates import Coordinates, Move
+from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Rows
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import Loss
+from streamsgd.learning.merging import Move
+from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import State
 from streamsgd.learning.tracker import Tracker
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Problem:
     """What is being minimised, and in which coordinates."""
 
-    frame: Coordinates
+    coordinates: Coordinates
     loss: Loss
     penalty: Penalty
 
@@ -40,14 +43,33 @@ class Stride(NamedTuple):
     shortfall: float = 0.0  # the mean cost that is evidently still to be gained
 
 
+class Learning(Protocol):
+    """What an update needs of the learner."""
+
+    loss: Loss
+    penalty: Penalty
+    layout: Layout
+    scaler: Scaler
+
+
 class Optimizer(State):
+    # Whether it keeps all the curvature. Then it reaches the optimum, needs a slot for each gap,
+    # and costs too much past some number of terms.
+    is_exact: ClassVar[bool] = False
+    # Whether the user sets its rate. Then it can diverge or stall, and a merge is a mere average.
+    has_rate: ClassVar[bool] = False
+
     @abstractmethod
-    def learn(self, rows: Rows, problem: Problem, tracker: Tracker | None) -> None:
+    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
         """One update for each row, in order."""
 
     @abstractmethod
+    def coefficients(self, problem: Problem) -> Floats:
+        """Theta, in slots."""
+
+    @abstractmethod
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        """The model, given what a row has lately cost."""
+        """Theta with its uncertainty, given what a row has lately cost."""
 
     @abstractmethod
     def widen(self, at: int, count: int) -> None:
@@ -56,7 +78,7 @@ class Optimizer(State):
     @classmethod
     @abstractmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
-        """What all these know, in the frame that the moves lead to."""
+        """What all these know, in the coordinates that the moves lead to."""
 
     @abstractmethod
     def scale(self, share: float) -> None:
@@ -73,6 +95,21 @@ class Optimizer(State):
     @property
     def diverged(self) -> bool:
         return False
+
+    def for_many_terms(self, problem: Problem) -> "Optimizer":
+        """One that goes on from here at a cost that does not grow with the terms."""
+        return self
+
+    def would_lead(self, column: str, labels: Mapping[str, int]) -> bool:
+        """Whether it gains by putting this column first, given how many categories each has."""
+        return False
+
+    def arrange(self, layout: Layout, leader: str | None = None) -> None:
+        """Follow a new layout, or put another column first."""
+
+    def of_all_rows(self, problem: Problem) -> Floats | None:
+        """The theta of a learner that never forgets, if this one has forgotten and still knows."""
+        return None
 
     def end_live_epoch(self, problem: Problem) -> float:
         """The shortfall that so many rows of a stream have shown."""

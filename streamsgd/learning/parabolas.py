@@ -1,25 +1,24 @@
 """The second-order optimizer's loop: each row's loss enters the factor as a parabola."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
-from streamsgd.learning.examples import ABSENT, Rows, dot
+from streamsgd.learning.examples import ABSENT, Rows, dot, row_at
 from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
+from streamsgd.learning.layout import GAP
 from streamsgd.learning.losses import (
-    HUBER,
-    KIND,
-    LOGISTIC,
-    POISSON,
-    QUANTILE,
     SEEN,
     SPREAD,
-    SQUARED,
-    TAU,
     evaluate,
+    evidence_of,
     follow_spread,
+    has_rate,
+    has_spread,
+    is_quadratic,
     settled_score,
     unit_curvature,
+    within_certainty,
 )
 from streamsgd.learning.rotations import TOGETHER, rotate_at, rotate_in, rotate_together
 from streamsgd.learning.scaler import FIXED, SHIFT
@@ -27,7 +26,6 @@ from streamsgd.learning.tracker import is_change_near, track
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
 _YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
-_CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 # The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
 # them, their weights, and three for `_touching`.
@@ -35,7 +33,7 @@ _WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
 WORK_ROWS = _WEIGHTS + 4
 
 
-class Fit(NamedTuple):
+class _Model(NamedTuple):
     """The model as this loop takes it. The first five are the factor's."""
 
     triangle: Floats
@@ -45,6 +43,8 @@ class Fit(NamedTuple):
     taken: Floats
     offset: float
     anchor: Floats  # the theta at which rows that were seen before touch; empty for new rows
+    links: Ints
+    first_indicator: int
     moments: Floats
     loss: Floats
     is_tracked: bool
@@ -54,8 +54,9 @@ class Fit(NamedTuple):
 
 
 @kernel
-def update(fit: Fit, rows: Rows, start: int) -> int:
-    """Learn rows from `start` on, up to the end or a change. Returns the next row."""
+def update(model: tuple[Any, ...], given: tuple[Any, ...], start: int) -> tuple[int, bool]:
+    """Learn rows from `start` on, up to the end or a change. Returns the next row, and which."""
+    fit, rows = _Model(*model), Rows(*given)  # Numba is slow to take named tuples from Python
     triangle, leading, end = fit.triangle, fit.leading, len(rows.target)
     waiting, reaches, weights = fit.work[:_REACHES], fit.work[_REACHES:_WEIGHTS], fit.work[_WEIGHTS]
     for k in range(TOGETHER):
@@ -65,7 +66,7 @@ def update(fit: Fit, rows: Rows, start: int) -> int:
     while start < end:
         is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
-        is_alone = is_young or (is_new and fit.loss[KIND] != SQUARED) or start + TOGETHER > end
+        is_alone = is_young or (is_new and not is_quadratic(fit.loss)) or start + TOGETHER > end
         is_alone = is_alone or (fit.is_tracked and is_change_near(fit.status, TOGETHER))
         size = 1 if is_alone else TOGETHER
         mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
@@ -79,34 +80,34 @@ def update(fit: Fit, rows: Rows, start: int) -> int:
             # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
             score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
             if _note_score(fit, rows, start + k, score):
-                return start + k + 1
+                return start + k + 1, True
         start += size
-    return end
+    return end, False
 
 
 @inlined
-def _make_parabola(fit: Fit, rows: Rows, i: int, k: int) -> float:
+def _make_parabola(fit: _Model, rows: Rows, i: int, k: int) -> float:
     """Make row `i` the weighted row of least squares that waits in place `k`. Returns its weight.
 
     Its leading category, if it has one, is taken in at once.
     """
     triangle, leading, loss, last = fit.triangle, fit.leading, fit.loss, len(fit.triangle) - 1
     row, y, weight = fit.work[_WAITING + k], rows.target[i], rows.weight[i]
-    shifts = fit.moments[SHIFT, 1 : 1 + rows.numbers.shape[1]]
+    reach, shifts = fit.work[_REACHES + k], fit.moments[SHIFT]
     fit.taken[0] += 1
-    _spread_numbers(row, fit.work[_REACHES + k], leading, fit.largest, rows.numbers[i], shifts)
-    lead = _spread_indicators(
-        row[:last], fit.places, leading, len(shifts), rows.indicators[i], rows.gaps[i]
-    )
+    _spread_numbers(row, reach, leading, fit.largest, rows.numbers[i], shifts[1:])
+    lead = ABSENT
+    if last > 1 + rows.numbers.shape[1]:
+        lead = _spread_pairs(fit, rows, i, row, reach)
     if _is_exact(fit):
         row[last] = y - fit.offset
     else:
         if len(fit.anchor):
-            rows.scores[i] = touch = dot(fit.anchor, rows.scaled[i], rows.indicators[i])
+            rows.scores[i] = touch = dot(fit.anchor, row_at(rows, i))
             follow_spread(loss, touch - y, NO)
         else:
-            rows.scores[i], touch = _touching(fit, lead, len(shifts), rows.terms, y, weight)
-        if loss[KIND] == POISSON:
+            rows.scores[i], touch = _touching(fit, lead, rows.terms, y, weight)
+        if has_rate(loss):
             fit.largest[-1] = max(fit.largest[-1], y)
         _, slope, curvature = evaluate(loss, touch, y)
         row[last], weight = touch - fit.offset - slope / curvature, weight * curvature
@@ -119,36 +120,34 @@ def _make_parabola(fit: Fit, rows: Rows, i: int, k: int) -> float:
 
 
 @inlined
-def _is_exact(fit: Fit) -> bool:
+def _is_exact(fit: _Model) -> bool:
     """Whether rows are parabolas as they are, so that they need no score until they are in."""
-    return bool(len(fit.anchor) == 0 and fit.loss[KIND] == SQUARED)
+    return bool(len(fit.anchor) == 0 and is_quadratic(fit.loss))
 
 
 @inlined
-def _score(fit: Fit, rows: Rows, i: int, k: int) -> float:
+def _score(fit: _Model, rows: Rows, i: int, k: int) -> float:
     """That of row `i`, which waited in place `k`, by the fit from before it."""
     error = fit.work[_WAITING + k, len(fit.triangle) - 1]
     return float(rows.target[i] - error if _is_exact(fit) else rows.scores[i])
 
 
 @inlined
-def _note_score(fit: Fit, rows: Rows, i: int, score: float) -> bool:
+def _note_score(fit: _Model, rows: Rows, i: int, score: float) -> bool:
     """Write down the score that was served, and its cost. Tells whether the world has changed."""
     y, changed = rows.target[i], False
     if fit.is_tracked:
-        scaled, indicators = rows.scaled[i], rows.indicators[i]
-        score, changed = track(
-            fit.corrections, fit.status, fit.loss, scaled, indicators, score, y, rows.terms
-        )
-    if len(fit.anchor) == 0 and fit.loss[KIND] == LOGISTIC:
-        score = min(max(score, -_CERTAIN), _CERTAIN)
+        x = row_at(rows, i)
+        score, changed = track(fit.corrections, fit.status, fit.loss, x, score, y, rows.terms)
+    if len(fit.anchor) == 0:
+        score = within_certainty(fit.loss, score)
     rows.scores[i], rows.costs[i] = score, evaluate(fit.loss, score, y)[0]
     return changed
 
 
 @inlined
 def _touching(
-    fit: Fit, lead: int, numbers: int, terms: int, target: float, weight: float
+    fit: _Model, lead: int, terms: int, target: float, weight: float
 ) -> tuple[float, float]:
     """The score of the new row that waits, and the score at which its parabola is to touch."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
@@ -156,7 +155,7 @@ def _touching(
     caution, last = _CAUTION * unit_curvature(loss), len(triangle) - 1
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
-    for slot in range(1, 1 + numbers):
+    for slot in range(1, fit.first_indicator):
         scale = fit.moments[FIXED, slot] or largest[slot] / 4
         least[leading + slot] = caution * scale * scale
     copy[last] = 0.0
@@ -166,7 +165,7 @@ def _touching(
     score += fit.offset
     follow_spread(loss, score - target, YES)
     touch = settled_score(loss, score, target, variance * weight)
-    if loss[KIND] == POISSON:  # or one outlier would drown all scores
+    if has_rate(loss):  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
     _outgrow_start(triangle, leading, largest, fit.taken[0], terms, loss)
     return score, touch
@@ -182,13 +181,12 @@ def _outgrow_start(
     that takes long where a class or a tail is rare. They count far less once the spread has
     narrowed, since under the wider one outliers passed as data.
     """
-    kind, tau, kept = loss[KIND], loss[TAU], 1.0
+    kept = 1.0
     has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
-    if has_doubled and kind != HUBER:
-        weight, _ = weight_and_mean(triangle, leading)
-        evidence = rows * tau * (1 - tau) if kind == QUANTILE else weight
+    if has_doubled:
+        evidence = evidence_of(loss, rows, weight_and_mean(triangle, leading)[0])
         kept = 0.5 if evidence < _YOUNG_EVIDENCE * terms else 1.0
-    if kind >= HUBER and rows < _YOUNG_ROWS + 20 * terms:
+    if has_spread(loss) and rows < _YOUNG_ROWS + 20 * terms:
         largest[-1] = max(largest[-1], loss[SPREAD])
         if largest[-1] > _NARROWING * loss[SPREAD]:
             largest[-1], loss[SEEN], kept = loss[SPREAD], 0, _NARROWING**-2
@@ -210,17 +208,25 @@ def _spread_numbers(
 
 
 @inlined
-def _spread_indicators(
-    row: Floats, places: Ints, leading: int, numbers: int, indicators: Ints, gaps: Ints
-) -> int:
-    """Mark those that do not lead. Returns the place of the one that does, or ABSENT."""
-    lead, marks = ABSENT, row[leading + 1 + numbers :]
-    for j in range(len(marks)):
-        marks[j] = 0.0
-    for slots in (indicators, gaps):
-        for slot in slots:
-            if slot != ABSENT and places[slot] < leading:
-                lead = places[slot]
-            elif slot != ABSENT:
-                row[places[slot]] = 1.0
+def _spread_pairs(fit: _Model, rows: Rows, i: int, row: Floats, reach: Floats) -> int:
+    """All that follows the dense numbers. Returns the leading category's place, or ABSENT."""
+    lead, leading, places, numbers = ABSENT, fit.leading, fit.places, rows.numbers[i]
+    rest = row[leading + 1 + len(numbers) : len(fit.triangle) - 1]
+    for j in range(len(rest)):
+        rest[j] = 0.0
+    for j in range(len(numbers)):
+        if fit.links[GAP, j + 1]:
+            row[places[fit.links[GAP, j + 1]]] = numbers[j] != numbers[j]
+    for k in range(rows.bounds[i], rows.bounds[i + 1]):
+        slot = rows.slots[k]
+        if slot < fit.first_indicator:
+            value = row[places[slot]] = rows.values[k] - fit.moments[SHIFT, slot]
+            row[places[fit.links[GAP, slot]]] = 1.0
+            fit.largest[slot] = max(fit.largest[slot], abs(value))
+        elif places[slot] < leading:
+            lead = places[slot]
+        else:
+            row[places[slot]] = 1.0
+    for slot in range(1 + len(numbers), fit.first_indicator):
+        reach[leading + slot] = fit.largest[slot]
     return lead

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
-from streamsgd.learning.examples import ABSENT
+from streamsgd.compiled import NO, YES, ZERO, Floats, Ints, inlined, kernel
+from streamsgd.learning.examples import Rows
 from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
 
@@ -36,6 +36,19 @@ class Scaler(State):
         counts: Floats = self.moments[COUNT]
         return counts
 
+    @property
+    def shifts(self) -> Floats:
+        shifts: Floats = self.moments[SHIFT]
+        return shifts
+
+    def fill(self, rows: Rows, first_indicator: int, observe: bool) -> None:
+        """Take each row into the statistics, if it is to be observed, and then standardise it."""
+        moments, standardize = self.moments, self.standardize
+        scale_dense(moments, standardize, observe, rows.numbers, rows.scaled)
+        if len(rows.slots):
+            values, scaled = rows.values[:, None], rows.scaled_values[:, None]
+            _scale_pairs(moments, standardize, observe, first_indicator, rows.slots, values, scaled)
+
     def scale(self, share: float) -> None:
         self.moments[[COUNT, SUM, SQUARES]] *= share
         self.moments[COUNT_LIMIT] = 0
@@ -46,53 +59,70 @@ class Scaler(State):
         _refresh_all(moments)
         return moments
 
-    def means(self) -> Floats:
-        means: Floats = self.moments[SHIFT] + self.refreshed()[CENTRE]
-        return means
-
     def deviations(self) -> Floats:
         """0 for a constant, and for slots that hold no number."""
-        deviations = np.empty(self.moments.shape[1])
-        write_deviations(self.moments, deviations)
+        factors = self.refreshed()[FACTOR]
+        deviations: Floats = np.divide(1, factors, out=factors, where=factors > 0)
         return deviations
-
-    def units(self) -> tuple[Floats, Floats]:
-        """The centre and the factor by which each slot's value is scaled."""
-        deviations = self.deviations()
-        if not self.standardize:
-            return np.zeros_like(deviations), np.ones_like(deviations)
-        return self.means(), np.divide(1, deviations, out=deviations, where=deviations > 0)
 
 
 @kernel
-def scale_rows(
-    moments: Floats,
-    standardize: bool,
-    observe: bool,
-    numbers: Floats,
-    indicators: Ints,
-    scaled: Floats,
+def scale_dense(
+    moments: Floats, standardize: bool, observe: bool, numbers: Floats, scaled: Floats
 ) -> None:
-    """Take each row into the statistics, and then standardise it."""
     rows, width = numbers.shape
-    for row in range(rows if observe else 0):
+    for _ in range(rows if observe else 0):  # a share of a count would round otherwise all at once
         moments[COUNT, 0] += 1
-        for slot in indicators[row]:
-            if slot != ABSENT:
-                moments[COUNT, slot] += 1
     for j in range(width if observe else 0):
-        if moments[COUNT, j + 1] == 0 and moments[FIXED, j + 1] == 0:
-            moments[SHIFT, j + 1] = _first_present(numbers[:, j], moments[SHIFT, j + 1])
+        _take_shift(moments, j + 1, numbers[:, j])
     for start in range(0, rows, _ROWS_AT_ONCE):
         given, out = numbers[start : start + _ROWS_AT_ONCE], scaled[start : start + _ROWS_AT_ONCE]
         for at in range(0, width, LANES):
-            if not _scale_lanes(moments, standardize, observe, given, out, at, NO):
-                _scale_lanes(moments, standardize, observe, given, out, at, YES)
+            if not _scale_lanes(moments, at + 1, standardize, observe, given, out, at, NO):
+                _scale_carefully(moments, at + 1, standardize, observe, given, out, at)
+
+
+@kernel
+def _scale_pairs(
+    moments: Floats,
+    standardize: bool,
+    observe: bool,
+    first_indicator: int,
+    slots: Ints,
+    values: Floats,
+    scaled: Floats,
+) -> None:
+    """A sparse number is scaled as a table of one cell would be, and is always centred."""
+    for k, slot in enumerate(slots):
+        if slot >= first_indicator:
+            moments[COUNT, slot] += observe
+            scaled[k, 0] = 1.0
+            continue
+        if observe:
+            _take_shift(moments, slot, values[k])
+        given, out = values[k : k + 1], scaled[k : k + 1]
+        _scale_carefully(moments, slot, standardize, observe, given, out, ZERO)
+        if not standardize:
+            out[0, 0] -= moments[SHIFT, slot] + moments[CENTRE, slot]
+
+
+@kernel
+def _scale_carefully(
+    moments: Floats,
+    slot: int,
+    standardize: bool,
+    observe: bool,
+    numbers: Floats,
+    scaled: Floats,
+    at: int,
+) -> None:
+    _scale_lanes(moments, slot, standardize, observe, numbers, scaled, at, YES)
 
 
 @inlined
 def _scale_lanes(
     moments: Floats,
+    slot: int,
     standardize: bool,
     observe: bool,
     numbers: Floats,
@@ -105,7 +135,7 @@ def _scale_lanes(
     Unless `careful`, it takes for granted that no value is missing and no refresh is due. If that
     turns out wrong, it leaves the moments as they were and returns False.
     """
-    slot, columns = at + 1, min(LANES, numbers.shape[1] - at)
+    columns = min(LANES, numbers.shape[1] - at)
     in_use, seen = (1 << columns) - 1, repeated(1.0 if observe else 0.0)
     shift, is_free = load(moments[SHIFT], slot), load(moments[FIXED], slot) == 0.0
     is_observed = is_free if observe else 0
@@ -153,17 +183,18 @@ def _keep(moments: Floats, slot: int, count: Lanes, sums: Lanes, squares: Lanes)
 
 
 @inlined
-def _first_present(values: Floats, otherwise: float) -> float:
-    for value in values:
-        if value == value:
-            return float(value) + 0.0  # a zero's sign depends on how its batch was decoded
-    return otherwise
+def _take_shift(moments: Floats, slot: int, values: Floats) -> None:
+    if moments[COUNT, slot] == 0 and moments[FIXED, slot] == 0:
+        for value in values:
+            if value == value:
+                moments[SHIFT, slot] = value + 0.0  # a zero's sign depends on how it was decoded
+                return
 
 
 @kernel
 def _refresh(moments: Floats, slot: int) -> None:
     count = moments[COUNT, slot]
-    centre, squares, deviation = _statistics(moments, slot)
+    centre, squares, deviation = statistics(moments, slot)
     moments[CENTRE, slot], moments[SUM, slot], moments[SQUARES, slot] = centre, 0.0, squares
     moments[FACTOR, slot] = 1 / deviation if deviation > 0 else 0.0
     moments[SQUARES_LIMIT, slot] = squares * (1 + _REFRESH_GROWTH)
@@ -172,7 +203,7 @@ def _refresh(moments: Floats, slot: int) -> None:
 
 
 @inlined
-def _statistics(moments: Floats, slot: int) -> tuple[float, float, float]:
+def statistics(moments: Floats, slot: int) -> tuple[float, float, float]:
     """The mean less the shift, the squares about the mean, and the deviation."""
     count, sums = moments[COUNT, slot], moments[SUM, slot]
     move = sums / count if sums else 0.0
@@ -183,26 +214,6 @@ def _statistics(moments: Floats, slot: int) -> tuple[float, float, float]:
 
 
 @kernel
-def add_in_own_units(
-    moments: Floats, standardize: bool, numbers: int, theta: Floats, values: Floats
-) -> None:
-    """Add to `values` the coefficients that score unscaled rows as `theta` scores scaled ones."""
-    for slot in range(len(theta)):
-        value = theta[slot]
-        if standardize and 0 < slot <= numbers:
-            centre, _, deviation = _statistics(moments, slot)
-            value = value / deviation if deviation > 0 else 0.0
-            values[0] -= value * (moments[SHIFT, slot] + centre)
-        values[slot] += value
-
-
-@kernel
 def _refresh_all(moments: Floats) -> None:
     for slot in range(moments.shape[1]):
         _refresh(moments, slot)
-
-
-@kernel
-def write_deviations(moments: Floats, deviations: Floats) -> None:
-    for slot in range(len(deviations)):
-        deviations[slot] = _statistics(moments, slot)[2]

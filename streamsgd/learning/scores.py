@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsgd.compiled import Floats, kernel
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.losses import LOGISTIC, mean_of
+from streamsgd.learning.losses import has_classes, mean_of
 from streamsgd.learning.state import Array, State
 
 CURVE_ROWS = 100  # costs averaged into one point of the cost curve
@@ -64,7 +64,7 @@ def metrics(kind: int, sums: Floats) -> tuple[dict[str, float], dict[str, float]
     means = (sums / sums[SCORED]).tolist()
 
     def named(first: float, second: float) -> dict[str, float]:
-        if kind == LOGISTIC:
+        if has_classes(kind):
             return {"log_loss": first, "accuracy": second}
         explained = 1 - first / means[BASELINE] if means[BASELINE] else 0.0
         return {"rmse": math.sqrt(first), "mae": second, "r2": explained}
@@ -94,7 +94,7 @@ def add_rows(
         cost += w * costs[i]
         if seen > 0:  # for the very first row, neither has anything to go by
             scored += w
-            if kind == LOGISTIC:
+            if has_classes(kind):
                 chance = (mean * seen + 0.5) / (seen + 1)
                 model += w * costs[i]
                 model_second += w * ((scores[i] > 0) == (y > 0))

@@ -8,23 +8,22 @@ epochs it touches at the theta with which the epoch began, so that an epoch is o
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from streamsgd.compiled import Floats
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
-from streamsgd.learning.coordinates import Move
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
-from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.layout import Layout
-from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
-from streamsgd.learning.parabolas import WORK_ROWS, Fit, update
+from streamsgd.learning.merging import Move
+from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Stride
+from streamsgd.learning.parabolas import WORK_ROWS, update
 from streamsgd.learning.solver import Penalty, Solution, solve
 from streamsgd.learning.state import Array, State, widened
-from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.tracker import NO_TRACKER, Tracker
 
 _FEWEST_LEADING = 8
 _MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
@@ -41,6 +40,7 @@ class Newton(State):
 
 class SecondOrder(Optimizer):
     name: Literal["second-order"] = "second-order"
+    is_exact: ClassVar[bool] = True
     factor: Factor  # of this epoch's rows, or of the stream since it last changed
     earlier: Factor | None = None  # of what came before the dataset that is being replayed
     forgotten: Factor | None = None  # of the stream before it last changed
@@ -52,33 +52,41 @@ class SecondOrder(Optimizer):
     def empty(cls) -> Self:
         return cls(factor=Factor.empty(1))
 
-    def learn(self, rows: Rows, problem: Problem, tracker: Tracker | None) -> None:
+    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
         if self.offset is None:
-            self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
-        done, watcher = 0, tracker or _NO_TRACKER
-        anchor = self.newton.anchor if self.newton else np.empty(0)
-        work = padded_zeros(WORK_ROWS, len(self.factor.triangle))
+            self.offset = losses.first_score(learning.loss.kind, rows.target.item(0))
+        done, watcher = 0, tracker or NO_TRACKER
+        anchor = self.newton.anchor if self.newton else _NO_ANCHOR
+        work = np.zeros((WORK_ROWS, self.factor.triangle.shape[1]))
         while done < len(rows.target):
-            changes, factor = watcher.changes, self.factor
-            fit = Fit(
+            factor, layout = self.factor, learning.layout
+            model = (
                 factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
-                self.offset, anchor, problem.frame.scaler.moments, problem.loss.values,
-                tracker is not None, watcher.corrections, watcher.status, work,
+                self.offset, anchor, layout.links, layout.first_indicator, learning.scaler.moments,
+                learning.loss.values, bool(tracker), watcher.corrections, watcher.status, work,
             )  # fmt: skip
-            done = update(fit, rows, done)
-            if watcher.changes > changes:
+            done, has_changed = update(model, tuple(rows), done)
+            if has_changed:
                 self.forget()
+
+    def coefficients(self, problem: Problem) -> Floats:
+        if self.newton:
+            return self.newton.anchor
+        solution = self._solve(_summed(self.factor, self.earlier), problem)
+        return problem.coordinates.from_terms(solution.terms)
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         evidence = _summed(self.factor, self.earlier)
         solution = self._solve(evidence, problem)
-        theta = self.newton.anchor if self.newton else problem.frame.from_terms(solution.terms)
-        if problem.loss.kind != losses.SQUARED and not self.newton:  # the prior hides dependence
+        theta = (
+            self.newton.anchor if self.newton else problem.coordinates.from_terms(solution.terms)
+        )
+        if not problem.loss.traits.is_quadratic and not self.newton:  # the prior hides dependence
             one_row = losses.unit_curvature(problem.loss.values)
-            solution = replace(solution, dependent=solution.barely_known(one_row))
-        if problem.loss.kind in (losses.SQUARED, losses.HUBER):
+            solution = replace(solution, is_dependent=solution.barely_known(one_row))
+        if problem.loss.traits.is_least_squares:
             spare_rows = evidence.rows - solution.rank
-            cost = solution.factor.residual_squares / spare_rows / 2 if spare_rows > 0.5 else 1e200
+            cost = solution.triangle[-1, len(theta)] / spare_rows / 2 if spare_rows > 0.5 else 1e200
         weight, _ = weight_and_mean(evidence.triangle, evidence.leading)
         curvature = weight / evidence.rows if evidence.rows else 1.0
         noise = problem.loss.noise(cost, curvature)
@@ -86,26 +94,27 @@ class SecondOrder(Optimizer):
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
 
     def of_all_rows(self, problem: Problem) -> Floats | None:
-        """The theta of a learner that never forgets, if this one has forgotten anything."""
         if self.forgotten is None:
             return None
         evidence = _summed(_summed(self.factor, self.earlier), self.forgotten)
-        return problem.frame.from_terms(self._solve(evidence, problem).terms)
+        return problem.coordinates.from_terms(self._solve(evidence, problem).terms)
 
-    def as_adaptive(self, problem: Problem) -> Adaptive:
+    def for_many_terms(self, problem: Problem) -> Adaptive:
         """What a diagonal method can keep of this."""
-        frame, evidence = problem.frame, _summed(self.factor, self.earlier)
+        coordinates, evidence = problem.coordinates, _summed(self.factor, self.earlier)
         shrunk = replace(problem, penalty=Penalty(l2=prior_of(problem.loss.values, 0.0)))
         rows, weights = evidence.as_rows()
         columns = rows[:, :-1]
-        columns[:, frame.numbers] = frame.to_term_columns(columns)[:, frame.numbers]
-        theta = frame.from_terms(self._solve(evidence, shrunk).terms)
+        columns[:, coordinates.numbers] = coordinates.to_term_columns(columns)[
+            :, coordinates.numbers
+        ]
+        theta = coordinates.from_terms(self._solve(evidence, shrunk).terms)
         precision = (weights[:, None] * columns * columns).sum(axis=0)
         prior = prior_of(problem.loss.values, problem.penalty.l2)
         return Adaptive(theta=theta, precision=precision, prior=prior)
 
     def _solve(self, evidence: Factor, problem: Problem) -> Solution:
-        solution = solve(evidence, problem.frame, problem.penalty)
+        solution = solve(evidence, problem.coordinates, problem.penalty)
         solution.terms[0] += self.offset or 0.0
         return solution
 
@@ -117,12 +126,11 @@ class SecondOrder(Optimizer):
             self.newton.best = widened(self.newton.best, at, count)
 
     def would_lead(self, column: str, labels: Mapping[str, int]) -> bool:
-        """Whether a column should take the lead, given how many categories each has."""
         leading = 0 if self.leader is None else labels[self.leader]
         return labels[column] >= max(_FEWEST_LEADING, _MARGIN * leading)
 
-    def arrange(self, layout: Layout) -> None:
-        """Put the leader's categories first. It must follow any change of either."""
+    def arrange(self, layout: Layout, leader: str | None = None) -> None:
+        self.leader = leader or self.leader
         if self.leader in layout.labels:
             for factor in filter(None, (self.factor, self.earlier, self.forgotten)):
                 factor.lead_with(layout.slots(self.leader))
@@ -150,8 +158,7 @@ class SecondOrder(Optimizer):
         layout = first_move.target.layout
         labels = {column: len(known) for column, known in layout.labels.items()}
         if labels and merged.would_lead(widest := max(labels, key=labels.__getitem__), labels):
-            merged.leader = widest
-            merged.arrange(layout)
+            merged.arrange(layout, widest)
         return merged
 
     def scale(self, share: float) -> None:
@@ -172,16 +179,23 @@ class SecondOrder(Optimizer):
 
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         """Take the Newton step, or halve the last one if it made things worse."""
-        frame, loss, newton = problem.frame, problem.loss, self.newton
-        proposal = frame.from_terms(self._solve(_summed(self.factor, self.earlier), problem).terms)
-        if newton is None or loss.kind == losses.SQUARED:
+        coordinates, loss, traits, newton = (
+            problem.coordinates,
+            problem.loss,
+            problem.loss.traits,
+            self.newton,
+        )
+        proposal = coordinates.from_terms(
+            self._solve(_summed(self.factor, self.earlier), problem).terms
+        )
+        if newton is None or traits.is_quadratic:
             self.newton = Newton(anchor=proposal, best=proposal)
-            return Stride(proposal, shortfall=0.0 if loss.kind == losses.SQUARED else math.inf)
-        cost += problem.penalty.cost(frame.to_terms(newton.anchor))
+            return Stride(proposal, shortfall=0.0 if traits.is_quadratic else math.inf)
+        cost += problem.penalty.cost(coordinates.to_terms(newton.anchor))
         if self.earlier:
             cost += self._earlier_cost(self.earlier, problem, newton.anchor)
         blur = 1e-13 * np.abs(newton.anchor).sum()  # of a score: an exact fit's costs are rounding
-        rounding = self.factor.rows * (blur * blur if loss.kind == losses.HUBER else blur)
+        rounding = self.factor.rows * (blur * blur if traits.is_least_squares else blur)
         if not cost <= newton.best_cost * (1 + 1e-10) + rounding:
             newton.anchor, newton.reach = (newton.anchor + newton.best) / 2, newton.reach / 2
             return Stride(proposal, shortfall=math.inf)
@@ -191,16 +205,18 @@ class SecondOrder(Optimizer):
         self.newton = Newton(anchor=anchor, best=newton.anchor, best_cost=cost, reach=reach)
         if loss.is_final:
             return Stride(proposal)
-        if loss.kind == losses.HUBER or gained <= 1e-3 * cost + rounding:
+        if traits.is_least_squares or gained <= 1e-3 * cost + rounding:
             loss.refine()
             self.newton.best_cost = math.inf  # costs of different stages can't be compared
         return Stride(proposal, shortfall=math.inf)
 
     def _earlier_cost(self, earlier: Factor, problem: Problem, theta: Floats) -> float:
         rows, weights = earlier.as_rows()
-        terms = problem.frame.to_terms(theta)
+        terms = problem.coordinates.to_terms(theta)
         terms[0] -= self.offset or 0.0
-        errors = (problem.frame.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[:, -1]
+        errors = (problem.coordinates.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[
+            :, -1
+        ]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
     def forget(self) -> None:
@@ -213,7 +229,7 @@ class SecondOrder(Optimizer):
         self.factor.scale(kept)
 
 
-_NO_TRACKER = Tracker.empty()
+_NO_ANCHOR = np.empty(0)
 
 
 def _summed(factor: Factor, other: Factor | None) -> Factor:

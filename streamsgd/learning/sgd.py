@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.coordinates import Move
-from streamsgd.learning.examples import Rows, add_scaled, dot
+from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN
+from streamsgd.learning.examples import Rows, add_scaled, dot, row_at
 from streamsgd.learning.losses import evaluate, follow_spread
-from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter, weighted_mean
+from streamsgd.learning.merging import Move
+from streamsgd.learning.optimizer import (
+    Estimate,
+    Learning,
+    Optimizer,
+    Problem,
+    Stride,
+    jitter,
+    weighted_mean,
+)
 from streamsgd.learning.state import Array, widened
 from streamsgd.learning.tracker import Tracker
 
@@ -27,6 +36,7 @@ _TOO_LARGE = 1e110  # beyond any score that data may hold, and still safe to squ
 
 class Sgd(Optimizer):
     name: Literal["sgd"] = "sgd"
+    has_rate: ClassVar[bool] = True
     thetas: Array
     pace: Array
 
@@ -35,12 +45,9 @@ class Sgd(Optimizer):
         pace = np.array([alpha, _POWERS[schedule], averaged, 0, 0, 0, 0, 0, 0], float)
         return cls(thetas=np.zeros((3, 1)), pace=pace)
 
-    def learn(self, rows: Rows, problem: Problem, tracker: Tracker | None) -> None:
-        penalty, loss = problem.penalty, problem.loss.values
-        descend(
-            self.thetas, self.pace, loss, penalty.l1, penalty.l2,
-            rows.scaled, rows.indicators, rows.target, rows.weight, rows.scores, rows.costs,
-        )  # fmt: skip
+    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
+        penalty, loss = learning.penalty, learning.loss.values
+        _descend(self.thetas, self.pace, loss, penalty.l1, penalty.l2, tuple(rows))
 
     @property
     def diverged(self) -> bool:
@@ -50,6 +57,9 @@ class Sgd(Optimizer):
     def theta(self) -> Floats:
         theta: Floats = self.thetas[AVERAGE if self.pace[AVERAGED] else THETA]
         return theta
+
+    def coefficients(self, problem: Problem) -> Floats:
+        return self.theta
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         curvature = self.pace[CURVATURE] / self.pace[EPOCH_STEPS] if self.pace[CURVATURE] else 0.25
@@ -91,12 +101,16 @@ class Sgd(Optimizer):
         """A small step may only show a small rate. Over the rate, it is the mean gradient."""
         if not self.pace[PULL] > 0:
             return Stride(self.theta)
-        frame, scaler = problem.frame, problem.frame.scaler
-        centres, factors = frame.units
+        coordinates, scaler = problem.coordinates, problem.coordinates.scaler
+        centres, factors = coordinates.units[[CENTRE, FACTOR]]
         means = np.minimum(scaler.counts / scaler.counts[0], 1)
         variances = means * (1 - means)
-        means[frame.numbers] = ((scaler.means() - centres) * factors)[frame.numbers]
-        variances[frame.numbers] = np.square(scaler.deviations() * factors)[frame.numbers]
+        means[coordinates.numbers] = ((coordinates.units[MEAN] - centres) * factors)[
+            coordinates.numbers
+        ]
+        variances[coordinates.numbers] = np.square(scaler.deviations() * factors)[
+            coordinates.numbers
+        ]
         gradient = (self.thetas[EPOCH_START] - self.thetas[THETA]) / self.pace[PULL]
         centred = (gradient - means * gradient[0])[variances > 0]
         with np.errstate(over="ignore"):
@@ -105,22 +119,14 @@ class Sgd(Optimizer):
 
 
 @kernel
-def descend(
-    thetas: Floats,
-    pace: Floats,
-    loss: Floats,
-    l1: float,
-    l2: float,
-    scaled: Floats,
-    indicators: Ints,
-    target: Floats,
-    weight: Floats,
-    scores: Floats,
-    costs: Floats,
+def _descend(
+    thetas: Floats, pace: Floats, loss: Floats, l1: float, l2: float, given: tuple[Any, ...]
 ) -> None:
-    theta, average = thetas[THETA], thetas[AVERAGE]
+    rows, theta, average = Rows(*given), thetas[THETA], thetas[AVERAGE]
+    target, weight, scores, costs = rows.target, rows.weight, rows.scores, rows.costs
     for i in range(len(target)):
-        score = scores[i] = dot(theta, scaled[i], indicators[i])
+        x = row_at(rows, i)
+        score = scores[i] = dot(theta, x)
         costs[i], slope, curvature = evaluate(loss, score, target[i])
         rate = _rate(pace)
         step = -rate * weight[i] * slope
@@ -129,9 +135,9 @@ def descend(
             scores[i], costs[i] = _TOO_LARGE, _TOO_LARGE**2
             continue
         if pace[AVERAGED]:  # what is served, and so what is scored
-            scores[i] = dot(average, scaled[i], indicators[i])
+            scores[i] = dot(average, x)
             costs[i] = evaluate(loss, scores[i], target[i])[0]
-        add_scaled(theta, step, scaled[i], indicators[i])
+        add_scaled(theta, step, x)
 
         follow_spread(loss, score - target[i], True)
         pace[STEPS] += 1

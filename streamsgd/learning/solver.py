@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
-from streamsgd.learning.coordinates import Coordinates
-from streamsgd.learning.factor import Factor
+from streamsgd.compiled import Flags, Floats, Ints, kernel
+from streamsgd.learning.coordinates import IS_TERM, Coordinates, row_to_terms
+from streamsgd.learning.factor import Factor, back_substitute, set_aside, take_row
 from streamsgd.learning.state import State
 
 _DEPENDENT = 1e-18  # the share of a term's squared length below which the others explain it all
@@ -24,50 +24,91 @@ class Penalty(State):
         return float(self.l2 / 2 * np.square(terms[1:]).sum() + self.l1 * np.abs(terms[1:]).sum())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solution:
     terms: Floats
-    dependent: Ints  # slots that the slots before them determine
-    solved: Ints  # slots that took part
-    factor: Factor  # over those
+    is_dependent: Flags  # where the slots before it determine a slot, or it is no term
+    triangle: Floats  # a factor's, over the terms
+
+    @cached_property
+    def factor(self) -> Factor:
+        size = len(self.triangle)
+        blank = {"largest": np.zeros(size), "count": np.zeros(1)}
+        return Factor(triangle=self.triangle, places=np.arange(size), **blank)
 
     @property
     def rank(self) -> int:
-        return int(np.count_nonzero(self.factor.triangle.diagonal()[:-1]))
+        return int(np.count_nonzero(self.triangle.diagonal()[:-1]))
 
-    def barely_known(self, precision: float) -> Ints:
+    def barely_known(self, precision: float) -> Flags:
         """Slots that occur often, and yet have only so much precision beside those before them."""
         rows, weights = self.factor.as_rows()
         lengths, pivots = (weights[:, None] * rows * rows).sum(axis=0)[:-1], weights[:-1]
-        return self.solved.compress((pivots <= precision) & (pivots <= _BARELY * lengths))
+        is_barely_known: Flags = (pivots <= precision) & (pivots <= _BARELY * lengths)
+        return is_barely_known
 
     @cached_property
     def variance_root(self) -> Floats:
         """A row for each slot; `root @ root.T` times the noise is the covariance of the terms."""
-        root = np.zeros((len(self.terms), len(self.solved)))
-        root[self.solved] = self.factor.variance_root()
-        return root
+        return self.factor.variance_root()
 
 
-def solve(factor: Factor, frame: Coordinates, penalty: Penalty) -> Solution:
-    rows, weights = factor.as_rows()
-    columns = np.column_stack((frame.to_term_columns(rows[:, :-1]), rows[:, -1]))
-    lengths = (weights[:, None] * columns * columns).sum(axis=0)
+def solve(factor: Factor, coordinates: Coordinates, penalty: Penalty) -> Solution:
+    """It costs the square of the terms; or the cube, with a ridge or with leading categories."""
+    layout, size = coordinates.layout, len(factor.triangle)
+    work = np.zeros((size + 2, factor.triangle.shape[1]))
+    solution = Solution(np.empty(size - 1), np.empty(size - 1, bool), work[:size])
+    _solve(
+        factor.triangle, factor.places, factor.leading,
+        coordinates.units, layout.dense, layout.first_indicator, layout.links,
+        penalty.l2, work, solution.terms, solution.is_dependent,
+    )  # fmt: skip
+    if penalty.l1 > 0:
+        rows, weights = solution.factor.as_rows()
+        residuals = rows[:, -1] - (rows[:, :-1] * solution.terms).sum(axis=1)
+        _descend(np.ascontiguousarray(rows.T), weights, penalty.l1, solution.terms, residuals)
+    return solution
 
-    slots = np.flatnonzero(frame.is_term)
-    reduced = Factor.empty(len(slots))
-    reduced.take(columns[:, np.append(slots, -1)], weights)
-    dependent = slots[reduced.set_aside(_DEPENDENT * lengths[slots])]
-    if penalty.l2 > 0:
-        reduced.take(np.eye(len(slots) + 1)[1:-1], np.full(max(len(slots) - 1, 0), penalty.l2))
-    solution = reduced.solve()
-    if penalty.l1 > 0 and len(slots):
-        rows, weights = reduced.as_rows()
-        residuals = rows[:, -1] - (rows[:, :-1] * solution).sum(axis=1)
-        _descend(np.ascontiguousarray(rows.T), weights, penalty.l1, solution, residuals)
-    terms = np.zeros(frame.layout.size)
-    terms[slots] = solution
-    return Solution(terms, dependent, slots, reduced)
+
+@kernel
+def _solve(
+    given: Floats,
+    places: Ints,
+    leading: int,
+    units: Floats,
+    dense: int,
+    first_indicator: int,
+    links: Ints,
+    l2: float,
+    work: Floats,
+    terms: Floats,
+    is_dependent: Flags,
+) -> None:
+    """Take the factor's rows into another as rows of terms, and then the ridge."""
+    size = len(given)
+    triangle, row, limits, is_term = work[:size], work[size], work[size + 1], units[IS_TERM]
+    for i in range(size):
+        source, weight = given[i], given[i, i]
+        if weight > 0:
+            if leading:
+                for slot in range(size):
+                    row[slot] = source[places[slot]] if places[slot] != i else 1.0
+            else:  # each slot is in its own place, and a plain copy is much quicker
+                for slot in range(size):
+                    row[slot] = source[slot]
+                row[i] = 1.0
+            row_to_terms(row, units, dense, first_indicator, links)
+            for slot in range(len(is_term)):
+                value = row[slot] = row[slot] * is_term[slot]
+                limits[slot] += _DEPENDENT * weight * value * value
+            take_row(triangle, row, weight)
+    set_aside(triangle, limits[: size - 1], row, is_dependent)
+    for slot in range(1, size - 1 if l2 > 0 else 0):
+        for k in range(size):
+            row[k] = 0.0
+        row[slot] = is_term[slot]
+        take_row(triangle, row, l2)
+    back_substitute(triangle, terms)
 
 
 @kernel

@@ -9,18 +9,19 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 from streamsgd.compiled import Floats, Ints
 
 
-def _load_array(value: Any) -> Floats:
+def load_array(value: Any) -> Floats:
     if isinstance(value, np.ndarray):
         return value
     stored = np.frombuffer(base64.b64decode(value["float64"]), "<f8")
     return stored.astype(np.float64).reshape(value["shape"])
 
 
-def _dump_array(array: Floats) -> dict[str, Any]:
-    return {"shape": array.shape, "float64": base64.b64encode(array.astype("<f8").tobytes())}
+def dump_array(array: Floats) -> dict[str, Any]:
+    stored = base64.b64encode(array.astype("<f8", copy=False).tobytes())
+    return {"shape": array.shape, "float64": stored.decode()}
 
 
-Array = Annotated[Floats, PlainValidator(_load_array), PlainSerializer(_dump_array)]
+Array = Annotated[Floats, PlainValidator(load_array), PlainSerializer(dump_array)]
 Indexes = Annotated[
     Ints,
     PlainValidator(lambda value: np.asarray(value, np.int64)),
@@ -30,6 +31,8 @@ Indexes = Annotated[
 
 class State(BaseModel):
     model_config = ConfigDict(extra="forbid", ser_json_inf_nan="strings", defer_build=True)
+
+    __setattr__ = object.__setattr__  # nothing is validated then, and pydantic's takes far longer
 
     def clone(self) -> Self:
         """A copy that shares nothing mutable; several times quicker than a deep copy."""

@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.coordinates import Move
-from streamsgd.learning.examples import add_scaled, dot, squared_length
+from streamsgd.compiled import Floats, inlined
+from streamsgd.learning.examples import Row, add_scaled, dot, squared_length
 from streamsgd.learning.lanes import LANES
-from streamsgd.learning.losses import KIND, LOGISTIC, POISSON, evaluate
+from streamsgd.learning.losses import KIND, evaluate, has_classes, has_rate
+from streamsgd.learning.merging import Move
 from streamsgd.learning.state import Array, State
 
 QUICK_LEAD, SLOW_LEAD, SLOPES, CURVATURE, AGE, CHANGES = range(6)
@@ -62,17 +62,13 @@ class Tracker(State):
 
     def served(self) -> Floats | None:
         """The correction that is clearly better than the model alone, if any."""
-        k = served_correction(self.status)
-        return None if k < 0 else self.corrections[k, :-LANES]
+        for k, lead in enumerate(_SERVING_LEADS):
+            if self.status.item(k) > lead:
+                return self.corrections[k, :-LANES]
+        return None
 
 
-@kernel
-def served_correction(status: Floats) -> int:
-    """Which one it is, or -1."""
-    for k in (QUICK_LEAD, SLOW_LEAD):
-        if status[k] > _SERVING_LEADS[k]:
-            return k
-    return -1
+NO_TRACKER = Tracker.empty()  # for kernels that are told to leave it alone
 
 
 @inlined
@@ -80,8 +76,7 @@ def track(
     corrections: Floats,
     status: Floats,
     loss: Floats,
-    scaled: Floats,
-    indicators: Ints,
+    x: Row,
     score: float,
     target: float,
     terms: int,
@@ -98,17 +93,17 @@ def track(
     if memory > _MEMORY or not noise > 0:
         return score, False
 
-    gain = -1 / max(status[CURVATURE], 0.1 if loss[KIND] == LOGISTIC else 0.0)
-    noise = 1.0 if loss[KIND] == LOGISTIC else max(noise, 1.0 * (loss[KIND] == POISSON))
-    served, per_noise, per_length = score, 1 / noise, 1 / squared_length(scaled, indicators)
+    gain = -1 / max(status[CURVATURE], 0.1 if has_classes(loss[KIND]) else 0.0)
+    noise = 1.0 if has_classes(loss[KIND]) else max(noise, 1.0 * has_rate(loss))
+    served, per_noise, per_length = score, 1 / noise, 1 / squared_length(x)
     for k in range(SLOW_LEAD, QUICK_LEAD - 1, -1):
-        corrected = score + dot(corrections[k], scaled, indicators)
+        corrected = score + dot(corrections[k], x)
         served = corrected if status[k] > _SERVING_LEADS[k] else served
         own_cost, own_slope, _ = evaluate(loss, corrected, target)
         lead = status[k] + _clipped((cost - own_cost) * per_noise, _LARGEST_GAIN)
         status[k] = min(max(lead, 0.0), _CHANGE_LEAD)
-        step = _clipped(gain * own_slope, 3.0 if loss[KIND] == POISSON else np.inf)
-        add_scaled(corrections[k], step * (_RATES[k] * per_length), scaled, indicators)
+        step = _clipped(gain * own_slope, 3.0 if has_rate(loss) else np.inf)
+        add_scaled(corrections[k], step * (_RATES[k] * per_length), x)
         corrections[k, 0] += step * _LEVEL_RATES[k]
 
     changed = status[SLOW_LEAD] >= _CHANGE_LEAD and status[AGE] > settling

@@ -2,8 +2,9 @@
 
 import base64
 import binascii
+from itertools import count
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -12,18 +13,15 @@ from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, CorruptError
 from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
-from streamsgd.learning.coordinates import Coordinates, is_always_present
-from streamsgd.learning.layout import HASH_BUCKETS
-from streamsgd.learning.losses import SQUARED, LossName
-from streamsgd.model.coefficients import Coefficients
+from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
+from streamsgd.learning.layout import Layout
+from streamsgd.learning.losses import Link, LossName
+from streamsgd.model.coefficients import FILL, REQUIRED, VALUE, scoring_table, sum_absent
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
 
 FORMAT = 1
 _MOST_TERMS_WITH_COVARIANCE = 300
-
-Link = Literal["identity", "logistic", "exp"]
-_LINKS: dict[LossName, Link] = {"logistic": "logistic", "poisson": "exp"}
 
 
 class Number(BaseModel):
@@ -31,6 +29,7 @@ class Number(BaseModel):
     mean: float  # stands in for a missing value
     required: bool  # whether every row that was learned had it
     term: int | None = None  # its place in the covariance
+    sparse: bool = False  # whether it is expected in few rows; only speed depends on that
 
 
 class Category(BaseModel):
@@ -85,6 +84,26 @@ class Export(BaseModel):
                 f"{path} is not a streamsgd model. Write one with `streamsgd export` or `-o`."
             ) from None
 
+    def tabulated(self) -> tuple[Layout, Floats]:
+        """The layout and scoring table that it was written from, but for the order of labels."""
+        numbers = sorted(self.numbers.items(), key=lambda item: item[1].sparse)
+        columns, index = self.categories.values(), count()
+        layout = Layout(
+            numbers=[name for name, _ in numbers],
+            dense=sum(not number.sparse for _, number in numbers),
+            labels={n: dict(zip(c.coefficients, index)) for n, c in self.categories.items()},  # noqa: B905
+            hashed=[name for name, column in self.categories.items() if column.hash_buckets],
+            buckets=max((column.hash_buckets or 0 for column in columns), default=0),
+            indicators=next(index),
+        )
+        places = [(self.intercept, 0.0, False)]
+        places += [(n.coefficient, n.mean, n.required) for _, n in numbers]
+        places += [(value, 0.0, False) for c in columns for value in c.coefficients.values()]
+        places += [(c.unseen, c.missing, c.required) for c in columns]
+        table = np.vstack((np.transpose(places), np.zeros(len(places)))).copy(order="C")
+        sum_absent(layout.dense, layout.first_indicator, layout.links, table)
+        return layout, table
+
     def checkpoint(self) -> Checkpoint:
         try:
             return Checkpoint.from_bytes(base64.b64decode(self.state))
@@ -105,27 +124,31 @@ def require_rows(model: Published) -> Published:
 
 
 def export_of(model: Published, with_state: bool = True) -> Export:
-    frame = model.problem.frame
-    layout, counts, means = frame.layout, frame.scaler.counts, frame.scaler.means()
-    found = Coefficients(frame, model.estimate.theta)
+    coordinates = model.problem.coordinates
+    layout, table = coordinates.layout, scoring_table(coordinates, model.estimate.theta)
+    values, means, required = table[[VALUE, FILL, REQUIRED]].tolist()
     uncertainty, term_of = _uncertainty(model)
     numbers = {
         name: Number(
-            coefficient=found.values[slot],
+            coefficient=values[slot],
             mean=means[slot],
-            required=is_always_present(counts[slot], counts[0]),
+            required=bool(required[slot]),
+            sparse=slot > layout.dense,
             term=term_of.get(slot),
         )
         for slot, name in enumerate(layout.numbers, start=1)
     }
-    categories = {name: _category(frame, name, found.values, term_of) for name in layout.labels}
+    categories = {
+        name: _category(coordinates, name, table, place, term_of)
+        for place, name in enumerate(layout.labels, layout.size)
+    }
     return Export(
         model_version=str(model.version),
         target=model.settings.target,
         loss=model.plan.loss,
-        link=_LINKS.get(model.plan.loss, "identity"),
+        link=model.learner.loss.traits.link,
         labels=model.plan.labels,
-        intercept=found.values[0],
+        intercept=values[0],
         numbers=numbers,
         categories=categories,
         uncertainty=uncertainty,
@@ -133,23 +156,22 @@ def export_of(model: Published, with_state: bool = True) -> Export:
     )
 
 
-def _category(frame: Coordinates, column: str, found: Floats, term_of: dict[int, int]) -> Category:
-    layout, counts = frame.layout, frame.scaler.counts
+def _category(
+    coordinates: Coordinates, column: str, table: Floats, place: int, term_of: dict[int, int]
+) -> Category:
+    layout, counts = coordinates.layout, coordinates.scaler.counts
     slots = dict(sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True)))
-    values, seen = found[list(slots.values())], counts[list(slots.values())]
+    values, seen = table[VALUE, list(slots.values())], counts[list(slots.values())]
     shares = dict(zip(slots, (seen / (seen.sum() or 1)).tolist(), strict=True))
     terms = {label: term_of[slot] for label, slot in slots.items() if slot in term_of}
-    missing, unseen, missing_term = 0.0, 0.0, None
-    if column not in layout.hashed:  # the baseline's slot holds the coefficient of being missing
-        missing, values[0], missing_term = values[0], 0.0, terms.pop(min(slots), None)
-        unseen = float((values * list(shares.values())).sum())
-    required = is_always_present(seen.sum(), counts[0])
+    is_hashed = column in layout.hashed
+    missing_term = None if is_hashed else terms.pop(min(slots), None)
     return Category(
         coefficients=dict(zip(slots, values.tolist(), strict=True)),
-        missing=unseen if required else missing,
-        unseen=unseen,
-        required=required,
-        hash_buckets=HASH_BUCKETS if column in layout.hashed else None,
+        missing=table[FILL, place],
+        unseen=table[VALUE, place],
+        required=bool(table[REQUIRED, place]),
+        hash_buckets=layout.buckets if is_hashed else None,
         terms=terms,
         missing_term=missing_term,
         shares={label: shares[label] for label in terms},
@@ -158,17 +180,18 @@ def _category(frame: Coordinates, column: str, found: Floats, term_of: dict[int,
 
 def _uncertainty(model: Published) -> tuple[Uncertainty | None, dict[int, int]]:
     """The covariance, and each slot's place in it."""
-    frame, (_, _, solution, noise) = model.problem.frame, model.estimate
+    coordinates, (_, _, solution, noise) = model.problem.coordinates, model.estimate
     if not solution or not knows_covariance(model) or solution.rank > _MOST_TERMS_WITH_COVARIANCE:
         return None, {}
-    centres, factors = frame.units
+    centres, factors, means = coordinates.units[[CENTRE, FACTOR, MEAN]]
+    solved = np.flatnonzero(coordinates.is_term)
     root = solution.variance_root * factors[:, None]
-    root[0] += (root * (frame.scaler.means() - centres)[:, None]).sum(axis=0)
-    root = root[solution.solved]
-    is_squared = model.learner.loss.kind == SQUARED
+    root[0] += (root * (means - centres)[:, None]).sum(axis=0)
+    root = root[np.ix_(solved, solved)]
+    is_squared = model.learner.loss.traits.is_quadratic
     uncertainty = Uncertainty(
         covariance=np.einsum("ik,jk->ij", root, root * noise).tolist(),
         noise_variance=noise * is_squared,
         degrees_of_freedom=max(model.learner.rows - solution.rank, 1) if is_squared else None,
     )
-    return uncertainty, {slot: term for term, slot in enumerate(solution.solved.tolist())}
+    return uncertainty, {slot: term for term, slot in enumerate(solved.tolist())}

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import mean_of
 from streamsgd.model.export import Export
 
@@ -17,16 +19,17 @@ _MANY_DEGREES = 300  # from here on a series in their inverse is exact to ten di
 
 
 class Intervals:
-    def __init__(self, export: Export, kind: float) -> None:
+    def __init__(self, export: Export, layout: Layout, kind: int) -> None:
         assert export.uncertainty
         self._export, self._uncertainty = export, export.uncertainty
-        self._kind = kind
+        self._layout, self._kind = layout, float(kind)
 
-    def around(self, scores: Floats, numbers: Floats, slots: Ints) -> Floats:
+    def around(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
         ends, work = np.empty((len(scores), 2)), np.empty((2, len(self._covariance)))
         _bound(
             self._covariance, self._uncertainty.noise_variance, self._quantile, self._kind,
-            *self._terms, scores, numbers, slots, work, ends,
+            *self._terms, scores,
+            examples.numbers, examples.bounds, examples.codes, examples.values, places, work, ends,
         )  # fmt: skip
         return ends
 
@@ -45,7 +48,10 @@ class Intervals:
 
     @cached_property
     def _terms(self) -> tuple[Floats, Ints, Floats]:
-        """The numbers' means, and the terms that each number, and each category's slot, adds to."""
+        """By place in the scoring table: each number's mean and term, and what a category adds.
+
+        The intercept's place has the terms of a row without categories.
+        """
         size = len(self._covariance)
 
         def unit_rows(terms: Sequence[int | None]) -> Floats:
@@ -53,18 +59,20 @@ class Intervals:
             rows: Floats = (places[:, None] == np.arange(size)).astype(float)
             return rows
 
-        of_slots = [np.zeros((1 + len(self._export.numbers), size))]
+        numbers = [self._export.numbers[name] for name in self._layout.numbers]
+        bare, of_labels, of_unseen = np.zeros((1 + len(numbers), size)), [], []
         for category in self._export.categories.values():
             labels = map(category.terms.get, category.coefficients)
             rows = unit_rows([category.missing_term, None, *labels])
             for label, term in category.terms.items():
                 rows[1, term] = category.shares.get(label, 0.0)
-            rows[0] = rows[1] if category.required else rows[0]
-            of_slots.append(rows)
-        numbers = self._export.numbers.values()
-        means = np.array([number.mean for number in numbers], float)
-        terms = np.array([number.term or 0 for number in numbers], np.int64)  # 0 for a constant
-        return means, terms, np.concatenate(of_slots)
+            missing = rows[1 if category.required else 0]
+            bare[0] += missing
+            of_labels.append(rows[2:] - missing)
+            of_unseen.append(rows[1:2] - missing)
+        means = np.array([0.0, *(number.mean for number in numbers)])
+        terms = np.array([0, *(number.term or 0 for number in numbers)])  # 0 for a constant
+        return means, terms, np.concatenate([bare, *of_labels, *of_unseen])
 
 
 @kernel
@@ -75,22 +83,29 @@ def _bound(
     kind: float,
     means: Floats,
     of_numbers: Ints,
-    of_slots: Floats,
+    of_places: Floats,
     scores: Floats,
     numbers: Floats,
-    slots: Ints,
+    bounds: Ints,
+    codes: Ints,
+    amounts: Floats,
+    places: Ints,
     work: Floats,
     ends: Floats,
 ) -> None:
     x, product = work[0], work[1]
     for row in range(len(scores)):
-        work[:] = 0.0
-        for j, value in enumerate(numbers[row]):
-            x[of_numbers[j]] = value - means[j] if value == value else 0.0
+        for term in range(len(x)):
+            x[term], product[term] = of_places[0, term], 0.0
+        for slot, value in enumerate(numbers[row], 1):
+            x[of_numbers[slot]] = value - means[slot] if value == value else 0.0
+        for k in range(bounds[row], bounds[row + 1]):
+            place = places[codes[k]]
+            if place < len(means):
+                x[of_numbers[place]] = amounts[k] - means[place]
+            for term in range(len(x) if place >= len(means) else 0):
+                x[term] += of_places[place, term]
         x[0] = 1.0
-        for slot in slots[row]:
-            for term in range(len(x)):
-                x[term] += of_slots[slot, term]
         variance = _quadratic_form(covariance, x, product)
         reach = min(quantile * math.sqrt(max(variance, 0.0) + noise_variance), _LARGEST)
         ends[row, 0] = mean_of(kind, scores[row] - reach)

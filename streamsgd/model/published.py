@@ -8,7 +8,7 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import consensus_at
-from streamsgd.engine.partition import Partition
+from streamsgd.engine.partition import Partition, with_plan
 from streamsgd.engine.stream import is_stale
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
@@ -22,7 +22,6 @@ from streamsgd.learning.drift import (
 )
 from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
-from streamsgd.learning.sgd import Sgd
 from streamsgd.model.verdict import Verdict, judge
 
 
@@ -228,28 +227,19 @@ class Published:
     @property
     def _point(self) -> Point:
         theta, uncertainty, *_ = self.estimate
-        return Point(self.problem.frame, theta, uncertainty, self.learner.tracker.changes)
+        return Point(self.problem.coordinates, theta, uncertainty, self.learner.tracker.changes)
 
     def _partitions_disagree(self) -> bool:
         """An average of plain SGD's thetas is a model only if they are all the same one."""
-        if not isinstance(self.learner.optimizer, Sgd) or len(self._fresh) < 2:
+        if not self.learner.optimizer.has_rate or len(self._fresh) < 2:
             return False
         own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
         floor = default_epsilon(self.learner, self.target)
         return any(standard_moves(self._point, point, floor) > 2 for point in own)
 
 
-def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition:
-    """The partition as it would be if the messages that it holds were learned by this plan."""
-    if checkpoint.features.plan:
-        return Partition(checkpoint, decoder)
-    partition = Partition(checkpoint.clone(), decoder)
-    partition.adopt(plan)
-    return partition
-
-
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:
-    """The model's plan or, until there is one, a guess from all the messages that are held."""
+    """The model's plan or, until there is one, a guess from the messages that are held."""
     if plan := next(
         (checkpoint.features.plan for checkpoint in checkpoints if checkpoint.features.plan), None
     ):
@@ -257,7 +247,7 @@ def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan,
     pooled = Checkpoint.new(checkpoints[0].settings)
     for checkpoint in checkpoints:
         pooled.features.held.add(checkpoint.features.held.messages())
-    sample = Partition(pooled, decoder).sample()
+    sample = Partition(pooled, decoder).guess()
     return sample.plan, sample.knows_loss
 
 

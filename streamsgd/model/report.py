@@ -6,9 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from streamsgd.errors import quoted
-from streamsgd.learning.losses import HUBER
+from streamsgd.features.plan import Reason
 from streamsgd.learning.scores import metrics
-from streamsgd.learning.second_order import SecondOrder
 from streamsgd.model.coefficients import Coefficients
 from streamsgd.model.published import Published
 from streamsgd.model.verdict import VerdictName
@@ -65,7 +64,7 @@ class Report(BaseModel):
 
 def report_of(model: Published) -> Report:
     learner, checkpoints = model.learner, model.checkpoints
-    found = Coefficients(model.problem.frame, model.estimate.theta)
+    found = Coefficients(model.problem.coordinates, model.estimate.theta)
     last = model.epochs[-1] if model.epochs else None
     scores, baseline_scores = metrics(learner.loss.kind, model.sums)
     columns = dict(_columns(model))
@@ -78,7 +77,7 @@ def report_of(model: Published) -> Report:
         loss=model.plan.loss,
         optimizer=learner.optimizer.name,
         labels=model.plan.labels,
-        huber_threshold=learner.loss.width if learner.loss.kind == HUBER else None,
+        huber_threshold=learner.loss.threshold,
         epochs=last.epoch if last else 0,
         drift=last.drift if last else None,
         epsilon=model.epsilon,
@@ -107,7 +106,7 @@ def report_of(model: Published) -> Report:
 def knows_covariance(model: Published) -> bool:
     """The textbook formula needs a likelihood, more rows than terms, and no lasso."""
     learner, estimate = model.learner, model.estimate
-    is_textbook = learner.loss.kind < HUBER and not learner.penalty.l1
+    is_textbook = learner.loss.traits.is_likelihood and not learner.penalty.l1
     is_own = learner.tracker.served() is None
     return bool(
         estimate.solution and learner.rows and estimate.noise < 1e200 and is_textbook and is_own
@@ -118,7 +117,7 @@ def _standard_errors(model: Published, found: Coefficients) -> dict[str, float]:
     solution = model.estimate.solution
     if solution is None or not knows_covariance(model):
         return {}
-    root = found.in_own_units(solution.variance_root)
+    root = np.apply_along_axis(found.in_own_units, 0, solution.variance_root)
     errors = np.hypot.reduce(root, axis=1) * np.sqrt(model.estimate.noise)
     solved = set(np.flatnonzero(solution.variance_root.any(axis=1)).tolist())
     named = {name: e for name, e in found.named(errors).items() if found.slots[name] in solved}
@@ -126,20 +125,19 @@ def _standard_errors(model: Published, found: Coefficients) -> dict[str, float]:
 
 
 def _without_forgetting(model: Published) -> Fit | None:
-    optimizer = model.learner.optimizer
-    theta = optimizer.of_all_rows(model.problem) if isinstance(optimizer, SecondOrder) else None
+    theta = model.learner.optimizer.of_all_rows(model.problem)
     if theta is None:
         return None
-    found = Coefficients(model.problem.frame, theta)
+    found = Coefficients(model.problem.coordinates, theta)
     return Fit(intercept=found.values[0], coefficients=found.named(found.values))
 
 
 def _columns(model: Published) -> Iterator[tuple[str, ColumnReport]]:
     layout, counts = model.learner.layout, model.learner.scaler.counts
-    slot_of = {name: slot for slot, name in enumerate(layout.numbers, start=1)}
+    slot_of = layout.number_slots
     for name, role in model.roles.items():
         column = ColumnReport(
-            kind="hashed" if name in layout.hashed else role.kind, reason=role.reason
+            kind="hashed" if name in layout.hashed else role.kind, reason=role.reason.value
         )
         if name in slot_of:
             column.missing = round(counts[0] - counts[slot_of[name]])
@@ -159,12 +157,13 @@ def _notes(
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
     if changes := learner.tracker.changes:
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."
-    if not_features := [n for n, c in columns.items() if c.reason == "not in --features"]:
+    if not_features := [n for n, r in model.roles.items() if r.reason is Reason.NOT_IN_FEATURES]:
         yield f"Not in --features, so left out: {_listed(not_features)}."
     if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
-        yield f"Appeared after the first rows, and learned from then on: {_listed(late)}."
+        yield f"Rare or absent in the first rows, and learned since: {_listed(late)}."
     for name, column in columns.items():
-        if column.kind == "ignored" and "--" not in column.reason:
+        was_asked = model.roles[name].reason in (Reason.IGNORED, Reason.NOT_IN_FEATURES)
+        if column.kind == "ignored" and not was_asked:
             yield f"{quoted(name)} is left out as {column.reason}. --categorical would learn it."
         elif column.kind == "hashed":
             yield f"{quoted(name)} is hashed: it has over {learner.max_categories:,} categories."
@@ -173,11 +172,11 @@ def _notes(
     if gapped := [n for n, c in columns.items() if c.kind == "number" and c.missing]:
         cells = sum(columns[name].missing for name in gapped)
         yield f"Missing values ({cells:,}) are imputed by the mean in {_listed(gapped)}."
-    is_term = model.problem.frame.is_term
+    is_term = model.problem.coordinates.is_term
     if constant := [name for name in learner.layout.numbers if not is_term[found.slots[name]]]:
         yield f"Constant so far, so their weight is 0: {_listed(constant)}."
-    dependent_slots = set(solution.dependent.tolist()) if solution else set()
-    if dependent := [name for name, slot in found.slots.items() if slot in dependent_slots]:
+    is_dependent = is_term & (solution.is_dependent if solution else False)
+    if dependent := [name for name, slot in found.slots.items() if is_dependent[slot]]:
         yield f"Linearly dependent on the terms before them (collinear): {_listed(dependent)}."
     if unseen := [n for n in settings.features if not any(c.startswith(n) for c in columns)]:
         yield f"Named in --features but not seen yet: {_listed(unseen)}."

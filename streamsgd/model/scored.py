@@ -8,7 +8,8 @@ import polars as pl
 from streamsgd.errors import quoted
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export
-from streamsgd.model.predictor import PredictionError, Predictions, Predictor
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.scorer import PredictionError, Predictions
 from streamsgd.sources.spellings import as_learned
 
 log = logging.getLogger(__name__)

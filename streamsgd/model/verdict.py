@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from streamsgd.engine.checkpoint import EpochSummary
 from streamsgd.learning.drift import Target
 from streamsgd.learning.learner import Learner
-from streamsgd.learning.sgd import Sgd
 
 VerdictName = Literal["learning", "converged", "stalled", "noise_floor", "diverged"]
 
@@ -23,9 +22,9 @@ def judge(
     epochs: Sequence[EpochSummary], is_still: bool, learner: Learner, target: Target
 ) -> Verdict:
     """`is_still` is the drift rule's own answer for the last of these epochs."""
-    is_sgd = isinstance(learner.optimizer, Sgd)
+    has_rate = learner.optimizer.has_rate
     hopeless_cost = 1e3 * (1 + target.mean**2 + target.deviation**2)
-    if learner.optimizer.diverged or (is_sgd and epochs and epochs[-1].cost > hopeless_cost):
+    if learner.optimizer.diverged or (has_rate and epochs and epochs[-1].cost > hopeless_cost):
         return Verdict(
             "diverged",
             "Alpha is too large for these features, and this is the last finite model. Lower "
@@ -42,18 +41,16 @@ def judge(
         )
     is_far = last.shortfall > _NEGLIGIBLE * (last.cost + _NEGLIGIBLE * target.deviation**2)
     if is_still and not is_far:
-        caveat = (
-            "" if learner.optimizer.name == "second-order" else ", near the optimum if not at it"
-        )
+        caveat = "" if learner.optimizer.is_exact else ", near the optimum if not at it"
         return Verdict("converged", f"The model is ready to use{caveat}.")
-    if is_still and is_sgd:
+    if is_still and has_rate:
         return Verdict(
             "stalled",
             "Theta hardly moves, but it is not at the optimum. Raise --alpha, lower --epsilon or "
             "standardise; or leave --alpha out for the optimizer that needs none.",
         )
-    if learner.optimizer.name != "second-order" and not is_far and _is_level(epochs, is_sgd):
-        remedy = "Lower --alpha or add --average" if is_sgd else "Raise --max-terms"
+    if not learner.optimizer.is_exact and not is_far and _is_level(epochs, has_rate):
+        remedy = "Lower --alpha or add --average" if has_rate else "Raise --max-terms"
         return Verdict(
             "noise_floor",
             f"More epochs will not help: this is as close as these settings get. {remedy} to get "
@@ -62,11 +59,11 @@ def judge(
     return Verdict("learning", "Theta is still moving. Give it more epochs or rows.")
 
 
-def _is_level(epochs: Sequence[EpochSummary], is_sgd: bool) -> bool:
+def _is_level(epochs: Sequence[EpochSummary], has_rate: bool) -> bool:
     """Whether the cost has stopped falling, while drift is not on its way to zero."""
     if len(epochs) < 5:
         return False
     costs = [summary.cost for summary in epochs[-4:]]
     is_flat = sum(costs[2:]) >= (1 - _NEGLIGIBLE) * sum(costs[:2])
-    shrink = 1.0 if is_sgd else 0.85
+    shrink = 1.0 if has_rate else 0.85
     return is_flat and any(b.drift >= shrink * a.drift for a, b in pairwise(epochs[-4:]))

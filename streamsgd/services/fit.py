@@ -13,7 +13,7 @@ from streamsgd.engine.planning import unused
 from streamsgd.engine.progress import Curves, Output
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
-from streamsgd.features.encoder import Encoded
+from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import decide
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.table import Table
@@ -22,7 +22,7 @@ from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
 _KEPT_REASONS = 5
 
-_Rows = tuple[Table, Encoded | None]
+_Rows = tuple[Table, Featurized | None]
 
 
 def check_learnable(dataset: Dataset, settings: Settings) -> None:

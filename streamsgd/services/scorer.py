@@ -15,7 +15,6 @@ from pydantic import BaseModel
 
 from streamsgd.engine.progress import Output
 from streamsgd.errors import StreamsgdError, UsageError
-from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.json.writing import messages_of
 from streamsgd.formats.messages import Messages
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
@@ -143,11 +142,9 @@ class Scorer:
         messages = fetched.messages[~fetched.messages.is_control]
         if not len(messages):
             return messages, messages
-        table = unwrapped(self._decoder.decode(messages), None)
-        predictions, errors = predictor.try_table(table, job.impute)
+        predictions, errors = predictor.try_table(self._decoder.decode(messages), job.impute)
         reasons = {error.row: str(error) for error in errors}
-        is_scored = np.ones(len(messages), bool)
-        is_scored[[*reasons, *table.skipped]] = False
+        is_scored = ~np.isnan(predictions.scores)
         answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
             partition=pl.lit(fetched.partition),
             offset=messages.offsets,

@@ -6,14 +6,8 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from streamsgd.errors import quoted
-from streamsgd.formats.table import by_distinct, spelled
+from streamsgd.formats.text import MISSING, by_distinct, spelled
 from streamsgd.sources.source import Source
-
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing", "\\n"}
-    | {"?", ".", "..", "-", "--", "\u2013", "\u2014"}
-    | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
-)
 
 _DRESSED = (
     r"^(?<before>[-+(]?)(?<currency>(?:[A-Z]{0,2}\p{Sc})?) ?(?<sign>[-(]?)"

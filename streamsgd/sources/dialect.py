@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import mode
 from typing import NamedTuple
 
-from streamsgd.sources.cells import MISSING
+from streamsgd.formats.text import MISSING
 from streamsgd.sources.files import Block
 from streamsgd.sources.source import Source, folded
 

@@ -30,7 +30,6 @@ def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
             row = min(table.faults)
             problem = f"{table.faults[row].rstrip('.')}. Write one whole JSON object to a line."
             raise source.error(problem, lines.offsets.item(row))
-        names = source.column_names(table.frame.columns)
-        yield cells.interpret(
-            pl.DataFrame(dict(zip(names, table.frame, strict=True))), block.line_of
-        )
+        frame = table.frame()
+        names = source.column_names(frame.columns)
+        yield cells.interpret(pl.DataFrame(dict(zip(names, frame, strict=True))), block.line_of)

@@ -36,9 +36,9 @@ def _model(served: Served) -> dict[str, Any]:
 
 def _terms(served: Served) -> list[dict[str, Any]]:
     """`scale` makes coefficients comparable: a number's deviation, and 1 for a category."""
-    frame, report = served.model.problem.frame, served.report
-    slots = Coefficients(frame, served.model.estimate.theta).slots
-    deviations = frame.scaler.deviations().tolist()
+    coordinates, report = served.model.problem.coordinates, served.report
+    slots = Coefficients(coordinates, served.model.estimate.theta).slots
+    deviations = coordinates.scaler.deviations().tolist()
     return [
         {
             "name": printable(name),

@@ -9,18 +9,16 @@ import orjson
 from starlette.types import Receive, Scope, Send
 
 from streamsgd.errors import quoted
-from streamsgd.formats.table import TooSparseError
-from streamsgd.model.predictor import PredictionError, Predictions
+from streamsgd.formats.records import TableBuilder
+from streamsgd.model.predictor import table_to_score
+from streamsgd.model.scorer import PredictionError
 from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
-from streamsgd.web.served import Served
 from streamsgd.web.serving_metrics import ServingMetrics
 
 MAX_BODY_BYTES = 4 << 20
 MAX_ROWS = 10_000
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-
-_Predicted = tuple[Served, Predictions]  # together, so that the version is that of the numbers
 
 
 class _Query(NamedTuple):
@@ -30,7 +28,7 @@ class _Query(NamedTuple):
 
 class Predicting:
     def __init__(self, feed: Feed, metrics: ServingMetrics) -> None:
-        self._feed, self._metrics = feed, metrics
+        self._feed, self._metrics, self._rows = feed, metrics, TableBuilder()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began_s = time.perf_counter()
@@ -46,30 +44,19 @@ class Predicting:
         return await send({"type": "http.response.body", "body": body})
 
     def _answer(self, body: bytearray, query_string: bytes) -> dict[str, Any]:
-        served, found = self._if_flat(body, query_string) or self._from_records(body, query_string)
+        records, query, served = _records(body), _query(query_string), served_by(self._feed)
+        try:
+            found = served.predictor.predict_table(
+                table_to_score(records, self._rows), query.impute
+            )
+        except PredictionError as error:
+            raise RefusedError(422, str(error), row=error.row, field=error.field) from None
         answer = {"predictions": found.values, "model_version": served.export.model_version}
-        if _query(query_string).intervals and (intervals := found.intervals()) is not None:
+        if query.intervals and (intervals := found.intervals()) is not None:
             answer["intervals"] = intervals
         if labels := served.export.labels:
             answer["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
         return answer | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
-
-    def _if_flat(self, body: bytearray, query_string: bytes) -> _Predicted | None:
-        """The quick way, for a list of flat messages of which none is refused."""
-        served = self._feed.served
-        if not served or not (rows := served.reader.read(body)) or len(rows.numbers) > MAX_ROWS:
-            return None
-        found = served.predictor.try_arrays(*rows, _query(query_string).impute)
-        return (served, found) if found else None
-
-    def _from_records(self, body: bytearray, query_string: bytes) -> _Predicted:
-        records, query, served = _records(body), _query(query_string), served_by(self._feed)
-        try:
-            return served, served.predictor.predict_records(records, query.impute)
-        except PredictionError as error:
-            raise RefusedError(422, str(error), row=error.row, field=error.field) from None
-        except TooSparseError as error:
-            raise RefusedError(413, str(error)) from None
 
 
 async def _body(receive: Receive) -> bytearray:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamsgd.model.export import Export, export_of
-from streamsgd.model.predictor import PredictionError, Predictor
+from streamsgd.model.predictor import Predictor
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
-from streamsgd.web.flat_rows import FlatReader
+from streamsgd.model.scorer import PredictionError
 
 
 class Served:
@@ -20,7 +20,6 @@ class Served:
     def __init__(self, export: Export, model: Callable[[], Published], written_s: float) -> None:
         self.export = export
         self.predictor = Predictor(export)
-        self.reader = FlatReader(export.numbers, export.categories)
         self._model, self._written_s = model, written_s
         with suppress(PredictionError):  # or the first request would wait for the compiler
             self.predictor.predict_records([{}], impute=True).intervals()

@@ -15,8 +15,9 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export, export_of
 from streamsgd.model.intervals import student_quantile
-from streamsgd.model.predictor import PredictionError, Predictor
+from streamsgd.model.predictor import Predictor
 from streamsgd.model.scored import as_csv
+from streamsgd.model.scorer import PredictionError
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 from tests.api.support import LOSSES, python_blocks, rows_for

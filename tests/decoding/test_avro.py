@@ -12,8 +12,9 @@ import pytest
 
 from streamsgd.formats.avro.schema import Schema
 from streamsgd.formats.decoder import Decoder
-from streamsgd.formats.fields import MAX_MESSAGE_BYTES, flatten
+from streamsgd.formats.format import MAX_MESSAGE_BYTES
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.records import flatten
 from streamsgd.formats.registry.client import Registry
 from tests.support.registry import ScriptedRegistry, framed
 from tests.support.tables import SKIPPED, assert_same, meaning_of, rows_of
@@ -122,7 +123,7 @@ def test_records_of_several_schemas_equal_fastavros(seed, server, decode):
             expected = flatten(fastavro.schemaless_reader(io.BytesIO(body), schemas[schema_id]))
         except (ValueError, OverflowError):
             expected = "the message does not match its Avro schema"
-        assert_same(row, expected, body)
+        assert_same(row, expected, body, spelled=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -139,9 +140,9 @@ def test_fuzzed_records_are_faults_or_else_equal_fastavros(seed, server, decode)
     rows = decode(values)
     for row, body in zip(rows, bodies, strict=True):
         if isinstance(row, dict):  # the loop is the stricter: fastavro takes an index of -1
-            assert_same(row, meaning_of(bytes(body), singly), body)
+            assert_same(row, meaning_of(bytes(body), singly), body, spelled=True)
     for row, value in zip(rows[:10], values, strict=False):
-        assert_same(row, decode([value])[0], value)
+        assert_same(row, decode([value])[0], value, spelled=True)
 
 
 @pytest.mark.parametrize("last", ["string", ["string"]], ids=["loop", "fastavro"])

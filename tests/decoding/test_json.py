@@ -8,16 +8,19 @@ import os
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from streamsgd.formats import connect
 from streamsgd.formats.decoder import Decoder
-from streamsgd.formats.fields import MAX_FIELDS, MAX_MESSAGE_BYTES, MAX_NESTING
-from streamsgd.formats.lines import Lines
+from streamsgd.formats.format import MAX_MESSAGE_BYTES
+from streamsgd.formats.json.reading import Json
 from streamsgd.formats.messages import Messages
-from streamsgd.formats.table import spelled
+from streamsgd.formats.records import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING, flatten
+from streamsgd.formats.text import spelled
 from tests.support.tables import SKIPPED, assert_same, meaning_of, rows_of
 
 SEEDS = range(int(os.environ.get("STREAMSGD_TEST_SEEDS", 15)))
@@ -115,7 +118,7 @@ def decoded(values, decoder=None):
     """The rows, once they are known to equal the meaning of each message."""
     rows = rows_of((decoder or Decoder()).decode(Messages.of(values)))
     for row, value in zip(rows, values, strict=True):
-        assert_same(row, meaning_of(value, connect.message_fields), value)
+        assert_same(row, meaning_of(value, Json().fields), value)
     return rows
 
 
@@ -152,8 +155,8 @@ def test_what_is_not_one_object_is_a_fault(value):
 
 
 def test_values_mean_what_the_manual_says():
-    value = b'{"a":{"b":true},"c":null,"d":NaN,"e":[1],"f":9007199254740993,"g":1,"g":null}'
-    assert among_others(value) == {"a.b": "true", "e": "[]", "f": "9007199254740993", "g": 1.0}
+    value = b'{"a":{"b":true},"c":null,"d":NaN,"e":[1],"f":9007199254740993,"g":1,"g":2}'
+    assert among_others(value) == {"a.b": "true", "e": "[]", "f": "9007199254740993", "g": 2.0}
     assert among_others(None) == among_others(b'{"schema":null,"payload":null}') == SKIPPED
     assert decoded([]) == []
 
@@ -201,12 +204,21 @@ def test_the_limits_are_exact(wrapper):
     def wide(count):
         return json.dumps(dict.fromkeys(range(count), 1)).encode()
 
-    limits = {sized: MAX_MESSAGE_BYTES, nested: MAX_NESTING, listed: MAX_NESTING, wide: MAX_FIELDS}
+    def named(length):
+        return b'{"a":{"%b":1}}' % (b"x" * (length - 2))
+
+    limits = {
+        named: MAX_NAME_LENGTH,
+        sized: MAX_MESSAGE_BYTES,
+        nested: MAX_NESTING,
+        listed: MAX_NESTING,
+        wide: MAX_FIELDS,
+    }
     for make, limit in limits.items():
         within, beyond = decoded([wrapper % make(limit), wrapper % make(limit + 1)])
         assert isinstance(within, dict)
         assert f"more than {limit:,}" in beyond
-    assert "nested" in among_others(wrapper % nested(100_000))
+    assert "depth" in among_others(wrapper % nested(100_000))
 
 
 @pytest.mark.parametrize(
@@ -222,23 +234,68 @@ def test_the_limits_are_exact(wrapper):
         ).encode(),
     ],
 )
-def test_usual_messages_are_not_decoded_singly_because_of_a_bad_one(value, monkeypatch):
-    singly, meaning = [], connect.message_fields
-    monkeypatch.setattr(connect, "message_fields", lambda v: singly.append(v) or meaning(v))
-    table = Decoder().decode(Messages.of([b"{bad}"] + [value] * 100))
-    assert singly == [b"{bad}"] and list(table.faults) == [0]
+def test_usual_messages_are_read_by_the_loop_beside_a_bad_one(value):
+    _, left = Json().read(Messages.of([b"{bad}"] + [value.removeprefix(b"\0\0\0\0\7")] * 100))
+    assert left.tolist() == [0]
 
 
 @pytest.mark.parametrize(
-    "bad", [b"True", b"1,5", b"", b"1e999", b"-1E+400", b'"Z\xfcrich"', b'"\xb0C"', b'"a\tb"']
+    "bad",
+    [b"True", b"1,5", b"", b"1e999", b"1.2.3", b'"Z\xfcrich"', b'"\xb0C"', b'"a\tb"', b"[1,]"],
 )
-def test_a_common_slip_is_found_without_parsing_every_message_twice(bad, monkeypatch):
-    monkeypatch.delattr(Lines, "blank_invalid")
-    good = '{"a":1e-100,"b":"Zürich €","c":true,"d":2e+03}'.encode()
-    singly, meaning = [], connect.message_fields
-    monkeypatch.setattr(connect, "message_fields", lambda v: singly.append(v) or meaning(v))
-    Decoder().decode(Messages.of([good] * 100 + [b'{"a":%b,"d":1}' % bad]))
-    assert singly == [b'{"a":%b,"d":1}' % bad]
+def test_a_slip_costs_only_its_own_message(bad):
+    good = '{"a":1e-100,"b":"Zürich €","c":true,"d":2e+03,"e":NaN,"\\u00e9":1}'.encode()
+    _, left = Json().read(Messages.of([good] * 100 + [b'{"a":%b,"d":1}' % bad]))
+    assert left.tolist() == [100]
+
+
+def test_messages_that_each_have_their_own_keys_are_read_by_the_loop():
+    generator = random.Random(0)
+    rows = [{f"k{k}": 1.5 for k in generator.sample(range(5000), 10)} for _ in range(3000)]
+    values = [json.dumps(row).encode() for row in rows]
+    table, left = Json().read(Messages.of(values))
+    assert (len(left), len(table.values)) == (0, 30_000)
+    assert decoded(values) == rows
+
+
+_NUMBER = st.from_regex(r"-?[0-9]{1,20}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
+
+
+@given(st.lists(_NUMBER))
+def test_any_number_has_the_bits_that_orjson_gives_it(texts):
+    decoded([f'{{"a":{text}}}'.encode() for text in texts])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_decimals_around_the_limit_of_one_division_have_the_bits_of_python(seed):
+    generator, texts = random.Random(seed), []
+    for _ in range(500):
+        digits = str(
+            generator.choice([2**53 + generator.randint(-9, 9), generator.getrandbits(56)])
+        )
+        digits = "0" * generator.randint(0, 4) + digits
+        point = 1 if digits[0] == "0" else generator.randint(1, len(digits) - 1)
+        texts.append(f"{generator.choice(['', '-'])}{digits[:point]}.{digits[point:]}")
+    rows = decoded([f'{{"a":{text}}}'.encode() for text in texts])
+    assert [row["a"] for row in rows] == [float(text) for text in texts]
+
+
+_KEYS = st.text('ab.é\\"', max_size=3)
+_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=9),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=4),
+    max_leaves=8,
+)
+_WRITTEN = st.tuples(st.dictionaries(_KEYS, _VALUES), st.sampled_from([None, 1]), st.booleans())
+
+
+@given(st.lists(_WRITTEN))
+def test_whatever_python_writes_means_what_it_meant_there(messages):
+    values = [json.dumps(m, indent=i, ensure_ascii=a).encode() for m, i, a in messages]
+    for row, (message, _, _) in zip(decoded(values), messages, strict=True):
+        expected = flatten(message)
+        infinite = {name: str(cell) for name, cell in expected.items() if cell in (inf, -inf)}
+        assert_same(row, expected | infinite)
 
 
 def test_threads_can_share_a_decoder():

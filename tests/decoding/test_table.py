@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from streamsgd.formats.table import as_numbers
+from streamsgd.formats.text import as_numbers
 
 
 @pytest.mark.parametrize("cells", [["a", "b", None], ["a", " 2 ", "True", "1.5", None, "false"]])

@@ -32,7 +32,7 @@ def clicks(request):
 
 def scores_of(model, frame):
     layout, theta = model.learner.layout, np.append(model.estimate.theta, 0)
-    centres, factors = model.problem.frame.units
+    centres, factors = model.problem.coordinates.units
     scores = theta[0] + (frame["price"].to_numpy() - centres[1]) * factors[1] * theta[1]
     for column, known in layout.labels.items():
         keys = layout.keys(column, frame[column].cast(pl.String).to_list())

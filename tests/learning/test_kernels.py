@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from scipy.optimize import brentq
 
-from streamsgd.learning.factor import Factor
+from streamsgd.learning.factor import Factor, back_substitute
 from streamsgd.learning.losses import SPREAD, Loss, evaluate, settled_score
 from tests.support.streams import fitting, generated, live
 
@@ -50,7 +50,9 @@ def test_a_factor_is_weighted_least_squares():
     factor.add(other)
     x, root = rows[:, :-1], factor.variance_root()
     covariance = np.linalg.inv(x.T * weights @ x)
-    assert factor.solve() == approx(covariance @ (x.T * weights @ rows[:, -1]))
+    solution = np.empty(5)
+    back_substitute(factor.triangle, solution)
+    assert solution == approx(covariance @ (x.T * weights @ rows[:, -1]))
     assert root @ root.T == approx(covariance)
 
 

@@ -8,21 +8,19 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from streamsgd.learning.examples import ABSENT, add_scaled, dot
-from streamsgd.learning.scaler import Scaler, scale_rows
+from streamsgd.learning.examples import Row, add_scaled, dot
+from streamsgd.learning.scaler import CENTRE, Scaler, scale_dense
 
 
 @pytest.mark.parametrize("width", [0, 1, 2, 7, 8, 9, 16, 21])
 def test_a_row_reads_and_writes_just_its_own_slots(width):
-    random, slots = np.random.default_rng(width), np.array([ABSENT, width + 2])
+    random = np.random.default_rng(width)
     theta, x = random.normal(size=width + 12), random.normal(size=width)
+    row = Row(x, np.array([0, width + 2, 0]), np.array([9.0, 3.0, 9.0]), 1, 2)
     theta[width + 1] = np.nan
-    expected = theta[0] + theta[1 : width + 1] @ x + theta[width + 2]
-    assert dot(theta, x, slots) == approx(expected)
-    wider = np.insert(theta, width + 1, np.zeros(9))
-    assert dot(wider, np.append(x, np.zeros(9)), slots[1:] + 9) == dot(theta, x, slots)
-    moved = theta + 0.5 * np.concatenate(([1], x, [0, 1], np.zeros(9)))
-    add_scaled(theta, 0.5, x, slots)
+    assert dot(theta, row) == approx(theta[0] + theta[1 : width + 1] @ x + 3 * theta[width + 2])
+    moved = theta + 0.5 * np.concatenate(([1], x, [0, 3], np.zeros(9)))
+    add_scaled(theta, 0.5, row)
     np.testing.assert_array_equal(theta, moved)
 
 
@@ -37,14 +35,16 @@ def awkward_numbers(rows):
 def scaled_in_parts(numbers, cuts, standardize=True):
     scaler, scaled = Scaler.empty(standardize, numbers.shape[1] + 1), np.empty_like(numbers)
     for given, out in zip(np.split(numbers, cuts), np.split(scaled, cuts), strict=True):
-        scale_rows(scaler.moments, standardize, True, given, np.empty((len(given), 0), int), out)
+        scale_dense(scaler.moments, standardize, True, given, out)
     return scaler, scaled
 
 
 def test_each_row_is_scaled_by_nearly_the_statistics_up_to_it():
     x = awkward_numbers(6000)
     scaler, scaled = scaled_in_parts(x, [])
-    assert scaler.means()[1:] == approx(np.nanmean(x, axis=0), rel=1e-12)
+    assert (scaler.shifts + scaler.refreshed()[CENTRE])[1:] == approx(
+        np.nanmean(x, axis=0), rel=1e-12
+    )
     assert scaler.deviations()[1:] == approx(np.nanstd(x, axis=0, ddof=1), rel=1e-9)
     for i in [*range(1510, 6000, 37), 2500, 3000, 3001]:
         deviations = np.nanstd(x[: i + 1], axis=0, ddof=1)

@@ -1,22 +1,15 @@
 import numpy as np
 import polars as pl
 
-from streamsgd.features import encoder
-from streamsgd.formats import table
+from streamsgd.features import encoder, featurizer
 from tests.support.streams import Topic, fit, line
 
 ROWS = [{"x": i % 7, "y": 2.5 * (i % 7) + i % 3, f"key{i // 4}": 1} for i in range(2400)]
 
 
-def test_messages_too_sparse_for_one_table_are_learned_a_few_at_a_time(monkeypatch):
-    rows = line(1000).to_dicts() + ROWS
-    whole = Topic(optimizer="sgd").send(rows).stored()
-    monkeypatch.setattr(table, "MAX_CELLS", 50_000)
-    assert Topic(optimizer="sgd").send(rows).stored() == whole
-
-
 def test_fields_past_the_limit_are_refused_by_name_of_the_limit(monkeypatch):
-    monkeypatch.setattr(encoder, "MAX_FIELDS", 11)
+    for module in (encoder, featurizer):
+        monkeypatch.setattr(module, "MAX_FIELDS", 11)
     topic = Topic().send(line(1000)).send(ROWS[:100])
     assert (topic.report().rows_learned, topic.report().rows_rejected) == (1040, 60)
     assert set(topic.reasons()) == {"the model has its limit of 11 fields"}

@@ -1,24 +1,18 @@
 """Tables as plain rows, to compare with what each message means on its own."""
 
-from functools import cache
-
-import polars as pl
-
-from streamsgd.formats.fields import UnreadableError
-from streamsgd.formats.table import Table, spelled
+from streamsgd.formats.format import MAX_MESSAGE_BYTES
+from streamsgd.formats.records import UnreadableError
+from streamsgd.formats.table import Table
+from streamsgd.formats.text import spellings_of
 
 SKIPPED = "skipped"
 
 
 def rows_of(table: Table) -> list[dict | str]:
     """For each row its fields, its fault or SKIPPED."""
-    assert table.frame.height == table.rows or not table.frame.width
-    assert set(table.frame.dtypes) <= {pl.Float64, pl.String}
-    rows = [{} for _ in range(table.rows)]
-    for column in table.frame.get_columns():
-        for row, cell in zip(rows, column.to_list(), strict=True):
-            if cell is not None:
-                row[column.name] = cell
+    names = [name for name in table.names if name is not None]
+    assert len(set(names)) == len(names)
+    rows = [table.record(row) for row in range(table.rows)]
     for row, why in (*table.faults.items(), *((row, SKIPPED) for row in table.skipped)):
         assert rows[row] == {}
         rows[row] = why
@@ -26,6 +20,8 @@ def rows_of(table: Table) -> list[dict | str]:
 
 
 def meaning_of(value: bytes | None, fields_of) -> dict | str:
+    if len(value or b"") > MAX_MESSAGE_BYTES:
+        return f"the message has more than {MAX_MESSAGE_BYTES:,} bytes"
     try:
         fields = None if value is None else fields_of(value)
     except UnreadableError as error:
@@ -33,17 +29,13 @@ def meaning_of(value: bytes | None, fields_of) -> dict | str:
     return SKIPPED if fields is None else fields
 
 
-@cache
-def _spelling(cell: float | str) -> str:
-    return spelled(pl.Series([cell]))[0]
-
-
-def assert_same(row: dict | str, expected: dict | str, value: bytes | None = None) -> None:
-    """Equal to the bit, except that a number may have become its spelling."""
+def assert_same(
+    row: dict | str, expected: dict | str, value: bytes | None = None, spelled: bool = False
+) -> None:
+    """Equal to the bit, except that a number may have become its spelling if that is allowed."""
     if isinstance(row, dict) and isinstance(expected, dict):
-        expected = {
-            name: _spelling(cell) if isinstance(row.get(name), str) else cell
-            for name, cell in expected.items()
-        }
+        for name, cell in expected.items():
+            if spelled and isinstance(row.get(name), str) and not isinstance(cell, str):
+                expected[name] = spellings_of([cell])[0]
         row, expected = (repr(sorted(fields.items())) for fields in (row, expected))
     assert row == expected, value

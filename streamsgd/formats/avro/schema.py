@@ -6,15 +6,16 @@ from functools import lru_cache
 from typing import Any
 
 import fastavro
+import numpy as np
 from fastavro import _read_py
 
 from streamsgd.compiled import Ints
 from streamsgd.errors import quoted
-from streamsgd.formats.avro.plan import Definitions, Plan
-from streamsgd.formats.avro.records import MALFORMED
-from streamsgd.formats.batch import Batch
-from streamsgd.formats.fields import UnreadableError, check_size, flatten
-from streamsgd.formats.table import Fields
+from streamsgd.formats.avro.loop import MALFORMED
+from streamsgd.formats.avro.reader import Definitions, RecordReader
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.records import UnreadableError, flatten
+from streamsgd.formats.table import Fields, Table
 
 
 class Schema:
@@ -27,27 +28,22 @@ class Schema:
             ]
             self._record = parsed[-1]
             is_record = isinstance(parsed[-1], dict) and parsed[-1]["type"] == "record"
-            self._plan = Plan.of(self._record, definitions) if is_record else None
+            self._reader = RecordReader.of(self._record, definitions) if is_record else None
             recursive = _survey(self._record, definitions, {}) == _RECURSIVE
         except Exception as error:  # fastavro raises whatever a malformed schema happens to cause
             raise UnreadableError(f"the Avro schema is unusable: {quoted(error, 120)}") from None
         # The compiled reader would overflow the stack on a deep enough record, and crash.
         self._read: Any = (_read_py if recursive else fastavro).schemaless_reader
 
-    def decode(self, batch: Batch, rows: Ints) -> None:
-        if self._plan is None:
-            batch.decode_singly(rows, self.fields)
-            return
-        frame, unread, irregular = self._plan.decode(batch.bodies(rows))
-        batch.add(rows, frame)
-        malformed = unread != 0
-        malformed[irregular] = False
-        for row, count in zip(rows[malformed].tolist(), unread[malformed].tolist(), strict=True):
-            batch.faults[row] = _mismatch(count)
-        batch.decode_singly(rows[irregular], self.fields)
+    def read(self, bodies: Messages) -> tuple[Table, Ints]:
+        if self._reader is None:
+            return Table.empty(len(bodies)), np.arange(len(bodies))
+        table, unread, irregular = self._reader.read(bodies)
+        unread[irregular] = 0
+        faults = {row: _mismatch(unread.item(row)) for row in np.flatnonzero(unread).tolist()}
+        return table.without(faults) if faults else table, irregular
 
     def fields(self, body: bytes) -> Fields:
-        check_size(body)
         stream = io.BytesIO(body)
         try:
             record = self._read(stream, self._record)

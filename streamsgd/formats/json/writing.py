@@ -3,10 +3,12 @@
 import io
 import math
 
+import orjson
 import polars as pl
 
 from streamsgd.formats.messages import Messages
-from streamsgd.formats.table import spelled
+from streamsgd.formats.table import Table
+from streamsgd.formats.text import spelled
 
 
 def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
@@ -17,3 +19,9 @@ def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
     text = io.BytesIO()
     frame.write_ndjson(text)
     return Messages.of_lines(text.getbuffer().toreadonly(), first_offset)
+
+
+def message_of(table: Table, row: int) -> bytes:
+    record = table.record(row)
+    infinite = {name: str(cell) for name, cell in record.items() if cell in (math.inf, -math.inf)}
+    return orjson.dumps(record | infinite)

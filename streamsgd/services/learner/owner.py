@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import Entry
-from streamsgd.engine.partition import Partition
+from streamsgd.engine.partition import Partition, with_plan
 from streamsgd.engine.progress import Output, Progress
 from streamsgd.errors import printable
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.messages import Messages
 from streamsgd.kafka.reader import GroupReader
 from streamsgd.kafka.writer import Writer
-from streamsgd.model.published import with_plan
 from streamsgd.store import commands
 from streamsgd.store.checkpoints import Packed
 from streamsgd.store.topics import Topics

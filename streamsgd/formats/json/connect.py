@@ -1,6 +1,6 @@
 """Kafka Connect's `{"schema": ..., "payload": ...}` wrapper, and the decimals that it describes."""
 
-import base64
+import binascii
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,21 +8,15 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from streamsgd.compiled import Bytes, Flags, Ints, kernel
 from streamsgd.errors import quoted
-from streamsgd.formats.fields import (
-    MAX_MESSAGE_BYTES,
-    UnreadableError,
-    flatten,
-    parse_object,
-    scaled,
-)
+from streamsgd.formats.json.plain import parse_object
 from streamsgd.formats.messages import Messages
-from streamsgd.formats.table import Fields
+from streamsgd.formats.records import UnreadableError, flatten
+from streamsgd.formats.table import NOWHERE, Cell, Fields, Table
 
-KEYS = frozenset(("schema", "payload"))
+_KEYS = frozenset(("schema", "payload"))
 
 _DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
@@ -35,14 +29,19 @@ Scales = Mapping[str, int | None]  # by field; None where each value carries its
 
 
 def is_wrapped(message: Mapping[str, Any]) -> bool:
-    return message.keys() == KEYS and isinstance(message["schema"], dict | None)
+    return message.keys() == _KEYS and isinstance(message["schema"], dict | None)
 
 
-def message_fields(value: bytes) -> Fields | None:
-    """What one JSON message means, wrapped or not. None is a wrapped tombstone."""
-    message = parse_object(value)
-    if not is_wrapped(message):
-        return flatten(message)
+def are_bare(table: Table) -> Flags:
+    """The rows that are surely not wrapped, since they have a value under some other key."""
+    if not _KEYS.issubset(table.names):
+        return np.ones(table.rows, bool)
+    others = [name is not None and name.partition(".")[0] not in _KEYS for name in table.names]
+    return np.not_equal(table.marks(np.array(others, int), np.zeros(len(table.texts), int)), 0)
+
+
+def payload_of(message: Mapping[str, Any]) -> Fields | None:
+    """None is a wrapped tombstone."""
     payload = message["payload"]
     if payload is None:
         return None
@@ -75,17 +74,26 @@ class Wrapper:
         lengths = wrapped.lengths - len(self.prefix) - len(b"}")
         return replace(wrapped, starts=wrapped.starts + len(self.prefix), lengths=lengths)
 
-    def with_decimals(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
-        """The frame with its decimals as numbers, and the rows for which that did not work."""
-        columns = frame.to_dict()
-        failed = np.zeros(frame.height, bool)
+    def decode_decimals(self, table: Table, is_right: Flags) -> None:
+        """Make them numbers, in place. A row for which that does not work is no longer right."""
         for name, scale in self.scales.items():
-            if scale is None:
-                failed |= _join_variable_decimals(columns, name, frame.height)
-            elif name in columns:
-                columns[name], undecoded = _decimals(columns[name], scale)
-                failed |= undecoded
-        return pl.DataFrame(columns), np.flatnonzero(failed)
+            source, scaling = (f"{name}.value", f"{name}.scale") if scale is None else (name, None)
+            places = table.places(source)
+            scales = table.places(scaling) if scaling else places
+            is_right &= (places == NOWHERE) == (scales == NOWHERE)
+            if scaling:
+                is_right &= table.places(name) == NOWHERE
+            for row in np.flatnonzero((places != NOWHERE) & is_right).tolist():
+                place = places.item(row)
+                own_scale = table.cell(scales.item(row))[1] if scale is None else scale
+                try:
+                    table.values[place] = _decimal(name, table.cell(place)[1], own_scale)
+                except UnreadableError:
+                    is_right[row] = False
+            if source in table.names:
+                table.fields[places[places != NOWHERE]] = table.names.index(source)
+            renamed: dict[str | None, str | None] = {name: None, scaling: None, source: name}
+            table.names = tuple(renamed.get(old, old) for old in table.names)
 
 
 def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
@@ -94,7 +102,7 @@ def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
     for share in _PROBES:
         match = _BEFORE_PAYLOAD.match(messages.value(rows[int(share * len(rows))]) or b"")
         if match and (wrapper := _wrapper_of(match[0])):
-            wrapped = wrapper.wraps(messages if len(rows) == len(messages) else messages[rows])
+            wrapped = wrapper.wraps(messages.only(rows))
             if wrapped.any():
                 yield wrapper, rows[wrapped]
             if wrapped.all():
@@ -116,7 +124,7 @@ def _wrapper_of(prefix: bytes) -> Wrapper | None:
 def _find_wrapped(data: Bytes, starts: Ints, lengths: Ints, prefix: Bytes, found: Flags) -> None:
     for row in range(len(starts)):
         value = data[starts[row] : starts[row] + max(lengths[row], 0)]
-        found[row] = len(prefix) < len(value) <= MAX_MESSAGE_BYTES and value[-1] == _CLOSE
+        found[row] = len(prefix) < len(value) and value[-1] == _CLOSE
         if found[row]:
             differences = np.uint8(0)
             for i in range(len(prefix)):
@@ -142,46 +150,11 @@ def _decimal_fields(schema: Mapping[str, Any], prefix: str) -> Iterator[tuple[st
             yield from _decimal_fields(field, name + ".")
 
 
-def _decimal(name: str, value: float | str, scale: float | str) -> float:
+def _decimal(name: str, value: Cell, scale: Cell) -> float:
     if isinstance(value, float) or _LONG_INTEGER.fullmatch(value):
         return float(value)  # written with decimal.format=NUMERIC
     try:
-        unscaled = int.from_bytes(base64.b64decode(value, validate=True), signed=True)
+        unscaled = int.from_bytes(binascii.a2b_base64(value, strict_mode=True), signed=True)
         return float(f"{unscaled}e{-int(scale)}")
     except (ValueError, OverflowError):
         raise UnreadableError(f"{quoted(name)} is {quoted(value)}, not a base64 decimal") from None
-
-
-def _decimals(column: pl.Series, scales: Ints | int) -> tuple[pl.Series, Flags]:
-    """`_decimal` for a column, and the rows that it has to be asked about after all."""
-    if column.dtype != pl.String:
-        return column, np.zeros(len(column), bool)
-    text = pl.col("text")
-    digits = text.str.decode("base64", strict=False).bin.encode("hex")
-    bits = 4 * digits.str.len_bytes().cast(pl.Int64)
-    # In a column of text, the number 1234 looks just like the base64 "1234".
-    plain = bits.is_between(8, 56) & text.cast(pl.Float64, strict=False).is_null()
-    parts = pl.DataFrame({"text": column}).select(
-        unsigned=digits.str.to_integer(base=16, strict=False).fill_null(0),
-        bits=bits.fill_null(8).clip(8, 56),
-        plain=plain.fill_null(False),
-        absent=text.is_null(),
-    )
-    unsigned, width, is_plain, absent = (part.to_numpy() for part in parts)
-    numbers, inexact = scaled(unsigned << 64 - width >> 64 - width, scales)
-    numbers[absent] = np.nan
-    return pl.Series(numbers, nan_to_null=True), ~absent & (inexact | ~is_plain)
-
-
-def _join_variable_decimals(columns: dict[str, pl.Series], name: str, rows: int) -> Flags:
-    """Put `name` in place of its value and scale, and give the rows for which that is wrong."""
-    values, scales = columns.get(f"{name}.value"), columns.get(f"{name}.scale")
-    if values is None:
-        return np.zeros(rows, bool)
-    if scales is None or scales.dtype != pl.Float64 or name in columns:
-        return np.ones(rows, bool)
-    del columns[f"{name}.value"], columns[f"{name}.scale"]
-    whole_scales = np.nan_to_num(scales.to_numpy()).clip(-1, 1000).astype(np.int64)
-    columns[name], undecoded = _decimals(values, whole_scales)
-    lone_scales: Flags = values.is_null().to_numpy() & scales.is_not_null().to_numpy()
-    return undecoded | lone_scales

@@ -16,6 +16,7 @@ Steps = NDArray[np.void]
 
 MALFORMED = -1
 SEPARATOR = 0
+_NAN = np.array(np.nan).view(np.int64).item()
 
 _LENGTH_BITS = 21  # enough for any length within a message; a string's cell has its start above
 _BEYOND_FLOATS = 1 << 54
@@ -25,7 +26,7 @@ _BEYOND_FLOATS = 1 << 54
 def read_records(
     data: Bytes, starts: Ints, lengths: Ints, steps: Steps, cells: Ints, absent: Flags, unread: Ints
 ) -> None:
-    """Fill `cells[step, row]` or mark it absent, and count each row's bytes that are left over."""
+    """Fill `cells[row, step]` or mark it absent, and count each row's bytes that are left over."""
     for row in range(len(starts)):
         at, end = starts[row], starts[row] + lengths[row]
         step = 0
@@ -35,14 +36,14 @@ def read_records(
                 branch, at = _index(data, at, end, 2)
                 if branch == field["null_branch"]:
                     for _ in range(1 + field["size"] * (field["kind"] == RECORD)):
-                        absent[step, row] = True
+                        cells[row, step], absent[row, step] = _NAN, True
                         step += 1
                     continue
             if field["kind"] == DOUBLE:
                 cell, at = _little_endian(data, at, end, 8)
             else:
                 cell, at = _value(data, at, end, field["kind"], field["size"])
-            cells[np.uint64(step), row] = cell
+            cells[row, np.uint64(step)] = cell
             step += 1
         unread[row] = max(end - at, MALFORMED)
 
@@ -55,7 +56,7 @@ def _value(data: Bytes, at: int, end: int, kind: int, size: int) -> tuple[int, i
     if kind == FLOAT:
         return _little_endian(data, at, end, 4)
     if kind == RECORD:
-        return 0, at
+        return _NAN, at
     if kind == BOOLEAN:
         byte, at = _little_endian(data, at, end, 1)
         return byte, at if byte <= 1 else end + 1

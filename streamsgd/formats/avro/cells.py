@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Bytes, Flags, Ints
-from streamsgd.formats.avro import records
-from streamsgd.formats.fields import scaled
+from streamsgd.compiled import Bytes, Flags, Floats, Ints
+from streamsgd.formats.avro import loop
 from streamsgd.formats.table import EXACT_INTEGERS
 
 _EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_EXACT_POWERS_OF_TEN = 22
 _UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _TO_SECONDS = "%Y-%m-%dT%H:%M:%S%.6f"
 
@@ -29,33 +29,38 @@ _MOMENTS = {
 
 
 @dataclass(frozen=True)
-class Columns:
+class CellReader:
     """Makes the columns of one batch, and marks as `irregular` the rows to leave to fastavro."""
 
     data: Bytes
     body_bytes: int
     irregular: Flags
 
-    def of(self, kind: int, schema: Mapping[str, Any], cells: Ints, absent: Flags) -> pl.Series:
-        if gaps := absent.any():
-            cells[absent] = 0
-        if kind in (records.DOUBLE, records.FLOAT):
-            return _floats(cells, kind, absent if gaps else None)
-        column = self._converted(kind, schema, cells, absent)
-        return column.scatter(np.flatnonzero(absent), None) if gaps else column
+    def column(
+        self, kind: int, schema: Mapping[str, Any], cells: Ints, absent: Flags
+    ) -> Floats | pl.Series:
+        """Numbers, or else text."""
+        column = self._converted(kind, schema, np.where(absent, 0, cells), absent)
+        if isinstance(column, pl.Series):
+            return column.scatter(np.flatnonzero(absent), None)
+        return np.where(absent, np.nan, column)
 
     def _converted(
         self, kind: int, schema: Mapping[str, Any], cells: Ints, absent: Flags
-    ) -> pl.Series:
-        if kind == records.BOOLEAN:
+    ) -> Floats | pl.Series:
+        if kind == loop.FLOAT:
+            with np.errstate(invalid="ignore"):  # a signalling NaN is missing like any other
+                return cells.astype(np.uint32).view(np.float32).astype(np.float64)
+        if kind == loop.BOOLEAN:
             return _chosen(("false", "true"), cells)
-        if kind == records.ENUM:
+        if kind == loop.ENUM:
             return _chosen(schema["symbols"], cells)
-        if kind == records.DECIMAL:
-            numbers, inexact = scaled(cells, schema.get("scale", 0))
-            self._mark(inexact | (np.abs(cells) >= 10 ** min(schema["precision"], 18)))
-            return pl.Series(numbers)
-        if kind == records.STRING:
+        if kind == loop.DECIMAL:
+            scale, limit = schema.get("scale", 0), 10 ** min(schema["precision"], 18)
+            is_exact = 0 <= scale <= _EXACT_POWERS_OF_TEN  # or one division may miss the nearest
+            self._mark(np.abs(cells) >= min(limit, EXACT_INTEGERS) * is_exact)
+            return cells / float(10 ** (scale * is_exact))
+        if kind == loop.STRING:
             strings = self._strings(cells)
             if schema.get("logicalType") == "uuid":
                 self._mark(~strings.str.contains(_UUID).to_numpy() & ~absent)
@@ -63,14 +68,14 @@ class Columns:
         if moment := _MOMENTS.get((schema["type"], schema.get("logicalType", ""))):
             return self._moments(cells, *moment)
         exact = cells.min() > -EXACT_INTEGERS and cells.max() < EXACT_INTEGERS
-        return pl.Series(cells).cast(pl.Float64 if exact else pl.String)
+        return cells.astype(float) if exact else pl.Series(cells).cast(pl.String)
 
     def _strings(self, cells: Ints) -> pl.Series:
         """Split from one text, since Polars has no other way in without an object for each."""
         joined = np.empty(self.body_bytes + len(cells), np.uint8)
-        size = records.join_strings(self.data, cells, joined, self.irregular)
+        size = loop.join_strings(self.data, cells, joined, self.irregular)
         text = str(joined[: size - 1].data, "utf-8", "replace")
-        strings: pl.Series = pl.Series([text]).str.split(chr(records.SEPARATOR))[0]
+        strings: pl.Series = pl.Series([text]).str.split(chr(loop.SEPARATOR))[0]
         if "\N{REPLACEMENT CHARACTER}" in text:
             self._mark(strings.str.contains("\N{REPLACEMENT CHARACTER}").to_numpy())
         return strings
@@ -84,17 +89,6 @@ class Columns:
 
     def _mark(self, rows: Flags) -> None:
         self.irregular[:] |= rows
-
-
-def _floats(bits: Ints, kind: int, absent: Flags | None) -> pl.Series:
-    if kind == records.DOUBLE:
-        numbers = bits.view(np.float64)
-    else:
-        with np.errstate(invalid="ignore"):  # a signalling NaN is missing like any other
-            numbers = bits.astype(np.uint32).view(np.float32).astype(np.float64)
-    if absent is not None:
-        numbers[absent] = np.nan
-    return pl.Series(numbers, nan_to_null=bool(np.isnan(numbers).any()))
 
 
 def _chosen(symbols: Sequence[str], indices: Ints) -> pl.Series:

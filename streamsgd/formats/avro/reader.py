@@ -8,20 +8,22 @@ import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Ints
-from streamsgd.formats.avro import records
-from streamsgd.formats.avro.columns import Columns
-from streamsgd.formats.fields import MAX_FIELDS, MAX_MESSAGE_BYTES, MAX_NESTING
+from streamsgd.formats.avro import loop
+from streamsgd.formats.avro.cells import CellReader
+from streamsgd.formats.format import MAX_MESSAGE_BYTES
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.records import MAX_FIELDS, MAX_NAME_LENGTH, MAX_NESTING
+from streamsgd.formats.table import Table
 
 Definitions = Mapping[str, Any]  # named types by their full names
 
 _KINDS = {
-    "double": records.DOUBLE,
-    "float": records.FLOAT,
-    "long": records.LONG,
-    "int": records.LONG,
-    "boolean": records.BOOLEAN,
-    "string": records.STRING,
+    "double": loop.DOUBLE,
+    "float": loop.FLOAT,
+    "long": loop.LONG,
+    "int": loop.LONG,
+    "boolean": loop.BOOLEAN,
+    "string": loop.STRING,
 }
 _LEFT_TO_FASTAVRO = ("time-millis", "time-micros")
 
@@ -39,10 +41,10 @@ class _Field:
     size: int
 
 
-class Plan:
+class RecordReader:
     def __init__(self, fields: list[_Field]) -> None:
         self._fields = fields
-        self._steps = np.array([(f.kind, f.null_branch, f.size) for f in fields], records.STEP)
+        self._steps = np.array([(f.kind, f.null_branch, f.size) for f in fields], loop.STEP)
 
     @classmethod
     def of(cls, record: Mapping[str, Any], definitions: Definitions) -> Self | None:
@@ -52,25 +54,24 @@ class Plan:
             return None
         return cls(fields) if len({field.name for field in fields}) == len(fields) else None
 
-    def decode(self, bodies: Messages) -> tuple[pl.DataFrame, Ints, Ints]:
+    def read(self, bodies: Messages) -> tuple[Table, Ints, Ints]:
         """A row for each body, how many bytes each left unread, and the rows not to be trusted."""
-        rows = len(bodies)
-        # An odd width, because columns a power of two apart would evict each other from the cache.
-        cells = np.empty((len(self._steps), rows | 1), np.int64)
-        absent = np.zeros(cells.shape, bool)
-        unread = np.empty(rows, np.int64)
+        cells = np.empty((len(bodies), len(self._steps)), np.int64)
+        absent, unread = np.zeros(cells.shape, bool), np.empty(len(bodies), np.int64)
         lengths = np.minimum(bodies.lengths, MAX_MESSAGE_BYTES)
-        records.read_records(
-            bodies.data, bodies.starts, lengths, self._steps, cells, absent, unread
-        )
-        absent[:, np.flatnonzero(unread != 0)] = True
-        columns = Columns(bodies.data, int(lengths.sum()), lengths != bodies.lengths)
-        frame = {
-            field.name: columns.of(field.kind, field.schema, cells[i, :rows], absent[i, :rows])
-            for i, field in enumerate(self._fields)
-            if field.kind != records.RECORD
-        }
-        return pl.DataFrame(frame), unread, np.flatnonzero(columns.irregular)
+        loop.read_records(bodies.data, bodies.starts, lengths, self._steps, cells, absent, unread)
+        absent[np.flatnonzero(unread)] = True
+        reader = CellReader(bodies.data, int(lengths.sum()), lengths != bodies.lengths)
+        numbers, text = cells.view(np.float64), {}  # doubles are in their places already
+        for j, field in enumerate(self._fields):
+            if field.kind not in (loop.DOUBLE, loop.RECORD):
+                column = reader.column(field.kind, field.schema, cells[:, j], absent[:, j])
+                if isinstance(column, pl.Series):
+                    text[j], numbers[:, j] = column, np.nan
+                else:
+                    numbers[:, j] = column
+        names = [None if field.kind == loop.RECORD else field.name for field in self._fields]
+        return Table.of_matrix(names, numbers, text), unread, np.flatnonzero(reader.irregular)
 
 
 def _fields_of(
@@ -85,7 +86,7 @@ def _fields_of(
 
 
 def _steps_for(name: str, schema: Any, definitions: Definitions, depth: int) -> Iterator[_Field]:
-    null_branch = records.ALWAYS_PRESENT
+    null_branch = loop.ALWAYS_PRESENT
     if isinstance(schema, list):
         if len(schema) != 2 or "null" not in schema:
             raise _UnsupportedError
@@ -93,11 +94,11 @@ def _steps_for(name: str, schema: Any, definitions: Definitions, depth: int) -> 
         schema = schema[1 - null_branch]
     if isinstance(schema, str):
         schema = definitions.get(schema, {"type": schema})
-    if isinstance(schema, list) or depth >= MAX_NESTING:
+    if isinstance(schema, list) or depth >= MAX_NESTING or len(name) > MAX_NAME_LENGTH:
         raise _UnsupportedError
     if schema["type"] in ("record", "null"):  # a null takes no bytes, like a record of nothing
         inner = _fields_of({"fields": (), **schema}, definitions, name + ".", depth + 1)
-        yield _Field(name, schema, records.RECORD, null_branch, len(inner))
+        yield _Field(name, schema, loop.RECORD, null_branch, len(inner))
         yield from inner
     else:
         kind, size = _kind_and_size(schema)
@@ -107,11 +108,11 @@ def _steps_for(name: str, schema: Any, definitions: Definitions, depth: int) -> 
 def _kind_and_size(schema: Mapping[str, Any]) -> tuple[int, int]:
     name, logical = schema["type"], schema.get("logicalType")
     if name == "enum" and schema["symbols"]:
-        return records.ENUM, len(schema["symbols"])
+        return loop.ENUM, len(schema["symbols"])
     if name in ("bytes", "fixed") and logical == "decimal" and schema.get("precision"):
-        size = schema["size"] if name == "fixed" else records.VARIABLE_SIZE
+        size = schema["size"] if name == "fixed" else loop.VARIABLE_SIZE
         if name == "bytes" or 0 <= size <= MAX_MESSAGE_BYTES:
-            return records.DECIMAL, size
+            return loop.DECIMAL, size
     if name in _KINDS and logical not in _LEFT_TO_FASTAVRO:
-        return _KINDS[name], records.VARIABLE_SIZE
+        return _KINDS[name], loop.VARIABLE_SIZE
     raise _UnsupportedError

@@ -1,0 +1,166 @@
+"""A table to features: each row is kept, refused for a fault, or passed over."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints
+from streamsgd.errors import quoted
+from streamsgd.features import loop
+from streamsgd.features.plan import Plan, as_float, label_key
+from streamsgd.features.profile import MAX_MAGNITUDE
+from streamsgd.formats.records import MAX_FIELDS
+from streamsgd.formats.table import Table
+from streamsgd.formats.text import is_marker, label_of, numbers_in, spellings_of
+from streamsgd.learning.examples import Examples, Feature
+from streamsgd.learning.losses import TRAITS
+
+_REMEMBERED_HEADERS = 32
+_NO_VALUES, _NO_CODES = np.empty(0), np.empty(0, np.int64)
+
+
+class Fault(NamedTuple):
+    kind: int  # one of the loop's
+    reason: str
+    field: str | None = None
+
+
+@dataclass(slots=True)
+class Featurized:
+    examples: Examples
+    rows: Ints  # the table's row of each example
+    faults: dict[int, Fault]  # by the table's row, beside those that the table has
+
+
+class _Header(NamedTuple):
+    """What follows from a table's names."""
+
+    uses: Ints
+    ranks: Ints  # in alphabetical order
+    sparse: dict[int, Feature]
+    has_categories: bool
+
+
+class Featurizer:
+    """Threads may share it. With a `plan` it is for learning, and a row needs a target."""
+
+    def __init__(
+        self,
+        dense: int,
+        uses: Mapping[str, int],
+        plan: Plan | None = None,
+        weight: str | None = None,
+    ) -> None:
+        self._dense, self._uses, self._weight = dense, uses, weight
+        self._otherwise = loop.UNKNOWN if plan else loop.IGNORED
+        self._labels = labels = plan.labels if plan else None
+        self._headers: dict[tuple[str | None, ...], _Header] = {}
+        lowest = max(TRAITS[plan.loss].lowest_target if plan else 0, -MAX_MAGNITUDE)
+        classes = [as_float(label) for label in labels or ("", "")]
+        self._rules = np.array([bool(plan), bool(weight), lowest, bool(labels), *classes], float)
+
+    def apply(self, table: Table) -> Featurized:
+        uses, ranks, features, has_categories = self._headers.get(table.names) or self._header(
+            table
+        )
+        rows, text_values, codes, amounts = len(table.starts), _NO_VALUES, _NO_CODES, _NO_VALUES
+        if features or has_categories:
+            codes, amounts = np.empty(len(table.fields), np.int64), np.empty(len(table.fields))
+        if table.texts:
+            text_values, categories = self._read_texts(table, uses)
+            features = features | categories
+        numbers, outcomes = np.empty((rows, self._dense)), np.empty((2, rows))
+        notes = np.empty((5, rows + 1), np.int64)
+        kept, faulty, is_complete = loop.featurize(
+            table.starts, table.ends, table.fields, table.values, table.text_fields, text_values,
+            uses, ranks, self._rules, numbers, codes, amounts, outcomes, notes,
+        )  # fmt: skip
+        if has_categories:
+            pairs = notes.item(0, kept)
+            features = features | _spell_out(table, uses, codes[:pairs], amounts[:pairs])
+        examples = Examples(
+            numbers if kept == rows else numbers[:kept], notes[0, : kept + 1], codes, amounts,
+            features, outcomes[0, :kept], outcomes[1, :kept], is_complete,
+        )  # fmt: skip
+        noted = notes[2:, :faulty].T.tolist() if faulty else ()
+        faults = (
+            {row: self._fault(table, kind, place) for row, kind, place in noted} if noted else {}
+        )
+        return Featurized(examples, notes[1, :kept], faults)
+
+    def _header(self, table: Table) -> _Header:
+        names = [name or "" for name in table.names]
+        uses = [
+            loop.IGNORED if n is None else self._uses.get(n, self._otherwise) for n in table.names
+        ]
+        ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
+        sparse = {j: (names[j], "") for j, use in enumerate(uses) if use == loop.SPARSE}
+        header = _Header(np.array(uses, np.int64), ranks, sparse, loop.CATEGORY in uses)
+        others = self._headers if len(self._headers) < _REMEMBERED_HEADERS else {}
+        self._headers = others | {table.names: header}
+        return header
+
+    def _read_texts(self, table: Table, uses: Ints) -> tuple[Floats, dict[int, Feature]]:
+        """Each text's value, NaN if it stands for none; and by code, those that are categories."""
+        text_uses, texts = uses[table.text_fields], table.texts
+        values, categories, numeric = np.full(len(texts), np.nan), {}, []
+        used = (text_uses != loop.IGNORED).nonzero()[0]
+        for t, use in zip(used.tolist(), text_uses[used].tolist(), strict=True):
+            if use == loop.CATEGORY:
+                if label := label_of(texts[t]):
+                    name = table.names[table.text_fields.item(t)] or ""
+                    values[t], categories[len(uses) + t] = 1.0, (name, label)
+            elif use == loop.UNKNOWN:
+                values[t] = math.nan if is_marker(texts[t]) else 1.0
+            elif use == loop.TARGET and self._labels:
+                values[t] = _class_of(label_of(texts[t]), self._labels)
+            else:
+                numeric.append(t)
+        if numeric:
+            numbers = numbers_in([texts[t] for t in numeric])
+            values[numeric] = [loop.UNUSABLE if number is None else number for number in numbers]
+        return values, categories
+
+    def _fault(self, table: Table, kind: int, place: int) -> Fault:
+        if kind == loop.BARE:
+            return Fault(kind, "the message has the target and no feature")
+        if kind == loop.UNKNOWN_FIELD:  # which a model that has room goes on to learn
+            return Fault(kind, f"the model has its limit of {MAX_FIELDS:,} fields")
+        if place < 0:
+            return Fault(kind, f"the weight {quoted(self._weight)} is missing or negative")
+        name, cell = table.cell(place)
+        number = numbers_in([cell])[0] if isinstance(cell, str) else cell
+        if kind == loop.BAD_TARGET and self._labels:
+            label = label_of(cell if isinstance(cell, str) else spellings_of([cell])[0])
+            told = f"{quoted(label)}, neither {' nor '.join(map(quoted, self._labels))}"
+        elif number is None:
+            told = f"{quoted(cell)}, not a number"
+        elif abs(number) > MAX_MAGNITUDE:
+            told = f"{number:g}, beyond the limit of 1e100"
+        else:
+            told = f"{number:g}, and a count can't be negative"
+        return Fault(kind, f"{quoted(name)} is {told}", name)
+
+
+def _class_of(label: str, labels: Sequence[str]) -> float:
+    if not label or (key := label_key(label)) == "nan":
+        return math.nan
+    return next((n for n in (0, 1) if label_key(labels[n]) == key), loop.UNUSABLE)
+
+
+def _spell_out(table: Table, uses: Ints, codes: Ints, amounts: Floats) -> dict[int, Feature]:
+    """Give a code of its own to each category that came as a number, in place."""
+    pairs = (codes < len(uses)).nonzero()[0]
+    if not len(pairs) or not len(pairs := pairs[uses[codes[pairs]] == loop.CATEGORY]):
+        return {}
+    numbers, of_pairs = np.unique(amounts[pairs], return_inverse=True)
+    found, of_pairs = np.unique(of_pairs * len(uses) + codes[pairs], return_inverse=True)
+    first_code, labels = len(uses) + len(table.texts), spellings_of(numbers.tolist())
+    codes[pairs], amounts[pairs] = first_code + of_pairs, 1.0
+    return {
+        code: (table.names[key % len(uses)] or "", label_of(labels[key // len(uses)]))
+        for code, key in enumerate(found.tolist(), first_code)
+    }

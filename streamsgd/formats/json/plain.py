@@ -1,0 +1,106 @@
+"""JSON objects as they stand, with no envelope taken off: one by orjson, or many by the loop."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Any
+
+import numpy as np
+import orjson
+
+from streamsgd.compiled import Bytes, Flags, Ints
+from streamsgd.formats.json import loop
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError, cell_of
+from streamsgd.formats.table import Table
+
+_MOST_KEYS = 1 << 16
+_SMALLEST_CELL_BYTES = len('"":{')
+# Python writes NaN and Infinity, which orjson refuses, and it rounds integers beyond 64 bits.
+_MAY_NEED_MENDING = re.compile(rb"NaN|Infinity|[0-9]{19}")
+_STRING_OR_ODD_NUMBER = re.compile(
+    rb'"(?:[^"\\]|\\.)*+"?|(?<![-+.\w])(NaN|-?Infinity|-?[1-9][0-9]{18,}+)(?![.eE]|\s*:)', re.DOTALL
+)
+_MENDED = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+
+
+def parse_object(body: bytes) -> dict[str, Any]:
+    if _MAY_NEED_MENDING.search(body):
+        body = _STRING_OR_ODD_NUMBER.sub(_mended, body)
+    try:
+        parsed = orjson.loads(body.removeprefix(BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        cause = f"is not one JSON object: {error}" if body.strip() else "is empty"
+        is_text = body.decode(errors="ignore").encode() == body
+        raise UnreadableError(f"the message {cause if is_text else 'is not UTF-8 text'}") from None
+    if not isinstance(parsed, dict):
+        kind = "list" if isinstance(parsed, list) else "value"
+        raise UnreadableError(f"the message is a bare JSON {kind}, not an object")
+    return parsed
+
+
+def _mended(match: re.Match[bytes]) -> bytes:
+    return _MENDED.get(match[1], b'"%b"' % match[1]) if match[1] else match[0]
+
+
+def read_objects(bodies: Messages) -> tuple[Table, Flags]:
+    """A row for each body, and which of them are right."""
+    data, rows = bodies.data, len(bodies)
+    most = int(bodies.lengths.sum()) // _SMALLEST_CELL_BYTES + 2
+    keys = np.empty((min(most, _MOST_KEYS), loop.KEY_COLUMNS), np.int64)
+    tokens, decimals = np.empty((2, most, loop.TOKEN_COLUMNS), np.int64)
+    keys[0] = tokens[0] = 0
+    indexes = np.zeros((2, 1 << len(keys).bit_length()), np.int32)
+    fields, values = np.empty(most, np.int32), np.empty(most)
+    bounds, is_right = np.zeros(rows + 1, np.int64), np.empty(rows, bool)
+    key_count, token_count, decimal_count = loop.scan(
+        data, bodies.starts, bodies.lengths, keys, tokens, indexes,
+        fields, values, bounds, is_right, decimals,
+    )  # fmt: skip
+    keys, tokens, decimals = keys[1:key_count], tokens[1:token_count], decimals[:decimal_count]
+    names = _names(_parsed(data, keys), keys[:, loop.OWNER].tolist())
+    texts: list[Any] = [
+        t if type(t) is str else cell_of(t) for t in _parsed(data, tokens, quoting=True)
+    ]
+    numbers = np.array(_parsed(data, decimals), float)
+    values[decimals[:, loop.OWNER]] = numbers
+    is_right[bounds.searchsorted(decimals[np.isnan(numbers), loop.OWNER], "right") - 1] = False
+    cells = bounds[:-1], bounds[1:], fields[: bounds[-1]], values[: bounds[-1]]
+    owners = tokens[:, loop.OWNER].astype(np.int32)
+    table = Table((None, *names), *cells, texts, owners)
+    if None in names or None in texts:
+        bad_keys = np.array([False, *(name is None for name in names)], int)
+        bad_texts = np.array([text is None for text in texts], int)
+        is_right &= table.marks(bad_keys, bad_texts, of_missing=True) == 0
+        table.texts = [text or "" for text in table.texts]
+    return table, is_right
+
+
+def _names(keys: list[str | None], owners: list[int]) -> list[str | None]:
+    """The dotted name of each key. None if it is invalid, or another key has the same."""
+    names: list[str | None] = []
+    taken: set[str | None] = {None}
+    for key, owner in zip(keys, owners, strict=True):
+        name = key if key is None or not owner else f"{names[owner - 1] or ''}.{key}"
+        names.append(None if name in taken or len(name or "") > MAX_NAME_LENGTH else name)
+        taken.add(name)
+    return names
+
+
+def _parsed(data: Bytes, spans: Ints, quoting: bool = False) -> list[Any]:
+    """What orjson makes of each span, or None. One call reads them all, unless some are invalid."""
+    if not len(spans):
+        return []
+    text = np.empty(spans[:, loop.LENGTH].sum() + len('"",') * len(spans), np.uint8)
+    bounds = np.zeros(len(spans) + 1, np.int64)
+    loop.join(data, spans, quoting, text, bounds)
+
+    def between(first: int, end: int) -> list[Any]:
+        listed = text.data[bounds[first] : bounds[end] - 1]
+        try:
+            items: list[Any] = orjson.loads(b"".join((b"[", listed, b"]")))
+        except orjson.JSONDecodeError:
+            middle = (first + end) // 2
+            return between(first, middle) + between(middle, end) if middle > first else [None]
+        return items
+
+    return between(0, len(spans))

@@ -1,0 +1,29 @@
+"""The JSON format: objects, bare or in Kafka Connect's wrapper."""
+
+import numpy as np
+
+from streamsgd.compiled import Ints
+from streamsgd.formats.json import connect
+from streamsgd.formats.json.plain import parse_object, read_objects
+from streamsgd.formats.messages import Messages
+from streamsgd.formats.records import flatten
+from streamsgd.formats.table import Fields, Table, joined
+
+
+class Json:
+    def fields(self, body: bytes) -> Fields | None:
+        message = parse_object(body)
+        return connect.payload_of(message) if connect.is_wrapped(message) else flatten(message)
+
+    def read(self, bodies: Messages) -> tuple[Table, Ints]:
+        parts, left = [], []
+        for wrapper, rows in connect.by_wrapper(bodies):
+            own = bodies.only(rows)
+            table, is_right = read_objects(wrapper.payloads(own) if wrapper else own)
+            if wrapper:
+                wrapper.decode_decimals(table, is_right)
+            else:
+                is_right &= connect.are_bare(table)
+            parts.append((rows, table))
+            left.append(rows[~is_right])
+        return joined(parts, len(bodies)), np.concatenate(left)

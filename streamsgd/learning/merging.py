@@ -1,0 +1,109 @@
+"""From one learner's coordinates to another's, with features matched by name."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints
+from streamsgd.learning import scaler as moment
+from streamsgd.learning.coordinates import CENTRE, FACTOR, Coordinates
+from streamsgd.learning.examples import ABSENT
+from streamsgd.learning.layout import GAP, Arrival, Layout
+from streamsgd.learning.scaler import Scaler
+
+
+class Move:
+    """Rewrites what was learned in the source's coordinates for the target's."""
+
+    def __init__(self, source: Coordinates, target: Coordinates) -> None:
+        self.source, self.target = source, target
+        places = _places(source.layout, target.layout)
+        self._from = np.flatnonzero(places != ABSENT)
+        self._to = places[self._from]
+
+    def sums(self, amounts: Floats) -> Floats:
+        """For amounts that add up, such as counts. Categories that hash alike are summed."""
+        return np.bincount(self._to, amounts[self._from], self.target.layout.size).astype(float)
+
+    def theta(self, theta: Floats) -> Floats:
+        """The coefficients that give the same scores."""
+        old, new = self.source.units, self.target.units
+        slopes = np.zeros(self.target.layout.size)
+        slopes[self._to] = (theta * old[FACTOR])[self._from]
+        slopes[0] += (slopes[self._to] * (new[CENTRE, self._to] - old[CENTRE, self._from])).sum()
+        moved: Floats = np.divide(
+            slopes, new[FACTOR], out=np.zeros(len(slopes)), where=new[FACTOR] > 0
+        )
+        return moved
+
+    def rows(self, rows: Floats) -> Floats:
+        """Rows of shifted values."""
+        source, old, new = self.source, self.source.layout, self.target.layout
+        moved = np.zeros((len(rows), new.size))
+        np.add.at(moved.T, self._to, rows[:, self._from].T)
+        for name, slot in new.number_slots.items():
+            present = np.zeros(len(rows))
+            if (before := old.number_slots.get(name)) and source.scaler.counts[before]:
+                marked = rows[:, gap] if (gap := old.links[GAP, before]) else 0.0
+                present += rows[:, 0] - marked if before <= old.dense else marked
+                shift = source.scaler.shifts[before] - self.target.scaler.shifts[slot]
+                moved[:, slot] += present * shift
+            if gap := new.links[GAP, slot]:
+                moved[:, gap] = rows[:, 0] - present if slot <= new.dense else present
+        return moved
+
+
+def united(
+    parts: Sequence[Coordinates], hashed: Collection[str], dropped: Collection[str], with_gaps: bool
+) -> Coordinates:
+    """The coordinates that have every feature of these, with their statistics pooled."""
+    olds = [part.layout for part in parts]
+    dense = dict.fromkeys(name for old in olds for name in old.numbers[: old.dense])
+    numbers = dense | dict.fromkeys(name for old in olds for name in old.numbers)
+    hashed = sorted({*hashed, *(name for old in olds for name in old.hashed)})
+    bare = Layout(numbers=list(numbers), dense=len(dense), hashed=hashed, buckets=olds[0].buckets)
+    arrivals = [
+        Arrival(0, "gap", name)
+        for name in numbers
+        if with_gaps and any(name in old.gaps or name not in old.number_slots for old in olds)
+    ]
+    for old in olds:
+        for column in [c for c in old.labels if c not in dropped and c not in numbers]:
+            arrivals += [Arrival(0, "label", column, key) for key in _keys(old, bare, column)]
+    layout = bare.with_(arrivals)
+    scaler = Scaler.empty(parts[0].scaler.standardize, layout.size)
+    for part in parts:
+        places = _places(part.layout, layout)
+        _pool(scaler.moments, places[part.numbers], part.scaler.refreshed()[:, part.numbers])
+        np.add.at(scaler.counts, places[places != ABSENT], part.scaler.counts[places != ABSENT])
+    return Coordinates(layout, scaler)
+
+
+def _pool(moments: Floats, slots: Ints, other: Floats) -> None:
+    """Add another learner's means and deviations; a dataset record's stay as they are."""
+    count, more = moments[moment.COUNT, slots], other[moment.COUNT]
+    own = np.where(count == 0, other, moments[:, slots])
+    pooled = (count > 0) & (own[moment.FIXED] == 0)
+    share = np.divide(more, count + more, out=np.zeros(len(slots)), where=pooled)
+    apart = other[moment.SHIFT] - own[moment.SHIFT] + other[moment.CENTRE] - own[moment.CENTRE]
+    own[moment.CENTRE] += apart * share
+    own[moment.SQUARES] += (share > 0) * other[moment.SQUARES] + apart * apart * count * share
+    moments[moment.SHIFT : moment.FACTOR, slots] = own[moment.SHIFT : moment.FACTOR]
+
+
+def _keys(old: Layout, new: Layout, column: str) -> list[str]:
+    known = old.labels[column]
+    return list(known) if column in old.hashed else [new.key(column, label) for label in known]
+
+
+def _places(old: Layout, new: Layout) -> Ints:
+    """The new slot of each old one; ABSENT for features that are gone."""
+    if old is new:
+        return np.arange(old.size)
+    places = np.full(old.size, ABSENT)
+    places[: old.first_indicator] = [0, *(new.number_slots.get(n, ABSENT) for n in old.numbers)]
+    for column in old.labels.keys() & new.labels.keys():
+        known = new.labels[column]
+        indexes = np.array([known.get(key, ABSENT) for key in _keys(old, new, column)], np.int64)
+        places[old.slots(column)] = np.where(indexes < 0, ABSENT, indexes + new.first_indicator)
+    return places
