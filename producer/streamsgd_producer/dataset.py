@@ -11,6 +11,8 @@ from streamsgd.engine.log import Epoch, EpochEnd, EpochStart
 from streamsgd.features.profile import Profile, profile
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.table import Table
+from streamsgd.sources import Source, read
+from streamsgd.sources.cells import Cells
 from streamsgd.sources.spellings import respelled, respellings
 from streamsgd_producer.spool import Spool
 
@@ -48,11 +50,17 @@ class Chunk(NamedTuple):
 
 
 class Dataset:
-    def __init__(self, chunks: Iterable[pl.DataFrame]) -> None:
-        self._spool = Spool(chunks)
+    def __init__(self, chunks: Iterable[pl.DataFrame], cells: Cells | None = None) -> None:
+        self._spool, self._cells = Spool(chunks), cells
         self.rows = self._spool.rows
         has_text = pl.String() in self._spool.schema.dtypes()
         self._respellings = respellings(self._spool.in_order()) if has_text else {}
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        """The source's rows, with the notation of each column for the model to keep."""
+        cells = Cells(source)
+        return cls(read(source, cells), cells)
 
     def __enter__(self) -> Self:
         return self
@@ -67,7 +75,11 @@ class Dataset:
     @cached_property
     def columns(self) -> dict[str, Profile]:
         frames = (respelled(frame, self._respellings) for frame in self._spool.in_order())
-        return profile(unwrapped(Table.of(frame), None).frame for frame in frames)
+        found = profile(unwrapped(Table.of(frame), None).frame for frame in frames)
+        for name, dtype in self._spool.schema.items():
+            if self._cells and name in found:
+                found[name].notation = self._cells.notation(name, dtype)
+        return found
 
     def start_of(self, epoch: Epoch, schedule: Schedule) -> EpochStart:
         described = {"rows": self.rows, "columns": self.columns, "live": schedule.is_live}

@@ -130,11 +130,10 @@ def exit_by_verdict(model: "Published", awaited: bool) -> None:
 
 
 def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
-    from streamsgd.sources import read
     from streamsgd_producer.dataset import Dataset
 
     prepare_process()
-    return Dataset(read(file.source(tuple(name for _, name in settings.mentioned()))))
+    return Dataset.of(file.source(tuple(name for _, name in settings.mentioned())))
 
 
 def _run(

@@ -69,17 +69,12 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
 
 
 def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptions) -> None:
-    from streamsgd.model.predictor import PredictionError
     from streamsgd.model.scored import as_csv
-    from streamsgd.sources import read
 
-    source = file.source(expected=(*predictor.export.numbers, *predictor.export.categories))
     try:
-        for text in as_csv(read(source), predictor, options.intervals, options.impute):
+        for text in as_csv(file.source(), predictor, options.intervals, options.impute):
             sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
-    except PredictionError as error:
-        raise UsageError(f"{source.name} {error}") from None
     except BrokenPipeError:  # the reader has all it wants; Python would complain again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

@@ -38,7 +38,6 @@ def replay(
     ] = False,
 ) -> None:
     """Send a file to a topic as shuffled messages, one for each row."""
-    from streamsgd.sources import read
     from streamsgd_producer.dataset import Dataset
     from streamsgd_producer.replay import Replay
 
@@ -48,7 +47,7 @@ def replay(
     if not until_converged and schedule.epochs is None:
         schedule = replace(schedule, epochs=1)
     epochs, topics = schedule.schedule(), kafka.topics(topic)
-    with Dataset(read(file.source())) as dataset:
+    with Dataset.of(file.source()) as dataset:
         sending, stop = Replay(dataset, topics, epochs), stop_on_signal()
         model = sending.run(stop)
     if stop.is_set():

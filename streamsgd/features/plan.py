@@ -11,6 +11,7 @@ from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
 from streamsgd.learning.losses import LossName
+from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
@@ -21,6 +22,7 @@ class Role(BaseModel):
 
     kind: Literal["number", "category", "ignored"]
     reason: str = ""
+    notation: Notation | None = None
 
 
 TEXT_ID = Role(kind="ignored", reason="an id: most of its values are distinct")
@@ -74,6 +76,11 @@ def decide(
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
+    role = _role_of(name, found, columns, whole)
+    return role if role.kind == "ignored" else role.model_copy(update={"notation": found.notation})
+
+
+def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if covers(columns.ignore, name):
         return Role(kind="ignored", reason="named in --ignore")
     if columns.features and not covers(columns.features, name):

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
 from streamsgd.formats.table import LIST, as_numbers, label_of, spelled
+from streamsgd.sources.source import Notation
 
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
@@ -59,6 +60,7 @@ class Profile(BaseModel):
     is_integer: bool = False
     is_ascending: bool = False
     looks_like: str | None = None  # "date", "list", "code" (leading zeros) or "base64"
+    notation: Notation | None = None  # known for a file's columns
 
 
 def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:

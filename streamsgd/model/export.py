@@ -18,6 +18,7 @@ from streamsgd.learning.losses import SQUARED, LossName
 from streamsgd.model.coefficients import Coefficients
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
+from streamsgd.sources.source import Notation
 
 FORMAT = 1
 _MOST_TERMS_WITH_COVARIANCE = 300
@@ -31,6 +32,7 @@ class Number(BaseModel):
     mean: float  # stands in for a missing value
     required: bool  # whether every row that was learned had it
     term: int | None = None  # its place in the covariance
+    notation: Notation | None = None
 
 
 class Category(BaseModel):
@@ -42,6 +44,7 @@ class Category(BaseModel):
     terms: dict[str, int] = {}
     missing_term: int | None = None
     shares: dict[str, float] = {}  # of the rows, for each label that has a term
+    notation: Notation | None = None
 
 
 class Uncertainty(BaseModel):
@@ -119,6 +122,9 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         for slot, name in enumerate(layout.numbers, start=1)
     }
     categories = {name: _category(frame, name, found.values, term_of) for name in layout.labels}
+    for name, role in model.plan.roles.items():
+        if feature := numbers.get(name) or categories.get(name):
+            feature.notation = role.notation
     return Export(
         model_version=str(model.version),
         target=model.settings.target,

@@ -27,9 +27,11 @@ from streamsgd.model.records import UNUSUAL, label_for, label_in, packer
 class PredictionError(UsageError):
     """A row can't be scored. `row` counts from 0, and `field` is None if no one is to blame."""
 
-    def __init__(self, reason: str, row: int = 0, field: str | None = None) -> None:
-        super().__init__(reason)
-        self.row, self.field = row, field
+    def __init__(
+        self, reason: str, row: int = 0, field: str | None = None, is_absence: bool = False
+    ) -> None:
+        super().__init__(f"{reason} Give it, or ask to impute it." if is_absence else reason)
+        self.reason, self.row, self.field, self.is_absence = reason, row, field, is_absence
 
 
 @dataclass(slots=True)
@@ -158,7 +160,8 @@ class Predictor:
                     yield PredictionError(f"{fault}.", row, next(named, None))
                 elif not impute and (name := self._first_absent(numbers[row], slots[row])):
                     misspelt = (n for n in lookalikes(name) if found[n][row] is not None)
-                    yield PredictionError(_absence(name, next(misspelt, None)), row, name)
+                    reason = _absence(name, next(misspelt, None))
+                    yield PredictionError(reason, row, name, is_absence=True)
                 else:
                     yield PredictionError("the prediction is too large to be a number.", row)
 
@@ -194,10 +197,7 @@ class Predictor:
 
 def _absence(name: str, misspelt: str | None) -> str:
     hint = f" Did you mean {quoted(name)} by {quoted(misspelt)}?" if misspelt else ""
-    return (
-        f"{quoted(name)} is missing, and every row that the model learned had it.{hint} "
-        "Give it, or ask to impute it."
-    )
+    return f"{quoted(name)} is missing, and every row that the model learned had it.{hint}"
 
 
 def _table_of(records: Sequence[Mapping[str, Any]]) -> Table:

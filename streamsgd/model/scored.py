@@ -1,15 +1,18 @@
 """Predictions as the columns that `predict` writes, to CSV or to a topic."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from streamsgd.errors import quoted
+from streamsgd.errors import UsageError, quoted
+from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export
-from streamsgd.model.predictor import PredictionError, Predictions, Predictor
-from streamsgd.sources.spellings import as_learned
+from streamsgd.model.predictor import Predictions, Predictor
+from streamsgd.sources import Source, read
+from streamsgd.sources.learned import AsWritten, category_feature, number_feature
 
 log = logging.getLogger(__name__)
 
@@ -29,33 +32,58 @@ def columns_of(predictions: Predictions, export: Export, intervals: bool) -> lis
     return columns
 
 
-def as_csv(
-    chunks: Iterable[pl.DataFrame], predictor: Predictor, intervals: bool, impute: bool
-) -> Iterator[str]:
-    """The rows with their predictions, chunk by chunk, under the first chunk's columns."""
+def as_csv(source: Source, predictor: Predictor, intervals: bool, impute: bool) -> Iterator[str]:
+    """The rows with their predictions, chunk by chunk, under the first chunk's columns.
+
+    Rows that can't be scored are written with their reasons, and raised for at the end.
+    """
+    cells = AsWritten(_with_features(source, predictor.export))
     names: list[str] = []
     left_out: set[str] = set()
-    labels = {name: column.coefficients for name, column in predictor.export.categories.items()}
-    rows = 0
-    for chunk in chunks:
+    rows, refused, first = 0, 0, ""
+    for chunk in read(cells.source, cells):
+        typed, predictions, reasons = _scored(chunk, cells, predictor, impute)
+        blank = pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
+        added = columns_of(predictions, predictor.export, intervals)
+        # The header goes out before any row is known to fail, so this column is always there.
+        added.append(blank.alias("unscored_reason"))
+        if places := sorted(reasons):
+            added = [column.clone().scatter(places, None) for column in added]
+            added[-1].scatter(places, [reasons[row] for row in places])
+            first = first or f"row {rows + places[0] + 1:,}: {reasons[places[0]]}"
         if not rows:
             names = chunk.columns
-        try:
-            predictions = predictor.predict_table(Table.of(as_learned(chunk, labels)), impute)
-        except PredictionError as error:
-            row = rows + error.row
-            reason = str(error).replace("ask to impute it", "add --impute")
-            raise PredictionError(f"row {row + 1:,}: {reason}", row, error.field) from None
+            yield _csv([pl.Series([name]) for name in _header(names, [c.name for c in added])])
         for name in sorted(set(chunk.columns) - {*names, *left_out}):
             left_out.add(name)
             log.warning("%s first appears after the header, so it is not written.", quoted(name))
-        given = [chunk.get_column(n, default=None) for n in names]
-        blank = pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
-        added = columns_of(predictions, predictor.export, intervals)
-        if not rows:
-            yield _csv([pl.Series([name]) for name in _header(names, [c.name for c in added])])
-        yield _csv([blank if column is None else column for column in (*given, *added)])
-        rows += chunk.height
+        given = typed.to_dict() | cells.others(chunk).to_dict()
+        yield _csv([*(given.get(name, blank) for name in names), *added])
+        rows, refused = rows + chunk.height, refused + len(reasons)
+    summary = f"no prediction for {refused:,} of {rows:,} rows. The first is {first} "
+    if problem := summary * bool(refused) + cells.doubt:
+        raise UsageError(f"{source.name}: {problem.rstrip()}")
+
+
+def _with_features(source: Source, export: Export) -> Source:
+    features = {name: number_feature(number.notation) for name, number in export.numbers.items()}
+    for name, category in export.categories.items():
+        labels = set() if category.hash_buckets else set(category.coefficients)
+        features[name] = category_feature(category.notation, labels)
+    return replace(source, expected=tuple(features), features=features)
+
+
+def _scored(
+    chunk: pl.DataFrame, cells: AsWritten, predictor: Predictor, impute: bool
+) -> tuple[pl.DataFrame, Predictions, dict[int, str]]:
+    """The rows as the model reads them, their predictions, and why some of those mean nothing."""
+    table = unwrapped(Table.of(chunk), None)
+    typed, faults = cells.features(table.frame)
+    # Deletes alone leave a frame with no column, and so with no row.
+    predictions, errors = predictor.try_table(Table.of(typed if typed.width else chunk), impute)
+    reasons = {e.row: e.reason + " Give it, or add --impute." * e.is_absence for e in errors}
+    skipped = dict.fromkeys(table.skipped, "the row holds nothing to score.")
+    return typed, predictions, reasons | faults | skipped
 
 
 def _header(given: list[str], added: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from streamsgd.errors import quoted
 from streamsgd.formats.table import by_distinct, spelled
-from streamsgd.sources.source import Source
+from streamsgd.sources.source import Notation, Source
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "nil", "missing", "\\n"}
@@ -20,13 +20,15 @@ _DRESSED = (
     r"(?<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9.])?(?:[eE][-+]?[0-9]+)?)"
     r"(?<after>[-)]?)(?<unit>(?: ?[%°\p{Sc}]\p{L}?| \p{L}[\p{L}/]{0,9}[23]?)?)(?<last>\)?)$"
 )
-_DIGITS = r"^(?:[0-9]*|[1-9][0-9]{0,2}(?:GROUP[0-9]{2,3})*GROUP[0-9]{3})(?:MARK[0-9]*)?(?:[eE].*)?$"
+_GROUPED = "[1-9][0-9]?[0-9]?(?:[{0}][0-9][0-9][0-9]?)*[{0}][0-9][0-9][0-9]"
 _DIGITS_BY_MARK = {
-    ".": _DIGITS.replace("GROUP", "[,' ]").replace("MARK", r"\."),
-    ",": _DIGITS.replace("GROUP", "[.' ]").replace("MARK", ","),
+    mark: f"^(?:[0-9]*(?:[{mark}][0-9]*)?(?:[eE].*)?|"
+    f"(?:{'|'.join(map(_GROUPED.format, groups))})(?:[{mark}][0-9]*)?)$"
+    for mark, groups in ((".", ",' "), (",", ".' "))
 }
-_AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
-_CODE = r"^(?:0[0-9]+|[0-9]{19,})$"
+AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+CODE = r"^(?:0[0-9]+|[0-9]{19,})$"
+NAME_THE_MARK = 'Name the decimal mark: --decimal "." or --decimal ",".'
 
 Locate = Callable[[str], int | None]
 
@@ -34,14 +36,21 @@ Locate = Callable[[str], int | None]
 class Cells:
     """Interprets a source's chunks in turn, so that a column keeps its meaning throughout."""
 
-    def __init__(self, source: Source, points_may_group: bool = False) -> None:
+    def __init__(self, source: Source) -> None:
         self.plain_dtypes: dict[str, pl.DataType] = {}  # columns that a parser can read unaided
-        self._source = source
-        self._points_may_group = points_may_group
+        self.source = source
+        self.points_may_group = False
         self._text: set[str] = set()
         self._codes: set[str] = set()
         self._marks: dict[str, str] = {}  # the decimal mark, where a column has shown it
         self._units: dict[str, str] = {}
+
+    def notation(self, name: str, dtype: pl.DataType) -> Notation:
+        """Of a column that has been read to its end, and whose chunks together have this type."""
+        if name in self._text:
+            return Notation("text")
+        mark, unit = self._shown_mark(name), self._units.get(name, "")
+        return Notation("numbers" if dtype.is_numeric() else "codes", mark, unit)
 
     def guess(self, names: Sequence[str], sample: Sequence[Sequence[str]]) -> None:
         """Expects plain numbers where the first rows have them. A wrong guess only costs time."""
@@ -50,9 +59,9 @@ class Cells:
             if re.fullmatch(r"[-0-9]+", joined) and not re.search(r"\d-", " ".join(column)):
                 self.plain_dtypes[name] = pl.Int64()
             elif (
-                self._source.decimal != ","
+                self.source.decimal != ","
                 and re.fullmatch(r"(?:-?\d*\.?\d*(?:[eE][-+]?\d+)? )*+", " ".join(column) + " ")
-                and any("." in cell and not re.match(_AMBIGUOUS, cell) for cell in column)
+                and any("." in cell and not re.match(AMBIGUOUS, cell) for cell in column)
             ):
                 self.plain_dtypes[name] = pl.Float64()
 
@@ -74,17 +83,21 @@ class Cells:
                     else:
                         self._text.add(name)
                 if name in self._text:
-                    columns[name] = by_distinct(column, _as_text)
+                    columns[name] = by_distinct(column, as_text)
         # These wait until every column has had its say on the decimal mark.
         for name, parts in dressed.items():
-            mark = self._mark(name, parts, locate)
-            columns[name] = self._as_numbers(_plain_spelling(parts, mark).alias(name))
+            mark = self._shown_mark(name)
+            if mark or (doubtful := parts["cell"].filter(self.doubtful(parts))).is_empty():
+                plain = plain_spelling(parts, mark or ".", self._units[name])
+                columns[name] = self._as_numbers(plain.alias(name))
+            elif not self.source.features:  # a column that no model uses may stay as written
+                raise self.source.error(ambiguity(name, doubtful[0]), locate(doubtful[0]))
         return pl.DataFrame([_finite(column) for column in columns.values()])
 
     def _as_plain_numbers(self, column: pl.Series) -> pl.Series | None:
         """The short way, for a column with only missing markers and numbers like -12.5 or -12,5."""
         name = column.name
-        mark = self._source.decimal or self._marks.get(name)
+        mark = self.source.decimal or self._marks.get(name)
         if mark == "," and column.str.contains(".", literal=True).any():
             return None
         text = column.str.replace(",", ".", literal=True) if mark == "," else column
@@ -94,7 +107,7 @@ class Cells:
                 return None
             text = text.set(odd, None)
         if mark is None and (pointed := text.filter(text.str.contains(".", literal=True))).len():
-            if pointed.str.contains(_AMBIGUOUS).all():
+            if pointed.str.contains(AMBIGUOUS).all():
                 return None
             self._marks[name] = "."
         numbers = self._as_numbers(text)
@@ -110,7 +123,7 @@ class Cells:
             return text.set(floats.is_nan().fill_null(False), None)
         integers = text.cast(pl.Int64, strict=False)
         is_whole = integers.null_count() == text.null_count()
-        if text.str.contains("^0[0-9]+$" if is_whole else _CODE).any() and not (
+        if text.str.contains("^0[0-9]+$" if is_whole else CODE).any() and not (
             text.str.contains("[.eE]").any()
         ):
             self._codes.add(text.name)
@@ -122,62 +135,75 @@ class Cells:
         name = column.name
         if name not in self._units and not column.str.contains(r"\d").any():
             return None
-        cell = column.set(is_missing(column).fill_null(False), None)
-        found = cell.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+        parts = undressed(column)
         part = pl.col
-        signs = pl.concat_str("before", "sign", "after", "last")
-        digits = part("digits")
-        parts = (
-            found.str.extract_groups(_DRESSED)
-            .struct.unnest()
-            .select(
-                digits,
-                cell=cell,
-                sign=signs.replace_strict({"": "", "+": "", "-": "-", "()": "-"}, default=None),
-                unit=(part("currency") + part("unit")).str.strip_chars(),
-                **{mark: digits.str.contains(form) for mark, form in _DIGITS_BY_MARK.items()},
-            )
-        )
-        numbers = parts.filter(part("sign").is_not_null() & (part(".") | part(",")))
+        numbers = parts.filter(part("sign").is_not_null())
         units = numbers["unit"].filter(numbers["unit"] != "").unique()
         # Amounts in several units, such as "3 days" and "2 weeks", are not on one scale.
         unit = self._units.get(name) or (units[0] if len(units) == 1 else "")
         numbers = numbers.filter(part("unit").is_in(["", unit]))
-        if name not in self._units and name not in self._marks and 2 * len(numbers) <= cell.count():
+        is_new = name not in self._units and name not in self._marks
+        if is_new and 2 * len(numbers) <= parts["cell"].count():
             return None
         self._units[name] = unit
         if lead := int(numbers["."].sum()) - int(numbers[","].sum()):
             self._marks.setdefault(name, "." if lead > 0 else ",")
-        return parts.with_columns(sign=pl.when(part("unit").is_in(["", unit])).then("sign"))
+        return parts
 
-    def _mark(self, name: str, parts: pl.DataFrame, locate: Locate) -> str:
+    def _shown_mark(self, name: str) -> str | None:
         """The option decides, else the column, else the other columns if they agree."""
         shown = set(self._marks.values())
         agreed = next(iter(shown)) if len(shown) == 1 else None
-        if mark := self._source.decimal or self._marks.get(name) or agreed:
-            return mark
-        digits = pl.col("digits")
-        doubtful = digits.str.contains("[.,]" if self._points_may_group else ",")
-        for value in parts.filter(digits.str.contains(_AMBIGUOUS) & doubtful)["cell"].head(1):
-            raise self._source.error(
-                f"{quoted(name)} is {quoted(value)}, which may have decimals or thousands. "
-                'Name the decimal mark: --decimal "." or --decimal ",".',
-                locate(value),
-            )
-        return "."
+        return self.source.decimal or self._marks.get(name) or agreed
+
+    def doubtful(self, parts: pl.DataFrame) -> pl.Series:
+        """Which cells can't be read without knowing the decimal mark."""
+        digits, marks = parts["digits"], "[.,]" if self.points_may_group else ","
+        return digits.str.contains(AMBIGUOUS) & digits.str.contains(marks)
 
 
-def _plain_spelling(parts: pl.DataFrame, mark: str) -> pl.Series:
+def ambiguity(name: str, cell: str) -> str:
+    problem = f"{quoted(name)} is {quoted(cell)}, which may have decimals or thousands."
+    return f"{problem} {NAME_THE_MARK}"
+
+
+def undressed(column: pl.Series) -> pl.DataFrame:
+    """Each cell with its digits, its unit, the marks that fit it and, if it is a number, a sign."""
+    cell = column.set(is_missing(column).fill_null(False), None)
+    found = cell.str.normalize("NFKC").str.replace_many(["\u2212", "\u2019"], ["-", "'"])
+    signs = pl.concat_str("before", "sign", "after", "last")
+    digits = pl.col("digits")
+    parts = (
+        found.str.extract_groups(_DRESSED)
+        .struct.unnest()
+        .select(
+            digits,
+            cell=cell,
+            sign=signs.replace_strict({"": "", "+": "", "-": "-", "()": "-"}, default=None),
+            unit=(pl.col("currency") + pl.col("unit")).str.strip_chars(),
+            **{mark: digits.str.contains(form) for mark, form in _DIGITS_BY_MARK.items()},
+        )
+    )
+    return parts.with_columns(sign=pl.when(pl.col(".") | pl.col(",")).then("sign"))
+
+
+def plain_spelling(parts: pl.DataFrame, mark: str, unit: str | None) -> pl.Series:
+    """Numbers like -12.5, and whatever has another mark or unit as written. None is any unit."""
     bare = pl.col("digits").str.replace_all(f"[^-+0-9eE{mark}]", "").str.replace(",", ".")
-    number = pl.when(pl.col(mark)).then(pl.col("sign") + bare)
-    return parts.select(pl.coalesce(number, "cell")).to_series()
+    fits = pl.col(mark) if unit is None else pl.col(mark) & pl.col("unit").is_in(["", unit])
+    return parts.select(pl.coalesce(pl.when(fits).then(pl.col("sign") + bare), "cell")).to_series()
+
+
+def unmistakable(number: str) -> str:
+    """A typed number that lies among text, spelled so that its point can't pass for thousands."""
+    return number + "0" if re.match(AMBIGUOUS, number) else number
 
 
 def is_missing(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().is_in(list(MISSING))
 
 
-def _as_text(column: pl.Series) -> pl.Series:
+def as_text(column: pl.Series) -> pl.Series:
     """Spellings that nobody could tell apart become one category."""
     column = column.str.strip_chars()
     if column.str.contains(r"^$|[^ -~]|^(?:T(?:RUE|rue)|F(?:ALSE|alse))$").any():

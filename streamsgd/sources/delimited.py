@@ -15,7 +15,7 @@ from streamsgd.errors import quoted
 from streamsgd.sources.cells import Cells
 from streamsgd.sources.dialect import Dialect, detect
 from streamsgd.sources.files import MAX_LINE_BYTES, Block, count
-from streamsgd.sources.source import Source
+from streamsgd.sources.source import Source, folded
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ _COMMENT = re.compile(r"#(?!\d)|```")  # "#7" is likelier an id
 _TOTAL = re.compile(rb'[\s",;|]*((?:grand )?totals?|sum|summe|gesamt):?"?[\s,;|]', re.I)
 
 
-def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
+def read(source: Source, blocks: Iterator[Block], cells: Cells) -> Iterator[pl.DataFrame]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     first = next(blocks)
     dialect = detect(source, first)
-    cells = Cells(source, points_may_group=dialect.separator == ";")
+    cells.points_may_group = dialect.separator == ";"
     cells.guess(dialect.names, dialect.sample)
     body = Block(
         first.first_line + dialect.lines_above, first.data.split(b"\n", dialect.lines_above)[-1]
@@ -166,11 +166,15 @@ def _data_rows(frame: pl.DataFrame, dialect: Dialect) -> pl.DataFrame:
 
 
 def _without_total(source: Source, block: Block) -> Block:
-    """Drops a last row of totals, unless its label is a value that other rows have too."""
+    """Drops a last row of totals, unless other rows or the model have its label as a value."""
     data = block.data.rstrip(b"\n")
     start = data.rfind(b"\n", 0, len(data.rstrip(b" \t\n,;|"))) + 1
     total = _TOTAL.match(data, start)
-    if total and not re.search(rb'(?m)^[ \t",;|]*%b\b' % total[1], data[:start]):
+    learned = (folded(label) for f in source.features.values() for label in f.labels or ())
+    if total and not (
+        re.search(rb'(?m)^[ \t",;|]*%b\b' % total[1], data[:start])
+        or folded(total[1].decode()) in learned
+    ):
         log.warning("%s line %d: left out, as a row of totals.", source.name, block.line_at(start))
         return Block(block.first_line, data[:start])
     return Block(block.first_line, data + b"\n")

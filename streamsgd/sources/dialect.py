@@ -140,9 +140,13 @@ def _split_at_header(source: Source, rows: list[Row], fields: int) -> tuple[list
     else:
         return [], rows[top:]
     body = rows[at + 1 :]
+    # A model's categories may well have words above numbers.
+    coded = {folded(name) for name, f in source.features.items() if f.labels is not None}
+    names = _without_label(rows[at].cells, fields)
+    numeric = [i for i in numeric if coded.isdisjoint(map(folded, names[i : i + 1]))]
     if at + 1 < first and tally(body[0])[0] == 0 and tally(body[0])[1] and len(numeric) > 1:
         body = body[1:]  # units, under the names
-    return _without_label(rows[at].cells, fields), body
+    return names, body
 
 
 def _is_named(rows: list[Row], expected: set[str], has_numbers: bool) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamsgd.formats.messages import Messages
-from streamsgd.sources.cells import Cells
+from streamsgd.sources.cells import AMBIGUOUS, Cells, unmistakable
 from streamsgd.sources.files import Block
 from streamsgd.sources.source import Source
 
@@ -15,10 +15,10 @@ from streamsgd.sources.source import Source
 OPENING = re.compile(rb'((#|//|```).*\n)*\s*(\[\s*)?\{\s*["}]')
 
 
-def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
+def read(source: Source, blocks: Iterator[Block], cells: Cells) -> Iterator[pl.DataFrame]:
     from streamsgd.formats.decoder import Decoder  # loads compiled code, which CSV doesn't need
 
-    decoder, cells = Decoder(), Cells(source)
+    decoder = Decoder()
     for block in blocks:
         lines = Messages.of_lines(block.data, block.first_line)
         filled = np.ones(len(lines), bool)
@@ -31,6 +31,19 @@ def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
             problem = f"{table.faults[row].rstrip('.')}. Write one whole JSON object to a line."
             raise source.error(problem, lines.offsets.item(row))
         names = source.column_names(table.frame.columns)
-        yield cells.interpret(
-            pl.DataFrame(dict(zip(names, table.frame, strict=True))), block.line_of
-        )
+        columns = dict(zip(names, table.frame, strict=True))
+        for name in filter(source.is_numbers, names):
+            columns[name] = _with_numbers_kept(columns[name], lines)
+        yield cells.interpret(pl.DataFrame(columns), block.line_of)
+
+
+def _with_numbers_kept(column: pl.Series, lines: Messages) -> pl.Series:
+    """Text in any line turns a column's numbers to text too. Only their own lines still tell."""
+    if column.dtype != pl.String:
+        return column
+    rows = column.str.contains(AMBIGUOUS).arg_true()
+    found = zip(rows, column.gather(rows), strict=True)
+    kept = [
+        c if f'"{c}"'.encode() in (lines.value(r) or b"") else unmistakable(c) for r, c in found
+    ]
+    return column.clone().scatter(rows, kept) if kept else column

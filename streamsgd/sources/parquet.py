@@ -13,8 +13,7 @@ from streamsgd.sources.source import CHUNK_CELLS, Source
 SIGNATURE = b"PAR1\x15"
 
 
-def read(source: Source, stream: io.BufferedReader) -> Iterator[pl.DataFrame]:
-    cells = Cells(source)
+def read(source: Source, stream: io.BufferedReader, cells: Cells) -> Iterator[pl.DataFrame]:
     # The index is at the end of the file, so a pipe has to be taken in whole.
     is_file = isinstance(stream.raw, io.FileIO) and stream.seekable()
     try:

@@ -2,8 +2,9 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 from streamsgd.errors import StreamsgdError, UsageError, printable, quoted
@@ -13,6 +14,20 @@ CHUNK_CELLS = 1_000_000
 
 _PASSWORD = re.compile(r"(://[^:/]*:).*(?=@)|((?:password|passwd|pwd)\s*(?:=|%3D))[^&]*", re.I)
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file wrote a column. A model keeps it, to read the files that it scores alike."""
+
+    kind: Literal["numbers", "codes", "text"]  # codes are mostly numbers, but keep their digits
+    decimal: str | None = None
+    unit: str = ""
+
+
+class Feature(NamedTuple):
+    notation: Notation
+    labels: Collection[str] | None  # None for a number, and empty if they are hashed
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,7 @@ class Source:
     header: bool | None = None
     encoding: str = "utf-8"
     expected: tuple[str, ...] = ()  # column names that the user mentioned
+    features: Mapping[str, Feature] = field(default_factory=dict)  # of the model that will score it
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -54,6 +70,9 @@ class Source:
     def error(self, problem: str, line: int | None = None) -> StreamsgdError:
         place = self.name if line is None else f"{self.name} line {line}"
         return StreamsgdError(f"{place}: {problem}")
+
+    def is_numbers(self, name: str) -> bool:
+        return name in self.features and self.features[name].notation.kind == "numbers"
 
     def check_width(self, columns: int) -> None:
         if columns > MAX_COLUMNS:

@@ -49,16 +49,14 @@ def _changes(counts: Counter[str]) -> dict[str, str]:
     return {label: common for label, common in chosen.items() if label != common}
 
 
-def as_learned(frame: pl.DataFrame, learned: Mapping[str, Collection[str]]) -> pl.DataFrame:
-    """The rows with each label that a model does not know in a spelling that it does."""
-    changes = {}
-    for column in frame:
-        known = learned.get(column.name, ())
-        if column.dtype == pl.String and 0 < len(known) <= _MOST_CATEGORIES:
-            spelling_of = {spelling_key(label): label for label in known}
-            unknown = (label for label in column.drop_nulls().unique() if label not in known)
-            changes[column.name] = {u: spelling_of.get(spelling_key(u), u) for u in unknown}
-    return respelled(frame, {name: change for name, change in changes.items() if change})
+def as_learned(column: pl.Series, known: Collection[str]) -> pl.Series:
+    """The column with each label that a model does not know in a spelling that it does."""
+    if not 0 < len(known) <= _MOST_CATEGORIES:
+        return column
+    spelling_of = {spelling_key(label): label for label in sorted(known)}
+    unknown = (label for label in column.drop_nulls().unique() if label not in known)
+    changes = {label: spelling_of.get(spelling_key(label), label) for label in unknown}
+    return column.replace(changes) if changes else column
 
 
 def respelled(frame: pl.DataFrame, changes: Respellings) -> pl.DataFrame:

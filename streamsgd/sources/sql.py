@@ -5,11 +5,12 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from streamsgd.errors import UsageError, printable
 from streamsgd.formats.table import LIST
-from streamsgd.sources.cells import Cells
+from streamsgd.sources.cells import Cells, unmistakable
 from streamsgd.sources.files import existing
 from streamsgd.sources.source import Source
 
@@ -20,10 +21,10 @@ _FETCH_CELLS = 200_000  # each is a Python object for a while
 _CONNECT_TIMEOUT_S = 10
 
 
-def read(source: Source, query: str) -> Iterator[pl.DataFrame]:
+def read(source: Source, query: str, cells: Cells) -> Iterator[pl.DataFrame]:
     import sqlalchemy  # slow to import, and most runs read a file
 
-    url, cells = _url(source), Cells(source)
+    url = _url(source)
     remedy = "Check the address and the login."
     try:
         with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
@@ -33,7 +34,7 @@ def read(source: Source, query: str) -> Iterator[pl.DataFrame]:
             header = source.column_names(list(result.keys()))
             for rows in result.partitions(_FETCH_CELLS // max(len(header), 1)):
                 named = zip(header, zip(*rows, strict=True), strict=True)
-                columns = [plain for name, values in named for plain in _flattened(name, values)]
+                columns = [c for name, values in named for c in _flattened(source, name, values)]
                 names = source.column_names([column.name for column in columns])
                 yield cells.interpret(pl.DataFrame(dict(zip(names, columns, strict=True))))
     except ImportError as error:
@@ -73,14 +74,16 @@ def _url(source: Source) -> "URL":
     return url
 
 
-def _flattened(name: str, values: Sequence[Any]) -> Iterator[pl.Series]:
+def _flattened(source: Source, name: str, values: Sequence[Any]) -> Iterator[pl.Series]:
     kinds = set(map(type, values)) - {type(None)}
     if dict in kinds:
         objects = [value if isinstance(value, dict) else {} for value in values]
         for key in dict.fromkeys(key for fields in objects for key in fields):
-            yield from _flattened(f"{name}.{key}", [fields.get(key) for fields in objects])
+            yield from _flattened(source, f"{name}.{key}", [fields.get(key) for fields in objects])
         if len(kinds) > 1:
-            yield from _flattened(name, [None if isinstance(v, dict) else v for v in values])
+            yield from _flattened(
+                source, name, [None if isinstance(v, dict) else v for v in values]
+            )
     elif kinds == {int} and not (
         whole := pl.Series(name, values, pl.Int64, strict=False)
     ).null_count() > values.count(None):
@@ -88,7 +91,10 @@ def _flattened(name: str, values: Sequence[Any]) -> Iterator[pl.Series]:
     elif kinds != {int} and kinds <= {int, float, Decimal}:
         yield pl.Series(name, [None if v is None else float(v) for v in values], pl.Float64)
     else:
-        yield pl.Series(name, [_as_text(value) for value in values], pl.String)
+        texts = [_as_text(value) for value in values]
+        if float in kinds and source.is_numbers(name):
+            texts = [unmistakable(str(v)) if type(v) is float else _as_text(v) for v in values]
+        yield pl.Series(name, texts, pl.String)
 
 
 def _as_text(value: object) -> str | None:
@@ -97,6 +103,8 @@ def _as_text(value: object) -> str | None:
             return value
         case bool():
             return str(value).lower()
+        case float():
+            return np.format_float_positional(value, trim="-")  # as in a column of numbers
         case date() | time():
             return value.isoformat()
         case timedelta():

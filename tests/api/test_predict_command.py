@@ -49,8 +49,36 @@ def test_a_file_gets_to_predictions_in_two_commands(files):
 def test_a_misspelt_column_is_refused_in_one_line(files, tmp_path):
     (path := tmp_path / "new.csv").write_text("a,b,zome\n1,2,z0\n")
     done = streamsgd("predict", path, "--model", files[1], status=2)
-    assert done.stdout == "" and done.stderr.count("\n") == 1
+    assert pl.read_csv(io.StringIO(done.stdout))["prediction"].to_list() == [None]
+    assert done.stderr.count("\n") == 1
     assert 'row 1: "zone" is missing' in done.stderr and "--impute" in done.stderr
+
+
+def test_one_unusable_cell_costs_one_row_and_the_exit_status(files, tmp_path):
+    rows = pl.DataFrame(ROWS * 2).cast(pl.String)
+    rows[7000, "a"] = "tall"
+    rows.write_csv(path := tmp_path / "new.csv")
+    done = streamsgd("predict", path, "--model", files[1], "--intervals", status=2)
+    assert done.stderr.count("\n") == 1
+    assert '1 of 10,000 rows. The first is row 7,001: "a" is "tall", not a number.' in done.stderr
+    found = pl.read_csv(io.StringIO(done.stdout), infer_schema_length=None)
+    assert found.row(7000)[4:] == (None, None, None, None, '"a" is "tall", not a number.')
+    expected = Model.load(files[1]).predict_many(ROWS * 2)
+    others = found.filter(pl.col("unscored_reason").is_null())
+    np.testing.assert_array_equal(others["prediction"], np.delete(expected, 7000))
+
+
+def test_the_model_file_keeps_the_decimal_mark_and_the_option_overrules_it(tmp_path):
+    learned, new, model = (tmp_path / name for name in ("learned.csv", "new.csv", "model.json"))
+    learned.write_text("x,y\n" + "".join(f"{n}.250.000,{n}250\n" for n in range(1, 30)))
+    new.write_text("x\n25.000\n")
+    streamsgd("fit", learned, "--target", "y", "-o", model)
+    Model.load(model).save(model)
+    for option, expected in ((), 25), (("--decimal", "."), 0.025):
+        found = pl.read_csv(
+            io.StringIO(streamsgd("predict", new, "--model", model, *option).stdout)
+        )
+        assert found["prediction"].item() == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_closed_pipe_is_no_error(files):

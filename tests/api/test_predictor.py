@@ -18,6 +18,7 @@ from streamsgd.model.intervals import student_quantile
 from streamsgd.model.predictor import PredictionError, Predictor
 from streamsgd.model.scored import as_csv
 from streamsgd.services.fit import Fitting
+from streamsgd.sources import Source
 from streamsgd_producer.dataset import Dataset, Schedule
 from tests.api.support import LOSSES, python_blocks, rows_for
 
@@ -46,7 +47,8 @@ def test_every_way_to_predict_gives_the_same_answer(tmp_path, loss, shape):
     exec(python_blocks("model-file.md")[0], documented)
     predictor = Predictor(Export.load(path))
     assert bool(predictor.export.categories["zone"].hash_buckets) == ("zones" in shape)
-    csv = "".join(as_csv([pl.DataFrame(rows)], predictor, intervals=True, impute=True))
+    pl.DataFrame(rows).write_parquet(file := tmp_path / "rows")
+    csv = "".join(as_csv(Source(str(file)), predictor, intervals=True, impute=True))
     for answers in (
         [model.predict_one(row, impute=True) for row in rows],
         model.predict_many(pd.DataFrame(rows), impute=True),
@@ -133,8 +135,9 @@ def test_a_newer_or_foreign_file_is_refused(tmp_path, text, message):
         Model.load(path)
 
 
-def test_text_that_looks_like_a_formula_stays_text(predictor):
+def test_text_that_looks_like_a_formula_stays_text(predictor, tmp_path):
     frame = pl.DataFrame({"=1+1": ["@A1", "-2.5"], "prediction": [-1, 2]})
-    header, first, second = "".join(as_csv([frame], predictor, False, True)).splitlines()
-    assert header == "'=1+1,prediction (input),prediction"
+    frame.write_parquet(file := tmp_path / "rows")
+    header, first, second = "".join(as_csv(Source(str(file)), predictor, False, True)).splitlines()
+    assert header == "'=1+1,prediction (input),prediction,unscored_reason"
     assert first.startswith("'@A1,-1,") and second.startswith("-2.5,2,")

@@ -13,6 +13,5 @@ def test_spellings_of_one_word_are_one_category_and_short_codes_stay_apart(caplo
 
 
 def test_rows_to_score_take_the_spelling_that_was_learned():
-    rows = pl.DataFrame({"zone": ["NORTH", "south", "East", None]})
-    scored = as_learned(rows, {"zone": ["north", "south"]})
-    assert scored["zone"].to_list() == ["north", "south", "East", None]
+    scored = as_learned(pl.Series(["NORTH", "south", "East", None]), ["north", "south"])
+    assert scored.to_list() == ["north", "south", "East", None]
