@@ -1,5 +1,7 @@
 """Cells read as a model's own file was: each by itself, whatever its neighbours hold."""
 
+import logging
+from collections.abc import Collection
 from dataclasses import replace
 
 import polars as pl
@@ -19,6 +21,8 @@ from streamsgd.sources.cells import (
 from streamsgd.sources.source import Feature, Notation, Source
 from streamsgd.sources.spellings import as_learned
 
+log = logging.getLogger(__name__)
+
 
 class AsWritten(Cells):
     """Leaves a chunk's text alone while it is read. `features` then types it by the model."""
@@ -26,6 +30,7 @@ class AsWritten(Cells):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._assumed = self._contrary = ""
+        self._warned: set[str] = set()
 
     def guess(self, *_: object) -> None:
         """A parser that took 1.10 for a number would lose how it was written."""
@@ -48,6 +53,7 @@ class AsWritten(Cells):
                 columns[name] = self._numbers(columns[name].str.strip_chars(), feature, faults)
             else:
                 columns[name] = as_learned(self._labels(columns[name], feature), feature.labels)
+                self._warn_of_unseen(columns[name], feature.labels)
         return pl.DataFrame(columns), faults
 
     @property
@@ -56,6 +62,13 @@ class AsWritten(Cells):
         if not (self._assumed and self._contrary):
             return ""
         return f"{self._assumed}, but {self._contrary}, with the other mark. {NAME_THE_MARK}"
+
+    def _warn_of_unseen(self, column: pl.Series, known: Collection[str]) -> None:
+        """Once for a column, as "de" for "DE" would otherwise be scored without a word."""
+        if known and column.name not in self._warned:
+            for label in column.filter(~column.is_in(list(known)))[:1]:
+                self._warned.add(column.name)
+                log.warning("In %s, the model has not seen %s.", quoted(column.name), quoted(label))
 
     def _numbers(self, text: pl.Series, feature: Feature, faults: dict[int, str]) -> pl.Series:
         name, notation = text.name, feature.notation

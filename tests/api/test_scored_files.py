@@ -162,6 +162,13 @@ def test_a_column_that_the_model_does_not_use_stops_nothing(learn, tmp_path):
     assert lines[1].startswith('3,0,"1,234",5,')
 
 
+def test_an_unseen_label_is_named_once(learn, score, monkeypatch, caplog):
+    predictor = learn({"DE": 10, "NA": 20})
+    monkeypatch.setattr(files, "BLOCK_BYTES", 41)
+    score(predictor, ["DE", "", "de"] * 20)
+    assert caplog.messages == ['In "v", the model has not seen "de".']
+
+
 def test_a_first_row_of_codes_is_not_taken_for_units(learn, tmp_path):
     predictor = learn(CODES, categorical=["v", "n"])
     source = written(tmp_path / "new", [("v", "n"), ("A1", "x"), *[("7", "1")] * 5])
