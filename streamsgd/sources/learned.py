@@ -1,7 +1,7 @@
 """Cells read as a model's own file was: each by itself, whatever its neighbours hold."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -32,8 +32,13 @@ class AsWritten(Cells):
         self._assumed = self._contrary = ""
         self._warned: set[str] = set()
 
-    def guess(self, *_: object) -> None:
-        """A parser that took 1.10 for a number would lose how it was written."""
+    def guess(self, names: Sequence[str], sample: Sequence[Sequence[str]]) -> None:
+        """The parser may not have labels, such as 1.10, nor points that may be thousands."""
+        super().guess(names, sample)
+        for name, (notation, labels) in self.source.features.items():
+            mark = self.source.decimal or notation.decimal
+            if labels is not None or mark == "," or (not mark and self.points_may_group):
+                self.plain_dtypes.pop(name, None)
 
     def interpret(self, frame: pl.DataFrame, *_: object) -> pl.DataFrame:
         return frame

@@ -107,6 +107,7 @@ KINDS = {  # what is learned, with which settings, and what cells are then worth
         {"3 kg": 3, "3": 3, "007": 7, "3 lb": 'learned in "kg"', "x": "not a", "inf": "beyond"},
     ),
     "no mark": ({"1": 1, "2": 2, "4": 4}, {}, {"1,250": "--decimal", "12,5": 12.5, "2.5": 2.5}),
+    "points of both kinds": ({"1,5": 1.5, "2": 2, "4": 4}, {}, {"2.5": 2.5, "2.500": 2500}),
 }
 
 
