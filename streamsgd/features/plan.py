@@ -12,6 +12,7 @@ from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
 from streamsgd.learning.losses import LossName
+from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _FEWEST_BUCKETS = 1 << 17
@@ -36,6 +37,7 @@ class Role(BaseModel):
 
     kind: Literal["number", "category", "ignored"]
     reason: Reason = Reason.NONE
+    notation: Notation | None = None
 
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
@@ -96,6 +98,12 @@ def decide(
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
+    role = _role_of(name, found, columns, whole)
+    is_noted = found.notation and role.kind != "ignored"
+    return role.model_copy(update={"notation": found.notation}) if is_noted else role
+
+
+def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if covers(columns.ignore, name):
         return Role(kind="ignored", reason=Reason.IGNORED)
     if columns.features and not covers(columns.features, name):

@@ -1,5 +1,6 @@
 """Debezium's change events: only `after` is an example, and only once for each database row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Protocol
 
@@ -64,5 +65,8 @@ def unwrapped(table: Table, rule: UpdateRule | None) -> Table:
     return after.without({}, np.flatnonzero(skipped).tolist())
 
 
-def unwrapped_frame(frame: pl.DataFrame) -> pl.DataFrame:
-    return unwrapped(Table.of(frame), None).frame() if _OPERATION in frame else frame
+def unwrapped_frame(frame: pl.DataFrame) -> tuple[pl.DataFrame, Sequence[int]]:
+    """The same for a file's rows, with those that hold no example."""
+    if _OPERATION in frame and (table := Table.of(frame)) is not (after := unwrapped(table, None)):
+        return after.frame(), after.skipped
+    return frame, ()

@@ -19,6 +19,7 @@ from streamsgd.learning.losses import Link, LossName
 from streamsgd.model.coefficients import FILL, REQUIRED, VALUE, scoring_table, sum_absent
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
+from streamsgd.sources.source import Notation
 
 FORMAT = 1
 _MOST_TERMS_WITH_COVARIANCE = 300
@@ -30,6 +31,7 @@ class Number(BaseModel):
     required: bool  # whether every row that was learned had it
     term: int | None = None  # its place in the covariance
     sparse: bool = False  # whether it is expected in few rows; only speed depends on that
+    notation: Notation | None = None
 
 
 class Category(BaseModel):
@@ -41,6 +43,7 @@ class Category(BaseModel):
     terms: dict[str, int] = {}
     missing_term: int | None = None
     shares: dict[str, float] = {}  # of the rows, for each label that has a term
+    notation: Notation | None = None
 
 
 class Uncertainty(BaseModel):
@@ -142,6 +145,9 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         name: _category(coordinates, name, table, place, term_of)
         for place, name in enumerate(layout.labels, layout.size)
     }
+    for name, role in model.plan.roles.items():
+        if feature := numbers.get(name) or categories.get(name):
+            feature.notation = role.notation
     return Export(
         model_version=str(model.version),
         target=model.settings.target,

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamsgd.formats.messages import Messages
-from streamsgd.sources.cells import Cells
+from streamsgd.sources.cells import AMBIGUOUS, Cells, unmistakable
 from streamsgd.sources.files import Block
 from streamsgd.sources.source import Source
 
@@ -15,10 +15,10 @@ from streamsgd.sources.source import Source
 OPENING = re.compile(rb'((#|//|```).*\n)*\s*(\[\s*)?\{\s*["}]')
 
 
-def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
+def read(source: Source, blocks: Iterator[Block], cells: Cells) -> Iterator[pl.DataFrame]:
     from streamsgd.formats.decoder import Decoder  # loads compiled code, which CSV doesn't need
 
-    decoder, cells = Decoder(), Cells(source)
+    decoder = Decoder()
     for block in blocks:
         lines = Messages.of_lines(block.data, block.first_line)
         filled = np.ones(len(lines), bool)
@@ -31,5 +31,12 @@ def read(source: Source, blocks: Iterator[Block]) -> Iterator[pl.DataFrame]:
             problem = f"{table.faults[row].rstrip('.')}. Write one whole JSON object to a line."
             raise source.error(problem, lines.offsets.item(row))
         frame = table.frame()
-        names = source.column_names(frame.columns)
-        yield cells.interpret(pl.DataFrame(dict(zip(names, frame, strict=True))), block.line_of)
+        columns = dict(zip(source.column_names(frame.columns), frame, strict=True))
+        for name, column in columns.items():
+            if column.dtype == pl.String and source.is_numbers(name):
+                # Text in any line has turned the column's numbers to text, such as "1.125".
+                were_numbers = pl.Series(table.fields[table.places(column.name)] >= 0)
+                rows = (were_numbers & column.str.contains(AMBIGUOUS)).arg_true()
+                kept = pl.Series([unmistakable(cell) for cell in column.gather(rows)], dtype=str)
+                columns[name] = column.scatter(rows, kept)
+        yield cells.interpret(pl.DataFrame(columns), block.line_of)

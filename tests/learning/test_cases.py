@@ -114,7 +114,7 @@ def test_fields_are_matched_by_name_as_they_come_and_go(first):
     rows += [{"b": b[i], "y": 3 * b[i]} for i in range(2500, 3000)]
     report = live(rows)
     assert report.coefficients == approx({"a": 2, "b": 3}, abs=0.05)
-    assert first < 1000 or noted(report, "after the first", '"b"')
+    assert first < 1000 or noted(report, "absent in the first", '"b"')
     assert noted(live(rows, features=("a",)), "--features", '"b"')
 
 

@@ -32,10 +32,10 @@ def clicks(request):
 
 def scores_of(model, frame):
     layout, theta = model.learner.layout, np.append(model.estimate.theta, 0)
-    centres, factors = model.problem.coordinates.units
+    centres, factors, *_ = model.problem.coordinates.units
     scores = theta[0] + (frame["price"].to_numpy() - centres[1]) * factors[1] * theta[1]
     for column, known in layout.labels.items():
-        keys = layout.keys(column, frame[column].cast(pl.String).to_list())
+        keys = [layout.key(column, label) for label in frame[column].cast(pl.String)]
         scores += theta[layout.first_indicator :][[known.get(key, -1) for key in keys]]
     return scores
 
