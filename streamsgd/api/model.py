@@ -87,6 +87,13 @@ class Model:
 
     def learn_one(self, x: Mapping[Any, Any], y: Any = None, weight: float | None = None) -> None:
         """Learn a row. Without `y`, the target is one of its fields."""
+        if (
+            weight is None
+            and type(x) is dict
+            and self._stream.learn_if_plain(x, x.get(self._target) if y is None else y)
+        ):
+            self._predictor = None
+            return
         record = x.copy() if type(x) is dict else inputs.record_of(x)
         try:
             if y is not None:
@@ -117,6 +124,12 @@ class Model:
 
         A feature that every learned row had is required, unless `impute` is true.
         """
+        if (
+            type(x) is dict
+            and not self._origin
+            and (value := self._stream.predict_if_plain(x)) == value
+        ):
+            return value
         scorer = self._origin or self._stream.scorer()
         return scorer.predict_table(table_to_score((x,), self._asked), impute).values.item(0)
 

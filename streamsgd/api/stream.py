@@ -1,12 +1,14 @@
 """A live stream of one partition, whose rows come from Python."""
 
 import logging
+import math
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
+from streamsgd.api.live import LiveScorer, PlainRows
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import Batch
 from streamsgd.engine.partition import Partition
@@ -15,10 +17,7 @@ from streamsgd.engine.progress import Output
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import TableBuilder
 from streamsgd.formats.table import Table
-from streamsgd.learning.learner import Learner
-from streamsgd.model.coefficients import scoring_table
 from streamsgd.model.published import Published
-from streamsgd.model.scorer import RowScorer
 
 log = logging.getLogger("streamsgd")
 
@@ -34,8 +33,9 @@ class LiveStream:
         self._partition = Partition(state, Decoder())
         self._queue = TableBuilder()
         self._reasons: deque[str] = deque(maxlen=_KEPT_REASONS)
-        self._scorer: RowScorer | None = None
-        self._is_scorer_current = False
+        self._scorer: LiveScorer | None = None
+        self._plain: PlainRows | None = None
+        self._is_fresh = False  # whether the scorer has all rows so far
 
     @property
     def state(self) -> Checkpoint:
@@ -49,25 +49,37 @@ class LiveStream:
         self._flush()
         return list(self._reasons)
 
-    def scorer(self) -> RowScorer:
+    def scorer(self) -> LiveScorer:
         """Of all rows so far. Learning more changes it."""
-        self._flush()
-        if self._scorer is None or not self._is_scorer_current:
-            learner = self._served_learner()
-            problem = learner.problem()
-            table = scoring_table(problem.coordinates, learner.theta(problem))
-            if self._scorer is None or self._scorer.layout is not learner.layout:
-                target = self._partition.state.settings.target
-                self._scorer = RowScorer(learner.layout, table, learner.loss.kind, target)
-            self._scorer.table, self._is_scorer_current = table, True
+        if self._queue.rows:
+            self._flush()
+        if self._scorer is None:
+            partition, served = self._partition, self._partition.served().state.model.learner
+            learner = served if served and served.rows else self.published().learner
+            self._scorer = LiveScorer(learner, partition.state.settings.target)
+            if PlainRows.suit(partition, learner):
+                self._plain = PlainRows(partition, self._scorer)
+        if not self._is_fresh:
+            self._scorer.refresh()
+            self._is_fresh = True
         return self._scorer
 
-    def _served_learner(self) -> Learner:
-        learner = self._partition.served().state.model.learner
-        return learner if learner and learner.rows else self.published().learner
+    def predict_if_plain(self, x: Mapping[Any, Any]) -> float:
+        """Or else NaN."""
+        self.scorer()
+        return self._plain.predict(x) if self._plain else math.nan
+
+    def learn_if_plain(self, x: Mapping[Any, Any], y: Any) -> bool:
+        """Only after a prediction: rows that come one after another are quicker in the queue."""
+        if not (self._is_fresh and self._plain and self._plain.learn(x, y)):
+            return False
+        self._is_fresh = False
+        self._partition.output.costs.clear()
+        return True
 
     def learn_one(self, record: Mapping[Any, Any]) -> None:
         self._queue.add(record)
+        self._is_fresh = False
         if self._queue.rows >= _QUEUED_ROWS:
             self._flush()
 
@@ -81,14 +93,16 @@ class LiveStream:
         state, held = self.state, self.state.features.held
         state.settings = state.settings.model_copy(update={"weight": WEIGHT})
         held.values = [orjson.dumps(orjson.loads(v or b"{}") | {WEIGHT: 1}) for v in held.values]
-        self._partition = Partition(state, Decoder())
+        self._partition, self._scorer, self._plain = Partition(state, Decoder()), None, None
+        self._is_fresh = False
 
     def _flush(self) -> None:
         if self._queue.rows:
             self._learn(self._queue.table())
 
     def _learn(self, table: Table) -> None:
-        partition, self._is_scorer_current = self._partition, False
+        partition, self._is_fresh = self._partition, False
+        was_live = partition.state.features.plan and not partition.state.model.is_consensus
         batch = Batch(table, partition.state.position.next_offset + len(table.starts))
         try:
             if partition.state.features.plan:
@@ -98,8 +112,10 @@ class LiveStream:
                 advance([partition], first_proposal([partition]))
         finally:
             partition.unread.clear()
-            if partition.output.costs or partition.output.rejected or partition.output.epochs:
-                self._take_output()
+            self._take_output()
+            learner = partition.state.model.learner
+            if not (was_live and self._scorer and self._scorer.follows(learner)):
+                self._scorer = self._plain = None
 
     def _take_output(self) -> None:
         output, self._partition.output = self._partition.output, Output()

@@ -60,7 +60,7 @@ def _make_late_numbers_sparse(learner: Document) -> None:
     """They come last already. But a sparse number is centred, even where none is standardised."""
     layout, optimizer = learner["layout"], learner["optimizer"]
     first, end = 1 + len(layout["numbers"]) - len(layout.pop("late")), 1 + len(layout["numbers"])
-    layout |= {"dense": first - 1, "buckets": 1 << 20}
+    layout["dense"] = first - 1
     if learner["scaler"]["standardize"]:
         return
     count, shift, centre, sums = load_array(learner["scaler"]["moments"])[:4, first:end]

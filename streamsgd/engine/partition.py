@@ -175,6 +175,19 @@ class Partition:
                 (batch.messages_at(rows), [reasons[r] for r in rows.tolist()])
             )
 
+    def learn_in_place(self, row: Rows) -> bool:
+        """Learn one live row that has all its slots, unless more than an update would follow."""
+        model, position, stream = self._model, self._position, self._model.stream
+        if model.is_consensus or (stream.messages + 1) % self.state.settings.epoch_size == 0:
+            return False
+        self._learner().step(row, True, self._note_scores)
+        stream.messages, stream.rows = stream.messages + 1, stream.rows + 1
+        position.next_offset, position.rows_learned = (
+            position.next_offset + 1,
+            position.rows_learned + 1,
+        )
+        return True
+
     def _learn_live(self, encoded: Featurized, batch: Batch) -> None:
         """Learn rows that no replay sent. Their epochs are so many messages."""
         model, stream, size = self._model, self._model.stream, self.state.settings.epoch_size

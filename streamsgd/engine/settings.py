@@ -9,7 +9,6 @@ from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns
 from streamsgd.features.plan import Plan
 from streamsgd.learning.adaptive import Adaptive
-from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import TRAITS, Loss, LossName
 from streamsgd.learning.scaler import Scaler
@@ -54,6 +53,7 @@ class Settings(Columns):
     epoch_size: Annotated[int, Field(ge=1)] = 10_000
     window: Annotated[int, Field(ge=1, le=100_000)] = 1000
     max_terms: Annotated[int, Field(ge=2, le=_MOST_TERMS)] | None = None
+    max_categories: Annotated[int, Field(ge=1)] = 10_000
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -90,7 +90,6 @@ class Settings(Columns):
                 l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2
             ),
             optimizer=optimizer,
-            layout=Layout(buckets=plan.hash_buckets),
             scaler=Scaler.empty(self.standardize),
             max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),
             max_categories=self.max_categories,

@@ -2,9 +2,9 @@
 
 import csv
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from streamsgd.errors import UsageError, quoted, suggestion
 
@@ -20,7 +20,6 @@ class Columns(BaseModel):
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
-    max_categories: Annotated[int, Field(ge=1)] = 10_000
     updates: Literal["learn", "skip"] | None = None  # of Debezium's, when they have no `before`
 
     @field_validator(*_NAME_LISTS, mode="before")

@@ -116,7 +116,7 @@ class Featurizer:
             elif use == loop.UNKNOWN:
                 values[t] = math.nan if is_marker(texts[t]) else 1.0
             elif use == loop.TARGET and self._labels:
-                values[t] = _class_of(label_of(texts[t]), self._labels)
+                values[t] = class_of(texts[t], self._labels)
             else:
                 numeric.append(t)
         if numeric:
@@ -145,8 +145,8 @@ class Featurizer:
         return Fault(kind, f"{quoted(name)} is {told}", name)
 
 
-def _class_of(label: str, labels: Sequence[str]) -> float:
-    if not label or (key := label_key(label)) == "nan":
+def class_of(text: str, labels: Sequence[str]) -> float:
+    if not (label := label_of(text)) or (key := label_key(label)) == "nan":
         return math.nan
     return next((n for n in (0, 1) if label_key(labels[n]) == key), loop.UNUSABLE)
 

@@ -15,7 +15,6 @@ from streamsgd.learning.losses import LossName
 from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
-_FEWEST_BUCKETS = 1 << 17
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
 
 
@@ -49,7 +48,6 @@ class Plan(BaseModel):
     loss: LossName
     labels: tuple[str, str] | None = None  # the negative class and the positive one
     roles: dict[str, Role]
-    hash_buckets: int = 1 << 20  # as in format 1, whose plans do not say
 
     @property
     def numbers(self) -> list[str]:
@@ -93,8 +91,7 @@ def decide(
         for name in sorted(profiles.keys() - {columns.target, columns.weight})
     }
     labels = labels if loss == "logistic" else None
-    buckets = max(_FEWEST_BUCKETS, 1 << (8 * columns.max_categories).bit_length())
-    return Plan(loss=loss, labels=labels, roles=roles, hash_buckets=buckets), sure
+    return Plan(loss=loss, labels=labels, roles=roles), sure
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:

@@ -5,7 +5,7 @@ of it. A row costs only as much as it has features.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -58,7 +58,10 @@ class Adaptive(Optimizer):
             tracker is not None, watcher.corrections, watcher.status, tuple(rows),
         )  # fmt: skip
 
-    def coefficients(self, problem: Problem) -> Floats:
+    def theta_source(self, problem: Problem) -> Callable[[], Floats]:
+        return lambda: self._thresholded(problem)
+
+    def _thresholded(self, problem: Problem) -> Floats:
         if not problem.penalty.l1:
             return self.theta
         threshold = problem.penalty.l1 / (self.precision / self.priors + self.prior)
@@ -67,7 +70,7 @@ class Adaptive(Optimizer):
         return theta
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        theta, precision = self.coefficients(problem).copy(), self.precision[0] / self.priors
+        theta, precision = self._thresholded(problem).copy(), self.precision[0] / self.priors
         curvature = (precision + self.prior) / max(problem.coordinates.scaler.counts[0], 1)
         layout, rates = problem.coordinates.layout, np.empty(len(theta))
         features = 1 + layout.dense + len(layout.labels)

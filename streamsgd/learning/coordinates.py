@@ -5,6 +5,8 @@ baseline. A vector of terms has the same slots, and keeps in the baseline's slot
 the category being missing.
 """
 
+from functools import partial
+
 import numpy as np
 
 from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
@@ -18,13 +20,16 @@ CENTRE, FACTOR, MEAN, SHIFTED_MEAN, IS_TERM, SEEN = range(6)
 
 
 class Coordinates:
-    """As they are now. Later learning leaves `units` alone."""
+    """As they were at the last `refresh`: learning leaves `units` alone."""
 
     def __init__(self, layout: Layout, scaler: Scaler) -> None:
         self.layout, self.scaler = layout, scaler
         self.units = np.zeros((6, layout.size))
-        first = layout.first_indicator
-        _measure(scaler.moments, scaler.standardize, layout.dense, first, layout.links, self.units)
+        self.refresh = partial(
+            _measure, scaler.moments, scaler.standardize,
+            layout.dense, layout.first_indicator, layout.links, self.units,
+        )  # fmt: skip
+        self.refresh()
 
     @property
     def numbers(self) -> slice:
@@ -35,16 +40,19 @@ class Coordinates:
         return np.array(self.units[IS_TERM], bool)
 
     def to_terms(self, theta: Floats) -> Floats:
+        """Without categories this is `theta` itself, and no copy."""
+        if not self.layout.labels:
+            return theta
         terms = self.from_terms(theta)  # which is its own inverse
-        if self.layout.labels:
-            baselines = self.layout.links[BASELINE, 1 : 1 + len(self.layout.labels)]
-            terms[baselines] *= np.where(baselines, self.units[IS_TERM, baselines], 1)
+        baselines = self.layout.links[BASELINE, 1 : 1 + len(self.layout.labels)]
+        terms[baselines] *= np.where(baselines, self.units[IS_TERM, baselines], 1)
         return terms
 
     def from_terms(self, terms: Floats) -> Floats:
+        if not self.layout.labels:
+            return terms
         theta = terms.copy()
-        if self.layout.labels:
-            _rebase(terms, self.layout.links, theta)
+        _rebase(terms, self.layout.links, theta)
         return theta
 
     def to_term_columns(self, rows: Floats) -> Floats:
@@ -65,7 +73,12 @@ def _measure(
     moments: Floats, standardize: bool, dense: int, first_indicator: int, links: Ints, units: Floats
 ) -> None:
     for slot in range(units.shape[1]):
-        units[FACTOR, slot], units[IS_TERM, slot] = 1.0, moments[COUNT, slot] > 0
+        units[FACTOR, slot], units[IS_TERM, slot], units[SEEN, slot] = (
+            1,
+            moments[COUNT, slot] > 0,
+            0,
+        )
+    for slot in range(first_indicator, units.shape[1]):
         units[SEEN, links[COLUMN, slot]] += moments[COUNT, slot]
     for slot in range(1, first_indicator):
         units[SHIFTED_MEAN, slot], _, deviation = statistics(moments, slot)

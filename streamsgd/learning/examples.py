@@ -45,6 +45,17 @@ class Examples:
         codes, values = self.codes[own][is_kept], self.values[own][is_kept]
         return replace(self, bounds=bounds, codes=codes, values=values)
 
+    def placed(self, slots: Ints, terms: int) -> "Rows":
+        """Given the slot of each code."""
+        own = slice(self.bounds.item(0), self.bounds.item(-1))
+        values, scores = self.values[own], np.empty((2, len(self.target)))
+        return Rows(
+            self.numbers, np.empty(self.numbers.shape),
+            self.bounds - own.start if own.start else self.bounds,
+            slots[self.codes[own]], values, np.empty(len(values)),
+            self.target, self.weight, scores[0], scores[1], terms,
+        )  # fmt: skip
+
     def first_rows(self) -> tuple[list[int], Ints]:
         """The codes that occur, and by code the row at which each first does."""
         first_rows = np.full(max(self.features) + 1, ABSENT)

@@ -15,6 +15,7 @@ from streamsgd.compiled import Flags, Ints
 from streamsgd.learning.examples import ABSENT, Examples, Feature
 from streamsgd.learning.state import State
 
+HASH_BUCKETS = 1 << 20
 # The rows of `Layout.links`. GAP is by a number's slot, NUMBER by a gap's and COLUMN, which counts
 # from 1, by a category's. BASELINE is by that count: the slot of the column's alphabetically first
 # category, unless it is hashed. All are 0 where there is no such thing.
@@ -40,7 +41,6 @@ class Layout(State):
     gaps: dict[str, int] = {}
     labels: dict[str, dict[str, int]] = {}
     hashed: list[str] = []
-    buckets: int  # of a hashed column
     indicators: int = 0
 
     def clone(self) -> Self:
@@ -77,7 +77,7 @@ class Layout(State):
 
     def key(self, column: str, label: str) -> str:
         """What a category is filed under."""
-        return str(zlib.crc32(label.encode()) % self.buckets) if column in self.hashed else label
+        return str(zlib.crc32(label.encode()) % HASH_BUCKETS) if column in self.hashed else label
 
     def slot(self, feature: Feature) -> int:
         column, label = feature

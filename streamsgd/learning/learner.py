@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Floats, Ints
+from streamsgd.compiled import Ints
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
@@ -25,7 +25,7 @@ from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
-_NO_SLOTS, _NO_VALUES = np.empty(0, np.int64), np.empty(0)
+_NO_SLOTS = np.empty(0, np.int64)
 Note = Callable[[int, Rows], None]  # is given the kind of loss, and rows with their scores
 
 
@@ -44,7 +44,7 @@ class Learner(State):
     scaler: Scaler
     max_terms: int  # past this the adaptive optimizer takes over from the second-order one
     max_categories: int  # past this a column is hashed
-    layout: Layout
+    layout: Layout = Field(default_factory=Layout)
     tracker: Tracker = Field(default_factory=Tracker.empty)
     dropped: list[str] = []  # columns that turned out to be ids
     repeating: bool = False  # whether these rows have been seen before
@@ -56,17 +56,10 @@ class Learner(State):
     def problem(self) -> Problem:
         return Problem(Coordinates(self.layout, self.scaler), self.loss, self.penalty)
 
-    def theta(self, problem: Problem) -> Floats:
-        """What is served. It may be the optimizer's own array."""
-        return self._corrected(self.optimizer.coefficients(problem))
-
     def estimate(self, problem: Problem, cost: float) -> Estimate:
+        """The model that is served."""
         estimate = self.optimizer.estimate(problem, cost)
-        return estimate._replace(theta=self._corrected(estimate.theta))
-
-    def _corrected(self, theta: Floats) -> Floats:
-        correction = self.tracker.served()
-        return theta if correction is None else theta + correction
+        return estimate._replace(theta=self.tracker.corrected(estimate.theta))
 
     def expect(self, dense: Iterable[str]) -> None:
         """Name the numbers that most rows will have. For a learner with no rows."""
@@ -133,24 +126,14 @@ class Learner(State):
     ) -> None:
         count, step = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
         for start in range(0, count, step):
-            part = examples.part(start, min(start + step, count))
-            bounds, placed, values, scaled = part.bounds, _NO_SLOTS, _NO_VALUES, _NO_VALUES
-            if len(slots):
-                own = slice(bounds.item(0), bounds.item(-1))
-                bounds, placed, values = (
-                    bounds - own.start,
-                    slots[part.codes[own]],
-                    part.values[own],
-                )
-                scaled = np.empty_like(values)
-            size = len(part.target)
-            rows = Rows(
-                part.numbers, np.empty(part.numbers.shape), bounds, placed, values, scaled,
-                part.target, part.weight, np.empty(size), np.empty(size), terms,
-            )  # fmt: skip
-            self.scaler.fill(rows, self.layout.first_indicator, not self.repeating)
-            self.optimizer.learn(rows, self, self.tracker if live else None)
-            note(self.loss.kind, rows)
+            rows = examples.part(start, min(start + step, count)).placed(slots, terms)
+            self.step(rows, live, note)
+
+    def step(self, rows: Rows, live: bool, note: Note) -> None:
+        """Learn rows whose features all have their slots."""
+        self.scaler.fill(rows, self.layout.first_indicator, not self.repeating)
+        self.optimizer.learn(rows, self, self.tracker if live else None)
+        note(self.loss.kind, rows)
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
         if not arrivals:

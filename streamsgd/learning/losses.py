@@ -61,7 +61,7 @@ class Loss(State):
 
     @property
     def kind(self) -> int:
-        return int(self.values[KIND])
+        return int(self.values.item(KIND))
 
     @property
     def traits(self) -> Traits:

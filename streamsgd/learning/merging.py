@@ -61,7 +61,7 @@ def united(
     dense = dict.fromkeys(name for old in olds for name in old.numbers[: old.dense])
     numbers = dense | dict.fromkeys(name for old in olds for name in old.numbers)
     hashed = sorted({*hashed, *(name for old in olds for name in old.hashed)})
-    bare = Layout(numbers=list(numbers), dense=len(dense), hashed=hashed, buckets=olds[0].buckets)
+    bare = Layout(numbers=list(numbers), dense=len(dense), hashed=hashed)
     arrivals = [
         Arrival(0, "gap", name)
         for name in numbers

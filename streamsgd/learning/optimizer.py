@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol, Self
 
@@ -64,8 +64,11 @@ class Optimizer(State):
         """One update for each row, in order."""
 
     @abstractmethod
-    def coefficients(self, problem: Problem) -> Floats:
-        """Theta, in slots."""
+    def theta_source(self, problem: Problem) -> Callable[[], Floats]:
+        """What gives theta, in slots, for as long as nothing happens but live rows being learned.
+
+        The coordinates must be refreshed first. The array is to be read, and not kept.
+        """
 
     @abstractmethod
     def estimate(self, problem: Problem, cost: float) -> Estimate:

@@ -6,7 +6,7 @@ epochs it touches at the theta with which the epoch began, so that an epoch is o
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
@@ -21,7 +21,7 @@ from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
 from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Stride
 from streamsgd.learning.parabolas import WORK_ROWS, update
-from streamsgd.learning.solver import Penalty, Solution, solve
+from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import NO_TRACKER, Tracker
 
@@ -69,11 +69,12 @@ class SecondOrder(Optimizer):
             if has_changed:
                 self.forget()
 
-    def coefficients(self, problem: Problem) -> Floats:
-        if self.newton:
-            return self.newton.anchor
-        solution = self._solve(_summed(self.factor, self.earlier), problem)
-        return problem.coordinates.from_terms(solution.terms)
+    def theta_source(self, problem: Problem) -> Callable[[], Floats]:
+        if newton := self.newton:
+            return lambda: newton.anchor
+        evidence, coordinates = _summed(self.factor, self.earlier), problem.coordinates
+        solution = Solution(evidence, coordinates, problem.penalty, self.offset or 0.0)
+        return lambda: coordinates.from_terms(solution.solve())
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         evidence = _summed(self.factor, self.earlier)
@@ -83,7 +84,7 @@ class SecondOrder(Optimizer):
         )
         if not problem.loss.traits.is_quadratic and not self.newton:  # the prior hides dependence
             one_row = losses.unit_curvature(problem.loss.values)
-            solution = replace(solution, is_dependent=solution.barely_known(one_row))
+            solution.is_dependent = solution.barely_known(one_row)
         if problem.loss.traits.is_least_squares:
             spare_rows = evidence.rows - solution.rank
             cost = solution.triangle[-1, len(theta)] / spare_rows / 2 if spare_rows > 0.5 else 1e200
@@ -114,8 +115,8 @@ class SecondOrder(Optimizer):
         return Adaptive(theta=theta, precision=precision, prior=prior)
 
     def _solve(self, evidence: Factor, problem: Problem) -> Solution:
-        solution = solve(evidence, problem.coordinates, problem.penalty)
-        solution.terms[0] += self.offset or 0.0
+        solution = Solution(evidence, problem.coordinates, problem.penalty, self.offset or 0.0)
+        solution.solve()
         return solution
 
     def widen(self, at: int, count: int) -> None:
@@ -212,7 +213,7 @@ class SecondOrder(Optimizer):
 
     def _earlier_cost(self, earlier: Factor, problem: Problem, theta: Floats) -> float:
         rows, weights = earlier.as_rows()
-        terms = problem.coordinates.to_terms(theta)
+        terms = problem.coordinates.to_terms(theta).copy()
         terms[0] -= self.offset or 0.0
         errors = (problem.coordinates.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[
             :, -1

@@ -1,7 +1,7 @@
 """Plain stochastic gradient descent: `theta -= alpha * slope * x`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -58,8 +58,9 @@ class Sgd(Optimizer):
         theta: Floats = self.thetas[AVERAGE if self.pace[AVERAGED] else THETA]
         return theta
 
-    def coefficients(self, problem: Problem) -> Floats:
-        return self.theta
+    def theta_source(self, problem: Problem) -> Callable[[], Floats]:
+        theta = self.theta
+        return lambda: theta
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         curvature = self.pace[CURVATURE] / self.pace[EPOCH_STEPS] if self.pace[CURVATURE] else 0.25

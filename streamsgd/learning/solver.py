@@ -1,7 +1,6 @@
 """From a factor to coefficients: here scaling, baselines and penalties are applied."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -24,11 +23,34 @@ class Penalty(State):
         return float(self.l2 / 2 * np.square(terms[1:]).sum() + self.l1 * np.abs(terms[1:]).sum())
 
 
-@dataclass
 class Solution:
-    terms: Floats
-    is_dependent: Flags  # where the slots before it determine a slot, or it is no term
-    triangle: Floats  # a factor's, over the terms
+    """It costs the square of the terms; or the cube, with a ridge or with leading categories."""
+
+    def __init__(
+        self, factor: Factor, coordinates: Coordinates, penalty: Penalty, offset: float
+    ) -> None:
+        """`offset` is added to the intercept."""
+        layout, size = coordinates.layout, len(factor.triangle)
+        work = np.empty((size + 2, factor.triangle.shape[1]))
+        self.terms = np.empty(size - 1)
+        self.is_dependent = np.empty(size - 1, bool)  # on the slots before it; or it is no term
+        self.triangle = work[:size]  # a factor's, over the terms
+        self._l1, self._offset = penalty.l1, offset
+        self._solve = partial(
+            _solve, factor.triangle, factor.places, factor.leading,
+            coordinates.units, layout.dense, layout.first_indicator, layout.links,
+            penalty.l2, work, self.terms, self.is_dependent,
+        )  # fmt: skip
+
+    def solve(self) -> Floats:
+        """Again too, once the factor has taken in more rows."""
+        self._solve()
+        if self._l1:
+            rows, weights = self.factor.as_rows()
+            residuals = rows[:, -1] - (rows[:, :-1] * self.terms).sum(axis=1)
+            _descend(np.ascontiguousarray(rows.T), weights, self._l1, self.terms, residuals)
+        self.terms[0] += self._offset
+        return self.terms
 
     @cached_property
     def factor(self) -> Factor:
@@ -53,23 +75,6 @@ class Solution:
         return self.factor.variance_root()
 
 
-def solve(factor: Factor, coordinates: Coordinates, penalty: Penalty) -> Solution:
-    """It costs the square of the terms; or the cube, with a ridge or with leading categories."""
-    layout, size = coordinates.layout, len(factor.triangle)
-    work = np.zeros((size + 2, factor.triangle.shape[1]))
-    solution = Solution(np.empty(size - 1), np.empty(size - 1, bool), work[:size])
-    _solve(
-        factor.triangle, factor.places, factor.leading,
-        coordinates.units, layout.dense, layout.first_indicator, layout.links,
-        penalty.l2, work, solution.terms, solution.is_dependent,
-    )  # fmt: skip
-    if penalty.l1 > 0:
-        rows, weights = solution.factor.as_rows()
-        residuals = rows[:, -1] - (rows[:, :-1] * solution.terms).sum(axis=1)
-        _descend(np.ascontiguousarray(rows.T), weights, penalty.l1, solution.terms, residuals)
-    return solution
-
-
 @kernel
 def _solve(
     given: Floats,
@@ -87,6 +92,9 @@ def _solve(
     """Take the factor's rows into another as rows of terms, and then the ridge."""
     size = len(given)
     triangle, row, limits, is_term = work[:size], work[size], work[size + 1], units[IS_TERM]
+    for i in range(len(work)):
+        for k in range(work.shape[1]):
+            work[i, k] = 0.0
     for i in range(size):
         source, weight = given[i], given[i, i]
         if weight > 0:

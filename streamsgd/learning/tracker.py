@@ -62,10 +62,14 @@ class Tracker(State):
 
     def served(self) -> Floats | None:
         """The correction that is clearly better than the model alone, if any."""
-        for k, lead in enumerate(_SERVING_LEADS):
-            if self.status.item(k) > lead:
+        for k in (QUICK_LEAD, SLOW_LEAD):
+            if self.status.item(k) > _SERVING_LEADS[k]:
                 return self.corrections[k, :-LANES]
         return None
+
+    def corrected(self, theta: Floats) -> Floats:
+        correction = self.served()
+        return theta if correction is None else theta + correction
 
 
 NO_TRACKER = Tracker.empty()  # for kernels that are told to leave it alone

@@ -1,6 +1,6 @@
 """Theta by name, in the data's own units."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -52,15 +52,20 @@ class Coefficients:
         return dict(zip(self.slots, found.tolist(), strict=True))
 
 
-def scoring_table(coordinates: Coordinates, theta: Floats) -> Floats:
+class ScoringTable:
     """All that scoring needs, and a model file holds."""
-    layout, moments = coordinates.layout, coordinates.scaler.moments
-    table = np.zeros((4, layout.size + len(layout.labels)))
-    _tabulate(
-        coordinates.to_terms(theta), coordinates.units, moments,
-        layout.dense, layout.first_indicator, layout.links, table,
-    )  # fmt: skip
-    return table
+
+    def __init__(self, coordinates: Coordinates) -> None:
+        layout, self._to_terms = coordinates.layout, coordinates.to_terms
+        self.table = np.empty((4, layout.size + len(layout.labels)))
+        self._tabulate = partial(
+            _tabulate, coordinates.units, coordinates.scaler.moments,
+            layout.dense, layout.first_indicator, layout.links, self.table,
+        )  # fmt: skip
+
+    def fill(self, theta: Floats) -> Floats:
+        self._tabulate(self._to_terms(theta))
+        return self.table
 
 
 @kernel
@@ -74,14 +79,17 @@ def _to_own_units(terms: Floats, units: Floats, values: Floats) -> None:
 
 @kernel
 def _tabulate(
-    terms: Floats,
     units: Floats,
     moments: Floats,
     dense: int,
     first_indicator: int,
     links: Ints,
     table: Floats,
+    terms: Floats,
 ) -> None:
+    for row in range(len(table)):
+        for place in range(table.shape[1]):
+            table[row, place] = 0.0
     values, counts, last = table[VALUE], moments[COUNT], len(terms) - 1
     _to_own_units(terms, units, values)
     for slot in range(1, first_indicator):

@@ -14,9 +14,9 @@ from streamsgd.engine.checkpoint import Checkpoint, CorruptError
 from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
-from streamsgd.learning.layout import Layout
+from streamsgd.learning.layout import HASH_BUCKETS, Layout
 from streamsgd.learning.losses import Link, LossName
-from streamsgd.model.coefficients import FILL, REQUIRED, VALUE, scoring_table, sum_absent
+from streamsgd.model.coefficients import FILL, REQUIRED, VALUE, ScoringTable, sum_absent
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
 from streamsgd.sources.source import Notation
@@ -96,7 +96,6 @@ class Export(BaseModel):
             dense=sum(not number.sparse for _, number in numbers),
             labels={n: dict(zip(c.coefficients, index)) for n, c in self.categories.items()},  # noqa: B905
             hashed=[name for name, column in self.categories.items() if column.hash_buckets],
-            buckets=max((column.hash_buckets or 0 for column in columns), default=0),
             indicators=next(index),
         )
         places = [(self.intercept, 0.0, False)]
@@ -128,7 +127,7 @@ def require_rows(model: Published) -> Published:
 
 def export_of(model: Published, with_state: bool = True) -> Export:
     coordinates = model.problem.coordinates
-    layout, table = coordinates.layout, scoring_table(coordinates, model.estimate.theta)
+    layout, table = coordinates.layout, ScoringTable(coordinates).fill(model.estimate.theta)
     values, means, required = table[[VALUE, FILL, REQUIRED]].tolist()
     uncertainty, term_of = _uncertainty(model)
     numbers = {
@@ -177,7 +176,7 @@ def _category(
         missing=table[FILL, place],
         unseen=table[VALUE, place],
         required=bool(table[REQUIRED, place]),
-        hash_buckets=layout.buckets if is_hashed else None,
+        hash_buckets=HASH_BUCKETS if is_hashed else None,
         terms=terms,
         missing_term=missing_term,
         shares={label: shares[label] for label in terms},

@@ -1,9 +1,10 @@
 """Rows to predictions, by the rule that docs/model-file.md gives."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Predictions:
 
 
 class RowScorer:
-    """Threads may share it. `table` may be replaced by another of the same layout."""
+    """Threads may share it, unless its scoring table is being filled anew."""
 
     def __init__(
         self, layout: Layout, table: Floats, kind: int, target: str, bounder: Bounder | None = None
@@ -83,6 +84,15 @@ class RowScorer:
         table = unwrapped(table, None)
         predictions, _ = self._score(table, impute)
         return predictions, self._errors(table, predictions, impute)
+
+    def bound_to(self, numbers: Floats) -> Callable[[], float]:
+        """What scores one row of dense numbers, whatever they then are. NaN if it refuses."""
+        bounds, values = np.zeros(2, np.int64), np.empty(1)
+        score = partial(
+            _score_rows, self.table, self._kind, False, numbers,
+            bounds, _NO_PLACES, values[:0], _NO_PLACES, bounds[:1], np.empty(1), values,
+        )  # fmt: skip
+        return lambda: values.item(0) if score() else math.nan
 
     def _score(self, table: Table, impute: bool) -> tuple[Predictions, bool]:
         found, rows = self._featurizer.apply(table), len(table.starts)

@@ -37,6 +37,8 @@ def read(source: Source, blocks: Iterator[Block], cells: Cells) -> Iterator[pl.D
                 # Text in any line has turned the column's numbers to text, such as "1.125".
                 were_numbers = pl.Series(table.fields[table.places(column.name)] >= 0)
                 rows = (were_numbers & column.str.contains(AMBIGUOUS)).arg_true()
-                kept = pl.Series([unmistakable(cell) for cell in column.gather(rows)], dtype=str)
+                kept = pl.Series(
+                    [unmistakable(cell) for cell in column.gather(rows)], dtype=pl.String
+                )
                 columns[name] = column.scatter(rows, kept)
         yield cells.interpret(pl.DataFrame(columns), block.line_of)
