@@ -35,14 +35,14 @@ def streamsgd(
     from streamsgd.kafka.connection import Connection
     from streamsgd.model.report import report_of
     from streamsgd.process import prepare_process
-    from streamsgd.services.learner import Job, Status, learn
+    from streamsgd.services.learner import LearnerJob, Status, learn
     from streamsgd.store.following import latest_model
     from streamsgd.store.topics import Topics
 
     logging.disable(logging.WARNING)
     prepare_process()
     topics = Topics(Connection.load(feed.servers), feed.topic, uuid.uuid4().hex, registry)
-    job = Job(
+    job = LearnerJob(
         topics,
         Settings(target="y", **settings),
         until_idle=True,

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamsgd.engine.log import Epoch
 from streamsgd.formats.json.writing import messages_of
-from streamsgd.kafka.record_batches import Batch, batches_of
+from streamsgd.kafka.record_batches import RecordBatch, batches_of
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
 KEPT_BYTES = 1 << 30
@@ -21,7 +21,7 @@ KEPT_BYTES = 1 << 30
 
 class Parcel(NamedTuple):
     next_row: int  # of the epoch, after this parcel
-    batches: list[list[Batch]]  # for each partition
+    batches: list[list[RecordBatch]]  # for each partition
 
 
 class _Receipt(NamedTuple):
@@ -81,11 +81,11 @@ class Parcels:
         for next_row, sizes in self._receipts:
             yield Parcel(next_row, [[self._read(*size) for size in dealt] for dealt in sizes])
 
-    def _read(self, size_bytes: int, count: int) -> Batch:
+    def _read(self, size_bytes: int, count: int) -> RecordBatch:
         assert self._file
         data = np.empty(size_bytes, np.uint8)
         self._file.readinto(data.data)
-        return Batch(data, count)
+        return RecordBatch(data, count)
 
 
 def _packed(chunks: Iterator[Chunk]) -> Iterator[Parcel]:

@@ -30,7 +30,7 @@ _PATIENCE_POLLS = 20
 _TRANSACTION_S = 0.25  # nothing is sent during a commit, and nothing is learned before it
 
 
-class Position(BaseModel):
+class ReplayPosition(BaseModel):
     """How far a replay has come. It is committed with the rows that it counts."""
 
     sender: str  # the process that wrote it
@@ -97,7 +97,7 @@ class Replay:
                 else:
                     self._send_epoch(writer, parcels, position, stop)
 
-    def _is_done(self, position: Position) -> bool:
+    def _is_done(self, position: ReplayPosition) -> bool:
         model = self._model
         verdict, loss = (model.verdict.name, model.plan.loss) if model else ("learning", None)
         return self._schedule.is_done(position.epochs_sent, verdict, loss)
@@ -131,11 +131,11 @@ class Replay:
 
     def _last_position(
         self, cluster: Cluster, reader: Reader, writer: Writer | None = None
-    ) -> Position | None:
+    ) -> ReplayPosition | None:
         last = last_committed(cluster, reader, self._topics.replay, writer)
-        return Position.model_validate_json(last) if last else None
+        return ReplayPosition.model_validate_json(last) if last else None
 
-    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> Position:
+    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> ReplayPosition:
         """The unfinished replay of the same rows in the same order, or else a new one."""
         topic, schedule = self._topics.input, self._schedule
         info, last = cluster.describe(topic), self._last_position(cluster, reader, writer)
@@ -158,10 +158,12 @@ class Replay:
             epoch=last.epoch.epoch if last else 0,
             partitions=info.partitions,
         )
-        return Position(sender=self._sender, topic_id=info.topic_id, schedule=schedule, epoch=epoch)
+        return ReplayPosition(
+            sender=self._sender, topic_id=info.topic_id, schedule=schedule, epoch=epoch
+        )
 
     def _send_epoch(
-        self, writer: Writer, parcels: Parcels, position: Position, stop: threading.Event
+        self, writer: Writer, parcels: Parcels, position: ReplayPosition, stop: threading.Event
     ) -> None:
         if position.next_row is None:
             position.epoch = position.epoch.model_copy(update={"epoch": position.epoch.epoch + 1})
@@ -180,7 +182,7 @@ class Replay:
                 if stop.is_set():
                     return
 
-    def _send(self, writer: Writer, parcel: Parcel, position: Position) -> None:
+    def _send(self, writer: Writer, parcel: Parcel, position: ReplayPosition) -> None:
         """An epoch's dataset records go with its first rows, and its ends with the last."""
         dataset, topic = self._dataset, self._topics.input
         epoch, partitions = position.epoch, range(position.epoch.partitions)
@@ -196,7 +198,7 @@ class Replay:
                 writer.send(topic, record.encode(), partition=partition, control=True)
             position.next_row, position.epochs_sent = None, position.epochs_sent + 1
 
-    def _commit(self, writer: Writer, position: Position, begun: bool = False) -> None:
+    def _commit(self, writer: Writer, position: ReplayPosition, begun: bool = False) -> None:
         if not begun:
             writer.begin()
         writer.send(self._topics.replay, position.model_dump_json().encode(), key=b"position")

@@ -33,7 +33,7 @@ class Spool:
         self._rows = _Pile(memory_bytes)
         self._buckets = _Buckets(on_disk=False)
         self._seed: tuple[int, ...] | None = None
-        survey = _Survey()
+        survey = _TypeSurvey()
         try:
             for _, alike in groupby(chunks, lambda chunk: (chunk.columns, chunk.dtypes)):
                 for frame in _joined(alike, _JOINED_BYTES):
@@ -192,7 +192,7 @@ class _Pile:
                 self._file.close()
 
 
-class _Survey:
+class _TypeSurvey:
     """Finds for each column the narrowest type that holds all of its values exactly."""
 
     def __init__(self) -> None:

@@ -85,10 +85,10 @@ def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptio
 
 
 def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOptions) -> None:
-    from streamsgd.services.scorer import Job, Scorer
+    from streamsgd.services.scorer import Scorer, ScorerJob
 
     model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
-    job = Job(
+    job = ScorerJob(
         kafka.topics(source), to, model, options.intervals, options.impute, options.until_idle
     )
     if done := Scorer(job).run(stop_on_signal()):

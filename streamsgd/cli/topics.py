@@ -81,7 +81,7 @@ def learn(
     from streamsgd.services import learner as service
 
     prepare_process()
-    job = service.Job(
+    job = service.LearnerJob(
         kafka.topics(topic), model.settings(), until_idle, accept_gap, checkpoint_interval
     )
     status = service.Status()

@@ -181,7 +181,7 @@ def _describe(headers: Headers, spans: Ints) -> Ints:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RecordBatch:
     """Records on their way out, behind room for a header that only the sender can complete."""
 
     data: Bytes
@@ -198,7 +198,7 @@ class Batch:
         header["crc"] = crc32c(self.data[wire.CRC_END :].data)
 
 
-def batches_of(messages: Messages) -> Iterator[Batch]:
+def batches_of(messages: Messages) -> Iterator[RecordBatch]:
     """The messages in order, in as few batches as a broker takes."""
     data = _read_only(messages.data)
     starts = np.ascontiguousarray(messages.starts)
@@ -214,5 +214,5 @@ def batches_of(messages: Messages) -> Iterator[Batch]:
                 f"{MAX_BATCH_BYTES:,} bytes. Leave out its longest fields."
             )
         # A short batch would hold on to the whole buffer while it waits to be sent.
-        yield Batch(out[:size] if size > len(out) // 2 else out[:size].copy(), count)
+        yield RecordBatch(out[:size] if size > len(out) // 2 else out[:size].copy(), count)
         row += count

@@ -13,7 +13,7 @@ from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.internals.producer import Producer
 from streamsgd.kafka.reader import GroupReader
-from streamsgd.kafka.record_batches import Batch, batches_of
+from streamsgd.kafka.record_batches import RecordBatch, batches_of
 from streamsgd.kafka.translation import translated
 
 _MAX_UNCONFIRMED_BYTES = 8 * 2**20
@@ -71,7 +71,7 @@ class Writer(Closing):
         """Send keyless messages, stamped with the present. Waits while the broker lags behind."""
         self.send_batches(topic, batches_of(messages), partition)
 
-    def send_batches(self, topic: str, batches: Iterable[Batch], partition: int = 0) -> None:
+    def send_batches(self, topic: str, batches: Iterable[RecordBatch], partition: int = 0) -> None:
         """As `send_many`, for messages that are in batches already. Each is sent only once."""
         where = TopicPartition(topic, partition)
         with self._translated(f"writing to {topic}", topic=topic):

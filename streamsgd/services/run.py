@@ -10,7 +10,7 @@ from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.model.published import Published
-from streamsgd.services.learner import Job, learn
+from streamsgd.services.learner import LearnerJob, learn
 from streamsgd.store.topics import Topics
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
@@ -38,7 +38,7 @@ def run_through_kafka(
         cluster.ensure([rows, topics.replay_spec(), *topics.learner_specs()])
     log.info("Replaying %s rows to topic %s.", f"{dataset.rows:,}", topics.input)
     with ThreadPoolExecutor(1, "learn") as pool:
-        learning = pool.submit(learn, Job(topics, settings), stop)
+        learning = pool.submit(learn, LearnerJob(topics, settings), stop)
         learning.add_done_callback(lambda _: stop.set())
         try:
             model = Replay(dataset, topics, schedule).run(stop, on_epoch)

@@ -37,7 +37,7 @@ _POLL_S, _LOOK_FOR_PARTITIONS_S = 0.2, 5.0
 
 
 @dataclass(frozen=True)
-class Job:
+class ScorerJob:
     source: Topics  # only its connection, input and registry count
     destination: str
     model: Predictor | Topics  # a fixed model, or the live one to follow
@@ -52,7 +52,7 @@ class Job:
         return Topics(self.source.connection, self.source.input, name)
 
 
-class Position(BaseModel):
+class ScorerPosition(BaseModel):
     sender: str  # the process that wrote it
     topic_id: str
     next_offsets: dict[int, int] = {}
@@ -61,7 +61,7 @@ class Position(BaseModel):
 
 
 class Scorer:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: ScorerJob) -> None:
         if job.destination == job.source.input:
             raise UsageError("--from-topic and --to-topic must differ.")
         self._job, self._decoder = job, decoder_for(job.source)
@@ -69,7 +69,7 @@ class Scorer:
         self._sender, self._has_written = uuid.uuid4().hex, False
         self._has_warned = False
 
-    def run(self, stop: threading.Event) -> Position | None:
+    def run(self, stop: threading.Event) -> ScorerPosition | None:
         """Until `stop` is set or, if the job says so, until it has caught up."""
         job = self._job
         with Cluster(job.source.connection) as cluster:
@@ -86,7 +86,7 @@ class Scorer:
             remedy = f"Delete {self._positions} to score again all that is there now."
             raise StreamsgdError(f"{gap} {remedy}") from None
 
-    def _attempt(self, stop: threading.Event) -> Position:
+    def _attempt(self, stop: threading.Event) -> ScorerPosition:
         job = self._job
         with ExitStack() as closing:
             cluster = closing.enter_context(Cluster(job.source.connection))
@@ -116,7 +116,9 @@ class Scorer:
                     break
         return position
 
-    def _polls(self, cluster: Cluster, reader: Reader, at: Position) -> Iterator[list[Fetched]]:
+    def _polls(
+        self, cluster: Cluster, reader: Reader, at: ScorerPosition
+    ) -> Iterator[list[Fetched]]:
         """What each poll brings, with the position moved past it. New partitions are picked up."""
         topic, offsets = self._job.source.input, at.next_offsets
         ends: dict[int, int] = {}
@@ -190,24 +192,24 @@ class Scorer:
             return info
         raise StreamsgdError(f"There is no topic {self._job.source.input}. Check --from-topic.")
 
-    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> Position:
+    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> ScorerPosition:
         topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader, writer)
         if last and last.topic_id != topic_id:
             raise StreamsgdError(
                 f"Topic {self._job.source.input} has been created anew since it was scored. Delete "
                 f"{self._positions} to score it from its start, or name another --to-topic."
             )
-        position = last or Position(sender=self._sender, topic_id=topic_id)
+        position = last or ScorerPosition(sender=self._sender, topic_id=topic_id)
         position.sender = self._sender
         return position
 
     def _last_position(
         self, cluster: Cluster, reader: Reader, writer: Writer | None = None
-    ) -> Position | None:
+    ) -> ScorerPosition | None:
         last = last_committed(cluster, reader, self._positions, writer)
-        return Position.model_validate_json(last) if last else None
+        return ScorerPosition.model_validate_json(last) if last else None
 
-    def _commit(self, writer: Writer, position: Position) -> None:
+    def _commit(self, writer: Writer, position: ScorerPosition) -> None:
         writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
         writer.commit()
         self._has_written = True

@@ -15,14 +15,14 @@ from streamsgd.store.topics import Topics
 _SAME_MOMENT_MS = 250  # partitions that are saved together are one version
 
 
-class Entry(BaseModel):
+class ListedVersion(BaseModel):
     model_version: str
     time: datetime
     rows_learned: int
     rolling_cost: float | None
 
     @classmethod
-    def of(cls, heads: dict[int, Head]) -> "Entry":
+    def of(cls, heads: dict[int, Head]) -> "ListedVersion":
         costs = [head.rolling_cost for head in heads.values() if head.rolling_cost is not None]
         return cls(
             model_version=str(version_of(heads)),
@@ -37,16 +37,16 @@ def version_of(heads: dict[int, Head]) -> Version:
     return Version(min(head.generation for head in heads.values()), tuple(offsets))
 
 
-def versions(topics: Topics) -> list[Entry]:
+def versions(topics: Topics) -> list[ListedVersion]:
     """Oldest first."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ListedVersion] = {}
     latest: dict[int, Head] = {}
     with ModelStore(topics) as store:
         for moment in _moments(store):
             latest |= moment
             # While some partitions have rolled back and others have not, there is no version.
             if len({head.generation for head in latest.values()}) == 1:
-                entry = Entry.of(latest)
+                entry = ListedVersion.of(latest)
                 entries.setdefault(entry.model_version, entry)
     return list(entries.values())
 

@@ -15,7 +15,7 @@ from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.writer import Writer
 from streamsgd.model.export import Export
 from streamsgd.model.predictor import Predictor
-from streamsgd.services.scorer import Job, Scorer
+from streamsgd.services.scorer import Scorer, ScorerJob
 from streamsgd.store.topics import Topics
 from tests.api.support import COMMAND, rows_for, streamsgd
 from tests.support.clients import consume, eventually, produce
@@ -75,7 +75,9 @@ def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
 
     monkeypatch.setattr(Writer, "commit", failing_once)
     produce(bootstrap_servers, topic, [*ROWS[:100], b"{", None, {"a": 1}, ROWS[0]], partitions=2)
-    job = Job(Topics(connection, topic), out, Predictor(Export.load(files[1])), until_idle=True)
+    job = ScorerJob(
+        Topics(connection, topic), out, Predictor(Export.load(files[1])), until_idle=True
+    )
     Scorer(job).run(threading.Event())
     assert len(consume(bootstrap_servers, out, isolation="read_uncommitted")) > 101
 
@@ -114,7 +116,7 @@ def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
     teach(2)
     produce(bootstrap_servers, asked, [])
     produce(bootstrap_servers, out, [])
-    scorer = Scorer(Job(Topics(connection, asked), out, Topics(connection, topic)))
+    scorer = Scorer(ScorerJob(Topics(connection, asked), out, Topics(connection, topic)))
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(scorer.run, stop)
         try:
@@ -142,7 +144,7 @@ def test_a_model_without_rows_answers_nothing(
     streamsgd("learn", *where, "--target", "y", "--until-idle")
     produce(bootstrap_servers, asked, [{"x": 1}])
     produce(bootstrap_servers, out, [])
-    job = Job(Topics(connection, asked), out, Topics(connection, topic))
+    job = ScorerJob(Topics(connection, asked), out, Topics(connection, topic))
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(Scorer(job).run, stop)
         try:
@@ -173,7 +175,7 @@ def test_a_second_scorer_takes_over_and_the_first_gives_way(
     out, stop = f"{topic}.out", threading.Event()
     produce(bootstrap_servers, topic, ROWS[:10])
     produce(bootstrap_servers, out, [])
-    job = Job(Topics(connection, topic), out, Predictor(Export.load(files[1])))
+    job = ScorerJob(Topics(connection, topic), out, Predictor(Export.load(files[1])))
     twin = replace(job, until_idle=True)
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(Scorer(job).run, stop)

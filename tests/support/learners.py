@@ -17,7 +17,7 @@ from streamsgd.engine.progress import Progress, Rejection
 from streamsgd.engine.settings import Settings
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.model.report import Report, report_of
-from streamsgd.services.learner import Job, Status, learn
+from streamsgd.services.learner import LearnerJob, Status, learn
 from streamsgd.store.following import latest_model
 from streamsgd.store.model_store import ModelStore
 from streamsgd.store.topics import Topics
@@ -25,7 +25,7 @@ from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 from tests.support.clients import TIMEOUT_S, consume, eventually, produce
 
-_JOB_OPTIONS = {field.name for field in fields(Job)}
+_JOB_OPTIONS = {field.name for field in fields(LearnerJob)}
 
 
 def rows(count: int, seed: int = 0, slope: float = 2.0) -> list[dict]:
@@ -38,10 +38,10 @@ def send(topics: Topics, values, partitions: int = 1, **options) -> None:
     produce(topics.connection.bootstrap_servers, topics.input, values, partitions, **options)
 
 
-def job_of(topics: Topics, target: str = "y", **options) -> Job:
+def job_of(topics: Topics, target: str = "y", **options) -> LearnerJob:
     """Each option is the job's or else a setting."""
     own = {name: options.pop(name) for name in _JOB_OPTIONS & options.keys()}
-    return Job(topics, Settings(target=target, **options), **own)
+    return LearnerJob(topics, Settings(target=target, **options), **own)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ _NEXT_URL = re.compile(r",\s*(?=https?://)")  # a password may hold a comma
 
 
 @dataclass(frozen=True)
-class Access:
+class RegistryAccess:
     urls: tuple[str, ...]  # of one registry's servers, without credentials
     headers: Mapping[str, str] = field(repr=False)
     tls: ssl.SSLContext | None = field(repr=False)

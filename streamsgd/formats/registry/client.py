@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from streamsgd.errors import StreamsgdError, printable, quoted
-from streamsgd.formats.registry.access import Access
+from streamsgd.formats.registry.access import RegistryAccess
 
 if TYPE_CHECKING:
     import httpx
@@ -34,7 +34,7 @@ class Registered:
 class Registry:
     """Safe to call from several threads. An id never changes its schema, so each is asked once."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: RegistryAccess) -> None:
         self._access = access
         self._urls = list(access.urls)  # the one that answered last comes first
         self._known: dict[int, Registered] = {}
@@ -44,7 +44,7 @@ class Registry:
     def from_properties(cls, url: str | None, properties: Mapping[str, str]) -> Self | None:
         """The registry at `url`, or else at `schema.registry.url`. Nothing is asked of it yet."""
         url = url or properties.get("schema.registry.url")
-        return cls(Access.of(url, properties)) if url else None
+        return cls(RegistryAccess.of(url, properties)) if url else None
 
     def __repr__(self) -> str:
         return f"Registry({','.join(self._access.urls)!r})"

@@ -14,7 +14,7 @@ from kafka.structs import OffsetAndMetadata
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.internals.network import TIMEOUT_S, client_config
 from streamsgd.kafka.internals.window import pipeline
-from streamsgd.kafka.record_batches import Batch
+from streamsgd.kafka.record_batches import RecordBatch
 
 _TRANSACTION_TIMEOUT_MS = 10_000  # how long a dead writer can hold up the readers of its topics
 
@@ -57,7 +57,7 @@ class Producer:
             self.library._metadata.request_update()
             time.sleep(0.02)
 
-    def send_batch(self, where: TopicPartition, batch: Batch) -> Any:
+    def send_batch(self, where: TopicPartition, batch: RecordBatch) -> Any:
         """Queue the batch behind all that was sent before. Returns its future."""
         self._transactions.maybe_add_partition_to_transaction(where)
         queued = ProducerBatch(where, _Prebuilt(batch))
@@ -126,7 +126,7 @@ class _Prebuilt:
 
     producer_id = producer_epoch = base_sequence = -1
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: RecordBatch) -> None:
         self._batch = batch
 
     def set_producer_state(self, producer_id: int, epoch: int, sequence: int, _: bool) -> None:

@@ -7,18 +7,18 @@ from contextlib import ExitStack
 
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
-from streamsgd.services.learner.job import Job, Status
+from streamsgd.services.learner.job import LearnerJob, Status
 from streamsgd.services.learner.session import Session
 from streamsgd.store.outages import outlasting
 
-__all__ = ["Job", "Status", "learn"]
+__all__ = ["LearnerJob", "Status", "learn"]
 
 log = logging.getLogger(__name__)
 
 _LOOK_FOR_TOPIC_S = 0.25
 
 
-def learn(job: Job, stop: threading.Event, status: Status | None = None) -> None:
+def learn(job: LearnerJob, stop: threading.Event, status: Status | None = None) -> None:
     """Learn until `stop` is set, and then checkpoint. Only the first connection must succeed."""
     status = status or Status()
     Cluster(job.topics.connection).close()  # a wrong address is an error, and no outage
@@ -38,7 +38,7 @@ def learn(job: Job, stop: threading.Event, status: Status | None = None) -> None
     outlasting(attempt, stop, on_outage)
 
 
-def _await_input(cluster: Cluster, job: Job, stop: threading.Event, status: Status) -> bool:
+def _await_input(cluster: Cluster, job: LearnerJob, stop: threading.Event, status: Status) -> bool:
     if cluster.describe(job.topics.input):
         return True
     if job.until_idle:

@@ -9,7 +9,7 @@ from streamsgd.store.topics import Topics
 
 
 @dataclass(frozen=True)
-class Job:
+class LearnerJob:
     topics: Topics
     settings: Settings
     until_idle: bool = False

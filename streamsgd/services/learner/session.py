@@ -15,7 +15,7 @@ from streamsgd.kafka.reader import GroupReader
 from streamsgd.services.learner.agreement import Agreement
 from streamsgd.services.learner.idle import IdleCheck
 from streamsgd.services.learner.intake import Intake
-from streamsgd.services.learner.job import Job, Status
+from streamsgd.services.learner.job import LearnerJob, Status
 from streamsgd.services.learner.owner import Owner
 from streamsgd.services.learner.takeover import Takeover
 from streamsgd.store.following import decoder_for
@@ -33,7 +33,7 @@ _SENDING_S = 0.002  # an allowance for what a transaction costs on the client's 
 
 
 class Session:
-    def __init__(self, job: Job, status: Status, closing: ExitStack) -> None:
+    def __init__(self, job: LearnerJob, status: Status, closing: ExitStack) -> None:
         topics, decoder = job.topics, decoder_for(job.topics)
         self._job, self._status = job, status
         self._owners: dict[int, Owner] = {}

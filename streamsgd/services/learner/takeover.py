@@ -15,7 +15,7 @@ from streamsgd.formats.decoder import Decoder
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.learner.gaps import bridge_gap
-from streamsgd.services.learner.job import Job
+from streamsgd.services.learner.job import LearnerJob
 from streamsgd.services.learner.owner import Owner
 from streamsgd.store import history
 from streamsgd.store.barrier import ReadBarrier
@@ -24,7 +24,9 @@ from streamsgd.store.model_store import ModelStore
 
 
 class Takeover(Closing):
-    def __init__(self, job: Job, store: ModelStore, decoder: Decoder, threads: Executor) -> None:
+    def __init__(
+        self, job: LearnerJob, store: ModelStore, decoder: Decoder, threads: Executor
+    ) -> None:
         self._job, self._store, self._decoder, self._threads = job, store, decoder, threads
         self._writers: dict[int, Writer] = {}
         self._claimed: set[int] = set()
