@@ -13,6 +13,18 @@ TOMBSTONE = -1
 
 
 @dataclass(frozen=True)
+class Keys:
+    """Laid out as the values of `Messages` are, in the same buffer or in another."""
+
+    data: Bytes
+    starts: Ints
+    lengths: Ints
+
+    def __getitem__(self, rows: slice | Ints | Flags) -> "Keys":
+        return Keys(self.data, self.starts[rows], self.lengths[rows])
+
+
+@dataclass(frozen=True)
 class Messages:
     """Message `i` has the value `data[starts[i] : starts[i] + lengths[i]]`."""
 
@@ -22,13 +34,17 @@ class Messages:
     offsets: Ints
     timestamps_ms: Ints
     is_control: Flags  # whether it has the CONTROL_HEADER
+    keys: Keys | None = None  # left out where no message has one, so that they cost nothing
 
     @classmethod
-    def of(cls, values: Sequence[bytes | None], first_offset: int = 0) -> Self:
-        lengths = np.array([TOMBSTONE if v is None else len(v) for v in values], np.int64)
-        sizes = np.maximum(lengths, 0)
-        data = np.frombuffer(b"".join(v or b"" for v in values), np.uint8)
-        return cls._numbered(data, np.cumsum(sizes) - sizes, lengths, first_offset)
+    def of(
+        cls,
+        values: Sequence[bytes | None],
+        first_offset: int = 0,
+        keys: Sequence[bytes | None] | None = None,
+    ) -> Self:
+        messages = cls._numbered(*_joined(values), first_offset)
+        return replace(messages, keys=Keys(*_joined(keys))) if keys else messages
 
     @classmethod
     def of_lines(cls, text: bytes | memoryview, first_offset: int = 0) -> Self:
@@ -55,8 +71,23 @@ class Messages:
             offsets=self.offsets[rows],
             timestamps_ms=self.timestamps_ms[rows],
             is_control=self.is_control[rows],
+            keys=self.keys and self.keys[rows],
         )
 
     def value(self, row: int) -> bytes | None:
-        start, length = self.starts.item(row), self.lengths.item(row)
-        return None if length == TOMBSTONE else self.data[start : start + length].tobytes()
+        return _bytes_at(self, row)
+
+    def key(self, row: int) -> bytes | None:
+        return _bytes_at(self.keys, row) if self.keys else None
+
+
+def _joined(strings: Sequence[bytes | None]) -> tuple[Bytes, Ints, Ints]:
+    lengths = np.array([TOMBSTONE if s is None else len(s) for s in strings], np.int64)
+    sizes = np.maximum(lengths, 0)
+    data = np.frombuffer(b"".join(s or b"" for s in strings), np.uint8)
+    return data, np.cumsum(sizes) - sizes, lengths
+
+
+def _bytes_at(spans: Messages | Keys, row: int) -> bytes | None:
+    start, length = spans.starts.item(row), spans.lengths.item(row)
+    return None if length == TOMBSTONE else spans.data[start : start + length].tobytes()

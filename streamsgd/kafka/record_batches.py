@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from crc32c import crc32c
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamsgd.compiled import Bytes, Flags, Ints
 from streamsgd.errors import StreamsgdError
-from streamsgd.formats.messages import Messages
+from streamsgd.formats.messages import TOMBSTONE, Keys, Messages
 from streamsgd.kafka import record_format as wire
 from streamsgd.kafka.codecs import Decompressor
 
@@ -22,8 +21,6 @@ Headers = NDArray[np.void]
 MAX_BATCH_BYTES = 1_000_000  # under the default max.message.bytes
 NO_LIMIT = 2**63 - 1
 
-# Once a fetch has decompressed to this much, the rest of it is left for the next one.
-_ENOUGH_BYTES = 64 * 2**20
 # From this size on, the processor's CRC instruction repays a call from Python.
 _LARGE_BATCH_BYTES = 2048
 
@@ -43,7 +40,8 @@ class Records:
     """The committed messages in one partition's part of a fetch response.
 
     Only those from offset `start` and below `end` are kept. `aborted` has the producer id and
-    first offset of each aborted transaction that the broker listed.
+    first offset of each aborted transaction that the broker listed. Decompression stops with the
+    batch that reaches `enough_bytes`, and `next_offset` is then that of the rest.
     """
 
     def __init__(
@@ -52,6 +50,7 @@ class Records:
         start: int,
         end: int = NO_LIMIT,
         aborted: Sequence[tuple[int, int]] = (),
+        enough_bytes: int = NO_LIMIT,
     ) -> None:
         data = _read_only(np.frombuffer(response, np.uint8))
         headers, bounds = _whole_batches(data, start)
@@ -59,32 +58,33 @@ class Records:
 
         wanted = np.flatnonzero(_holds_messages(headers, start, end, aborted))
         spans = np.stack((bounds[wanted] + wire.HEADER_BYTES, bounds[wanted + 1]))
-        self._data, spans = _decompressed(data, _rows(headers, wanted), spans)
+        plain, spans = _decompressed(data, _rows(headers, wanted), spans, enough_bytes)
         taken = spans.shape[1]
-        last = headers[wanted[taken] - 1 if taken < len(wanted) else -1]
+        used = wanted[taken] if taken < len(wanted) else len(headers)
+        last = headers[used - 1]
 
-        self._batches = _describe(_rows(headers, wanted[:taken]), spans)
         # Compaction leaves a batch's last offset in place even when its last records are gone.
         after_last = int(last["base_offset"]) + int(last["last_offset_delta"]) + 1
         self.next_offset = max(start, min(after_last, end))
         self.leader_epoch = int(last["leader_epoch"])
-        self._start = start
-        self.messages = self._read(keys=False)
+        self.used_bytes = int(bounds[used])  # of the response
+        messages = _messages(plain, _describe(_rows(headers, wanted[:taken]), spans))
+        first, stop = np.searchsorted(messages.offsets, (start, self.next_offset))
+        self.messages = messages[first:stop]
 
-    @cached_property
-    def keys(self) -> Messages:
-        """The same rows with their keys for values. Read only on demand, as few callers care."""
-        return self._read(keys=True)
 
-    def _read(self, keys: bool) -> Messages:
-        count = int(self._batches[2].sum())
-        rows, is_control = np.empty((4, count), np.int64), np.empty(count, np.bool_)
-        malformed = wire.read_records(self._data, self._batches, keys, rows, is_control)
-        if malformed >= 0:
-            raise UnreadableBatch(self._batches[3, malformed], "has a malformed record")
-        starts, lengths, offsets, timestamps_ms = rows
-        first, stop = np.searchsorted(offsets, (self._start, self.next_offset))
-        return Messages(self._data, starts, lengths, offsets, timestamps_ms, is_control)[first:stop]
+def _messages(data: Bytes, batches: Ints) -> Messages:
+    count = int(batches[2].sum())
+    rows, is_control = np.empty((6, count), np.int64), np.empty(count, np.bool_)
+    malformed, first_keyed = wire.read_records(data, batches, rows, is_control)
+    if malformed >= 0:
+        raise UnreadableBatch(batches[3, malformed], "has a malformed record")
+    starts, lengths, offsets, timestamps_ms, key_starts, key_lengths = rows
+    keys = None
+    if first_keyed < count:
+        key_starts[:first_keyed], key_lengths[:first_keyed] = 0, TOMBSTONE
+        keys = Keys(data, key_starts, key_lengths)
+    return Messages(data, starts, lengths, offsets, timestamps_ms, is_control, keys)
 
 
 def _read_only(data: Bytes) -> Bytes:
@@ -149,7 +149,9 @@ def _holds_messages(
     return holds
 
 
-def _decompressed(data: Bytes, headers: Headers, spans: Ints) -> tuple[Bytes, Ints]:
+def _decompressed(
+    data: Bytes, headers: Headers, spans: Ints, enough_bytes: int
+) -> tuple[Bytes, Ints]:
     """The batches' records in one buffer, and their spans there. Late batches may be left out."""
     codecs = headers["attributes"] & wire.CODEC
     if not codecs.any():
@@ -162,7 +164,7 @@ def _decompressed(data: Bytes, headers: Headers, spans: Ints) -> tuple[Bytes, In
             else:
                 out += view[start:end]
             bounds.append(len(out))
-            if len(out) >= _ENOUGH_BYTES:
+            if len(out) >= enough_bytes:
                 break
     except ValueError as fault:
         raise UnreadableBatch(headers["base_offset"][len(bounds) - 1], str(fault)) from None
@@ -200,19 +202,22 @@ class RecordBatch:
 
 def batches_of(messages: Messages) -> Iterator[RecordBatch]:
     """The messages in order, in as few batches as a broker takes."""
-    data = _read_only(messages.data)
-    starts = np.ascontiguousarray(messages.starts)
-    lengths = np.ascontiguousarray(messages.lengths)
+    values, keys = _spans(messages), _spans(messages.keys or messages[:0])
     is_control = np.ascontiguousarray(messages.is_control)
     row = 0
     while row < len(messages):
         out = np.empty(MAX_BATCH_BYTES, np.uint8)
-        count, size = wire.write_records(data, starts[row:], lengths[row:], is_control[row:], out)
+        count, size = wire.write_records(values, keys, is_control, row, out)
         if count == 0:
+            size = len(messages.key(row) or b"") + len(messages.value(row) or b"")
             raise StreamsgdError(
-                f"A message of {lengths[row]:,} bytes does not fit into a batch of "
+                f"A message of {size:,} bytes does not fit into a batch of "
                 f"{MAX_BATCH_BYTES:,} bytes. Leave out its longest fields."
             )
         # A short batch would hold on to the whole buffer while it waits to be sent.
         yield RecordBatch(out[:size] if size > len(out) // 2 else out[:size].copy(), count)
         row += count
+
+
+def _spans(of: Messages | Keys) -> wire.Spans:
+    return _read_only(of.data), np.ascontiguousarray(of.starts), np.ascontiguousarray(of.lengths)

@@ -31,9 +31,11 @@ MAGIC = 2
 CODEC, LOG_APPEND_TIME, TRANSACTIONAL, MARKER = 0x07, 0x08, 0x10, 0x20  # bits of the attributes
 MIN_RECORD_BYTES = 7
 
+Spans = tuple[Bytes, Ints, Ints]  # a buffer, and the starts and lengths of byte strings in it
+
 _CONTROL_NAME = np.frombuffer(CONTROL_HEADER.encode(), np.uint8)
 _CONTROL_NAME_BYTES = len(_CONTROL_NAME)
-_MAX_FRAMING_BYTES = 24 + _CONTROL_NAME_BYTES  # what write_records puts around a value
+_MAX_FRAMING_BYTES = 24 + _CONTROL_NAME_BYTES  # what write_records adds to a key and a value
 
 
 def _crc32c_tables() -> Ints:
@@ -117,13 +119,14 @@ def checksum_batches(data: Bytes, starts: Ints, ends: Ints, checksums: Ints) -> 
 
 
 @kernel
-def read_records(data: Bytes, batches: Ints, keys: bool, rows: Ints, is_control: Flags) -> int:
-    """Locate each record's value, or its key. Returns the first malformed batch, or -1.
+def read_records(data: Bytes, batches: Ints, rows: Ints, is_control: Flags) -> tuple[int, int]:
+    """Locate each record. Returns the first malformed batch, or -1, and the first row with a key.
 
     A column of `batches` is start, end, count, base offset, base timestamp and whether records
-    have timestamps of their own. A column of `rows` is start, length, offset and timestamp.
+    have timestamps of their own. A column of `rows` is start, length, offset, timestamp and, from
+    that first row on, the key's start and length.
     """
-    row = 0
+    row, first_keyed = 0, len(is_control)
     for batch in range(batches.shape[1]):
         at, batch_end = batches[0, batch], batches[1, batch]
         base_offset, base_timestamp = batches[3, batch], batches[4, batch]
@@ -131,7 +134,7 @@ def read_records(data: Bytes, batches: Ints, keys: bool, rows: Ints, is_control:
         for _ in range(batches[2, batch]):
             at, _, end = _field(data, at, batch_end)
             if end > batch_end:
-                return batch
+                return batch, 0
             timestamp_delta, at = _varint(data, at + 1, end)  # after a byte of attributes
             offset_delta, at = _varint(data, at, end)
             key_start, key_length, at = _field(data, at, end)
@@ -144,18 +147,21 @@ def read_records(data: Bytes, batches: Ints, keys: bool, rows: Ints, is_control:
                 control |= _is_control_name(data, name_start, name_length)
                 headers -= 1
             if at != end or not previous_delta < offset_delta < 2**31:
-                return batch
+                return batch, 0
             previous_delta = offset_delta
             column = np.uint64(row)
-            rows[0, column] = key_start if keys else start
-            rows[1, column] = key_length if keys else length
+            rows[0, column] = start
+            rows[1, column] = length
             rows[2, column] = base_offset + offset_delta
             rows[3, column] = base_timestamp + timestamp_delta * own_timestamps
+            if key_length != TOMBSTONE or row > first_keyed:
+                first_keyed = min(first_keyed, row)
+                rows[4, column], rows[5, column] = key_start, key_length
             is_control[column] = control
             row += 1
         if at != batch_end:
-            return batch
-    return -1
+            return batch, 0
+    return -1, first_keyed
 
 
 @inlined
@@ -171,6 +177,11 @@ def _is_control_name(data: Bytes, start: int, length: int) -> bool:
 @inlined
 def _varint_bytes(value: int) -> int:
     return 1 + (value >= 1 << 6) + (value >= 1 << 13) + (value >= 1 << 20)
+
+
+@inlined
+def _field_bytes(length: int) -> int:
+    return _varint_bytes(length) + max(length, 0)
 
 
 @inlined
@@ -193,23 +204,32 @@ def _put_bytes(out: Bytes, at: int, data: Bytes, start: int, length: int) -> int
 
 @kernel
 def write_records(
-    data: Bytes, starts: Ints, lengths: Ints, is_control: Flags, out: Bytes
+    values: Spans, keys: Spans, is_control: Flags, first: int, out: Bytes
 ) -> tuple[int, int]:
-    """Write keyless records after room for a header. Returns how many fitted, and their end."""
+    """Write records from row `first` after room for a header. Returns how many fit, and their end.
+
+    If `keys` has no rows, the records have none.
+    """
+    (data, starts, lengths), (key_data, key_starts, key_lengths) = values, keys
     at = HEADER_BYTES
-    for row in range(len(starts)):
+    for delta in range(len(starts) - first):
+        row = np.uint64(first + delta)
         length, control = lengths[row], is_control[row]
-        if at + length + _MAX_FRAMING_BYTES > len(out):
-            return row, at
-        size = 4 + _varint_bytes(row) + _varint_bytes(length) + max(length, 0)
+        key_length = key_lengths[row] if len(key_lengths) else TOMBSTONE
+        if at + key_length + length + _MAX_FRAMING_BYTES > len(out):
+            return delta, at
+        size = 3 + _varint_bytes(delta) + _field_bytes(key_length) + _field_bytes(length)
         at = _put_varint(out, at, size + control * (_CONTROL_NAME_BYTES + 2))
         at = _put_varint(out, at, 0)  # attributes
         at = _put_varint(out, at, 0)  # timestamp delta
-        at = _put_varint(out, at, row)  # offset delta
-        at = _put_varint(out, at, TOMBSTONE)  # key
+        at = _put_varint(out, at, delta)  # of the offset
+        if key_length == TOMBSTONE:
+            at = _put_varint(out, at, TOMBSTONE)
+        else:
+            at = _put_bytes(out, at, key_data, key_starts[row], key_length)
         at = _put_bytes(out, at, data, starts[row], length)
         at = _put_varint(out, at, 1 if control else 0)  # headers
         if control:
             at = _put_bytes(out, at, _CONTROL_NAME, 0, _CONTROL_NAME_BYTES)
             at = _put_varint(out, at, 0)  # its empty value
-    return len(starts), at
+    return len(starts) - first, at

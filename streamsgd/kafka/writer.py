@@ -68,7 +68,7 @@ class Writer(Closing):
             self._track(future, len(value or b"") + len(key or b""))
 
     def send_many(self, topic: str, messages: Messages, partition: int = 0) -> None:
-        """Send keyless messages, stamped with the present. Waits while the broker lags behind."""
+        """Send them with their keys, stamped with the present. Waits while the broker lags."""
         self.send_batches(topic, batches_of(messages), partition)
 
     def send_batches(self, topic: str, batches: Iterable[RecordBatch], partition: int = 0) -> None:

@@ -42,10 +42,7 @@ class Packed:
     def of(cls, checkpoint: Checkpoint) -> "Packed":
         body, costs = checkpoint.to_bytes(), checkpoint.model.scores.recent_costs()
         head = Head(
-            partition=checkpoint.position.partition,
-            generation=checkpoint.position.generation,
-            next_offset=checkpoint.position.next_offset,
-            rows_learned=checkpoint.position.rows_learned,
+            **checkpoint.position.model_dump(include=set(Head.model_fields)),
             rolling_cost=costs.mean() if len(costs) else None,
             written_ms=time.time_ns() // 1_000_000,
             parts=-(-len(body) // _PART_BYTES),
@@ -123,7 +120,7 @@ class Assembler:
 
     def add(self, fetched: Fetched) -> Iterator[tuple[int, Stored]]:
         for row, offset in enumerate(fetched.messages.offsets.tolist()):
-            partition, is_part, part = (fetched.key(row) or b"").partition(b"/")
+            partition, is_part, part = (fetched.messages.key(row) or b"").partition(b"/")
             value = fetched.messages.value(row)
             if value is None or not partition.isdigit() or (is_part and not part.isdigit()):
                 continue

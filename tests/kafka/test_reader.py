@@ -6,9 +6,10 @@ import pytest
 from streamsgd.formats.messages import CONTROL_HEADER
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import OffsetGap, Unavailable
-from streamsgd.kafka.reader import Reader
+from streamsgd.kafka.internals import consumer
+from streamsgd.kafka.reader import GroupReader, Reader
 from tests.support.clients import create_topic, delete_records, eventually, produce
-from tests.support.reading import numbered, poll_until, values_of
+from tests.support.reading import await_shares, numbered, poll_until, values_of
 
 
 @pytest.fixture
@@ -29,12 +30,62 @@ def test_every_codec_is_read_from_producer_and_broker(bootstrap_servers, reader,
         assert values_of(reader.read(name, 0, 0, len(sent))) == sent
 
 
+@pytest.fixture
+def small_fetches(monkeypatch):
+    monkeypatch.setattr(consumer, "_PARTITION_BYTES", 250_000)
+    monkeypatch.setattr(consumer, "_FETCH_BYTES", 500_000)
+
+
+def produce_large(servers, topic, count, partitions, codec):
+    """In batches of 100 kB after decompression."""
+    sent = [b"%06d" % i + bytes(50_000) for i in range(count)]
+    batching = {"batch.num.messages": 2}
+    produce(servers, topic, sent, partitions, compression=codec, properties=batching)
+    return sent
+
+
+def bytes_in(parts):
+    return sum(len(part.messages.data) for part in parts)
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+@pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_a_poll_is_bounded_in_bytes_after_decompression(
+    bootstrap_servers, reader, topic, small_fetches, codec, partitions
+):
+    sent = produce_large(bootstrap_servers, topic, 240, partitions, codec)
+    reader.assign(topic, dict.fromkeys(range(partitions), 0))
+    received = []
+    while len(received) < len(sent):
+        parts = eventually(lambda: reader.poll(1))
+        assert bytes_in(parts) < 1_000_000 + 101_000
+        received += values_of(parts)
+    assert sorted(received) == sent
+    ranged = list(reader.read(topic, 0, 0, 240 // partitions))
+    assert values_of(ranged) == sent[::partitions]
+    assert max(bytes_in([part]) for part in ranged) < 500_000 + 101_000
+
+
+def test_partitions_that_wait_one_after_another_share_one_bound(connection, topic, small_fetches):
+    produce_large(connection.bootstrap_servers, topic, 480, 24, "zstd")
+    with GroupReader(connection, topic, topic) as reader:
+        await_shares([reader], 24)
+        for partition in range(24):
+            reader.seek(partition, 0)
+        held = []
+        while len(held) < 24:
+            for part in eventually(lambda: reader.poll(1)):
+                reader.pause(part.partition)
+                held.append(part)
+    assert bytes_in(held) < 1_000_000 + 24 * 101_000  # a poll, and then a batch from each
+
+
 def test_keys_tombstones_and_the_control_header_arrive(bootstrap_servers, reader, topic):
     produce(bootstrap_servers, topic, [b"a", None, b""], keys=[b"k", b"", None])
     produce(bootstrap_servers, topic, [b"c"], headers={"trace": b"1", CONTROL_HEADER: b""})
     [part] = reader.read(topic, 0, 0, 4)
     assert values_of([part]) == [b"a", None, b"", b"c"]
-    assert [part.key(row) for row in range(4)] == [b"k", b"", None, None]
+    assert [part.messages.key(row) for row in range(4)] == [b"k", b"", None, None]
     assert part.messages.is_control.tolist() == [False, False, False, True]
 
 

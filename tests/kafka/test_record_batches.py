@@ -18,7 +18,7 @@ from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
 from streamsgd.errors import StreamsgdError
 from streamsgd.formats.messages import CONTROL_HEADER, Messages
-from streamsgd.kafka import codecs, record_batches
+from streamsgd.kafka import codecs
 from streamsgd.kafka.record_batches import DamagedBatch, Records, UnreadableBatch, batches_of
 from streamsgd.kafka.record_format import HEADER, LOG_APPEND_TIME, MARKER, TRANSACTIONAL
 
@@ -86,23 +86,25 @@ def test_the_reader_agrees_with_kafka_python(batches, skipped, cut):
     records = Records(data, start)
     ours = records.messages
     assert expected == [
-        (ours.offsets[i], ours.timestamps_ms[i], records.keys.value(i), value, ours.is_control[i])
+        (ours.offsets[i], ours.timestamps_ms[i], ours.key(i), value, ours.is_control[i])
         for i, value in enumerate(values(records))
     ]
     assert records.next_offset == everything[-1].offset + 1
     assert not ours.data.flags.writeable
 
 
-@given(st.lists(st.tuples(blobs, st.booleans()), min_size=1, max_size=100))
-def test_the_writer_gives_the_bytes_of_kafka_python(rows):
-    messages = Messages.of([value for value, _ in rows])
-    messages.is_control[:] = [control for _, control in rows]
+@given(st.lists(st.tuples(blobs, blobs, st.booleans()), min_size=1, max_size=50), st.booleans())
+def test_the_writer_gives_the_bytes_of_kafka_python(rows, has_keys):
+    keys = [key for key, _, _ in rows] if has_keys else None
+    messages = Messages.of([value for _, value, _ in rows], keys=keys)
+    messages.is_control[:] = [control for *_, control in rows]
     [batch] = batches_of(messages)
     batch.seal(producer_id=7, producer_epoch=0, base_sequence=0)
     now_ms = MemoryRecords(batch.data.tobytes()).next_batch().max_timestamp
     control_header = [(CONTROL_HEADER, b"")]
     records = [
-        (i, now_ms, None, v, control_header * control) for i, (v, control) in enumerate(rows)
+        (i, now_ms, key if has_keys else None, value, control_header * control)
+        for i, (key, value, control) in enumerate(rows)
     ]
     assert batch.data.tobytes() == built(records, producer_id=7, leader_epoch=-1)
 
@@ -115,6 +117,17 @@ def test_many_messages_are_split_into_batches_that_a_broker_takes():
         assert len(batch.data) <= 2**20
         received += values(Records(batch.data.tobytes(), 0))
     assert received == sent
+
+
+def test_keys_stay_with_their_values_through_selection_and_splitting():
+    sent = [(b"%d" % i * 1000, b"%d" % i) for i in range(1000)]
+    keys, bodies = zip(*sent, strict=True)
+    received = []
+    for batch in batches_of(Messages.of(bodies, keys=keys)[1:][np.arange(0, 999, 2)]):
+        batch.seal(1, 0, 0)
+        messages = Records(batch.data.tobytes(), 0).messages
+        received += [(messages.key(row), messages.value(row)) for row in range(len(messages))]
+    assert received == sent[1::2]
 
 
 def test_a_message_too_large_for_any_batch_is_refused():
@@ -194,10 +207,9 @@ def test_decompression_stops_at_its_limit(codec, monkeypatch):
         Records(batch, 0)
 
 
-def test_a_fetch_that_inflates_too_far_leaves_the_rest_for_the_next(monkeypatch):
-    monkeypatch.setattr(record_batches, "_ENOUGH_BYTES", 1500)
+def test_a_fetch_that_inflates_too_far_leaves_the_rest_for_the_next():
     data = b"".join(compressed(batch_of([bytes(1000)], offset), 4) for offset in range(5))
-    records = Records(data, 0)
+    records = Records(data, 0, enough_bytes=1500)
     assert (records.messages.offsets.tolist(), records.next_offset) == ([0, 1], 2)
 
 
@@ -206,7 +218,7 @@ def read_or_refuse(data):
         records = Records(data, 0, aborted=[(1, 0)])
     except UnreadableBatch:
         return
-    for messages in (records.messages, records.keys):
+    for messages in (records.messages, records.messages.keys or records.messages):
         assert (messages.starts >= 0).all() and (messages.lengths >= -1).all()
         assert (messages.starts + messages.lengths <= len(messages.data)).all()
 
@@ -241,6 +253,7 @@ def test_fuzzed_bodies_are_read_or_refused(body, count, codec):
         read_or_refuse(resealed(batch_of([b""]), content, count=count, attributes=codec))
 
 
+@pytest.mark.slow
 def test_no_loop_leaves_its_arrays_with_bounds_checks_on(tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "fuzzed or writer or split"]

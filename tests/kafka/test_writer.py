@@ -45,13 +45,14 @@ def test_single_and_many_messages_keep_their_order(writer, topic, committed):
     writer.send_many(topic, Messages.of(many))
     writer.send(topic, b"x" * 700_000, key=b"large")
     writer.send(topic, None)
-    writer.send_many(topic, Messages.of([b"a", b"skipped", b"b"])[::2])
+    writer.send_many(topic, Messages.of([b"a", b"skipped", b"b"], keys=[b"k", b"l", None])[::2])
     writer.send_many(topic, Messages.of([]))
     writer.commit()
     messages = committed()
     assert [m.value() for m in messages] == [b"first", *many, b"x" * 700_000, None, b"a", b"b"]
     assert messages[0].headers() == [(CONTROL_HEADER, b"")]
     assert (messages[1].headers(), messages[-4].key()) == (None, b"large")
+    assert [m.key() for m in messages[-2:]] == [b"k", None]
     assert abs(messages[1].timestamp()[1] / 1000 - time.time()) < 600
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
+from streamsgd.kafka.internals import consumer
+from streamsgd.services.learner import session
 from tests.support.clients import consume, create_topic, delete_records, eventually
 from tests.support.learners import (
     await_caught_up,
@@ -13,6 +15,7 @@ from tests.support.learners import (
     finished,
     learn_until_idle,
     learning,
+    progress_of,
     rejections_of,
     report,
     rows,
@@ -121,3 +124,17 @@ def test_a_single_message_on_a_quiet_stream_is_published(topics):
         await_caught_up(topics)
         send(topics, rows(1, seed=1))
         eventually(lambda: report(topics).rows_learned == 1201)
+
+
+def test_rejected_messages_do_not_pile_up_between_checkpoints(topics, monkeypatch):
+    monkeypatch.setattr(consumer, "_PARTITION_BYTES", 100_000)
+    monkeypatch.setattr(session, "_MOST_REJECTED_BYTES", 300_000)
+    send(topics, rows(1000))
+    learn_until_idle(topics)
+    send(topics, [b"x" * 50_000] * 100, compression="zstd", properties={"batch.num.messages": 1})
+    learn_until_idle(topics, checkpoint_interval_s=1000)
+    assert [rejection.offset for rejection in rejections_of(topics)] == list(range(1000, 1100))
+    assert (
+        max(p.next_offset - p.from_offset for p in progress_of(topics)[1:] if p.from_offset >= 1000)
+        < 12
+    )

@@ -7,7 +7,7 @@ used: that can spin for ever after a bad batch, and fails on markers that compac
 import threading
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -24,8 +24,10 @@ from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.internals.network import TIMEOUT_S, client_config, close_client
 from streamsgd.kafka.record_batches import NO_LIMIT, DamagedBatch, Records, UnreadableBatch
 
+# What is asked for at a time, in bytes after decompression: of one partition, and of all brokers.
 _PARTITION_BYTES = 16 * 2**20
-_RESPONSE_BYTES = 32 * 2**20
+_FETCH_BYTES = 32 * 2**20
+_OVERSHOOT = 2  # what decompresses to more than so many times that is left for the next fetch
 _LONGEST_POLL_S = 0.5
 _FETCH_BY_ID_VERSION = 13
 _RETRY_S = 0.02
@@ -40,10 +42,6 @@ class Fetched:
     messages: Messages
     next_offset: int  # past markers and aborted batches
     end_offset: int  # the last stable offset
-    _records: Records = field(repr=False)
-
-    def key(self, row: int) -> bytes | None:
-        return self._records.keys.value(row)
 
 
 class Consumer:
@@ -53,21 +51,20 @@ class Consumer:
             isolation_level="read_committed",
             enable_auto_commit=False,
             auto_offset_reset="none",
-            max_partition_fetch_bytes=_PARTITION_BYTES,
-            fetch_max_bytes=_RESPONSE_BYTES,
             # So that every response speaks of every partition, and silence means an outage.
             enable_incremental_fetch_sessions=False,
             metadata_max_age_ms=3000,
         )
         self._subscription = self.library._subscription
         self._fetcher = _Fetcher(self.library._client, self._subscription, **self.library.config)
-        self._cluster = self.library._cluster
+        self._cluster = self.library._client.cluster
         # It would fail inside the library's metadata loop, where nobody hears of it.
         self._cluster._listeners.clear()
         self._silent_s: dict[TopicPartition, float] = {}
         self._checked_at = self._moved_at = self._retry_at = time.monotonic()
         self._woken = threading.Event()
         self._interrupted = False
+        self._compression_ratio = 1.0  # of the last messages
 
     def assign(self, partitions: Collection[TopicPartition]) -> None:
         self.library.assign(partitions)
@@ -89,7 +86,10 @@ class Consumer:
         self._woken.set()
 
     def poll(self, timeout_s: float, end: int = NO_LIMIT) -> list[Fetched]:
-        """What has arrived below offset `end`. The next fetch is under way on return."""
+        """What has arrived below offset `end`. The next fetch is under way on return.
+
+        It is at most `_OVERSHOOT * _FETCH_BYTES` and one record batch, however they are compressed.
+        """
         deadline = time.monotonic() + timeout_s
         while True:
             self._woken.clear()
@@ -120,25 +120,34 @@ class Consumer:
 
     def _send_fetches(self) -> bool:
         """Ask each broker that has no fetch outstanding. False if some cannot be asked yet."""
-
-        def unasked() -> bool:
-            leaders = map(self._cluster.leader_for_partition, self._wanted())
-            return not self._fetcher._nodes_with_pending_fetch_requests.issuperset(leaders)
-
-        if not unasked():
+        leaders = set(map(self._cluster.leader_for_partition, self._wanted()))
+        if leaders <= self._fetcher._nodes_with_pending_fetch_requests:
             return True
         if time.monotonic() < self._retry_at:
             return False
         # A partition that is added or resumed waits behind the long poll of the others. Such
         # moves come in bursts, so polls are short after one and then grow.
         wait_s = min(max((time.monotonic() - self._moved_at) / 4, 0.005), _LONGEST_POLL_S)
-        self._fetcher.config["fetch_max_wait_ms"] = int(wait_s * 1000)
+        self._fetcher.config.update(
+            fetch_max_wait_ms=int(wait_s * 1000),
+            # A broker counts compressed bytes. It sends one batch, whatever the limits.
+            max_partition_fetch_bytes=int(self._partition_bytes() / self._compression_ratio),
+            fetch_max_bytes=int(_FETCH_BYTES / len(leaders) / self._compression_ratio),
+        )
         for response in self._fetcher.send_fetches():
             response.add_both(lambda _: self._woken.set())
-        return not unasked()
+        return bool(leaders <= self._fetcher._nodes_with_pending_fetch_requests)
+
+    def _partition_bytes(self) -> int:
+        """Less while some are paused: all may come to wait, each with its last fetch in memory."""
+        with self._subscription._lock:
+            paused = [state.paused for state in self._subscription.assignment.values()]
+        share = _OVERSHOOT * _FETCH_BYTES // len(paused) if any(paused) else _PARTITION_BYTES
+        return min(share, _PARTITION_BYTES)
 
     def _take_responses(self, end: int) -> list[Fetched]:
-        taken = []
+        taken, taken_bytes, used_bytes = [], 0, 0
+        most_bytes = _OVERSHOOT * self._partition_bytes()
         while self._fetcher._completed_fetches:
             response = self._fetcher._completed_fetches.popleft()
             where, data = response.topic_partition, response.partition_data
@@ -148,16 +157,27 @@ class Consumer:
             if own_reader is not None:
                 own_reader.drain()  # or its cycle of references would keep the response's bytes
                 self._silent_s.pop(where, None)
-                if data.records:
-                    taken.append((state, _fetched(where, data, response.fetched_offset, end)))
+                room_bytes = min(most_bytes, _OVERSHOOT * _FETCH_BYTES - taken_bytes)
+                if data.records and room_bytes > 0:
+                    records = _records(where, data, response.fetched_offset, end, room_bytes)
+                    taken.append((where, state, records, data.last_stable_offset))
+                    taken_bytes += len(records.messages.data)
+                    used_bytes += records.used_bytes
             elif data.error_code:
                 self._retry_at = time.monotonic() + _RETRY_S
+        if taken:
+            self._compression_ratio = max(taken_bytes / used_bytes, 1.0)
         # Positions move last, so that an error in one partition skips nothing in another.
-        for state, part in taken:
-            state.position = OffsetAndMetadata(part.next_offset, "", part._records.leader_epoch)
+        fetched = []
+        for where, state, records, end_offset in taken:
+            state.position = OffsetAndMetadata(records.next_offset, "", records.leader_epoch)
             # A response has a size limit, so the partitions must take turns at its front.
-            self._subscription.move_partition_to_end(TopicPartition(part.topic, part.partition))
-        return [part for _, part in taken]
+            self._subscription.move_partition_to_end(where)
+            topic, partition = where
+            fetched.append(
+                Fetched(topic, partition, records.messages, records.next_offset, end_offset)
+            )
+        return fetched
 
     def _check_positions(self) -> None:
         """After a change of leader, the library compares logs in the background."""
@@ -184,8 +204,9 @@ class Consumer:
                 raise Unavailable(
                     f"No broker has served {topic}[{partition}] for {silent_s:.0f} s."
                 )
-        for topic, topic_id in self._cluster._topic_ids.items():
-            if self._fetcher.topic_ids.setdefault(topic, topic_id) != topic_id:
+        for topic in {where.topic for where in self._silent_s}:
+            topic_id = self._cluster.topic_id(topic)
+            if topic_id and self._fetcher.topic_ids.setdefault(topic, topic_id) != topic_id:
                 raise Unavailable(f"Topic {topic} was deleted and created again while being read.")
 
 
@@ -216,14 +237,10 @@ class _Fetcher(Fetcher):  # type: ignore[misc]
         super()._handle_fetch_response(node, offsets, sent, response)
 
 
-def _fetched(where: TopicPartition, data: Any, start: int, end: int) -> Fetched:
+def _records(where: TopicPartition, data: Any, start: int, end: int, enough_bytes: int) -> Records:
     aborted = [(t.producer_id, t.first_offset) for t in data.aborted_transactions or ()]
     try:
-        records = Records(data.records, start, end, aborted)
+        return Records(data.records, start, end, aborted, enough_bytes)
     except UnreadableBatch as error:
         kind = Unavailable if isinstance(error, DamagedBatch) else StreamsgdError
         raise kind(f"Cannot read {where.topic}[{where.partition}]: {error}.") from None
-    topic, partition = where
-    return Fetched(
-        topic, partition, records.messages, records.next_offset, data.last_stable_offset, records
-    )

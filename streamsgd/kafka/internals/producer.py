@@ -54,7 +54,7 @@ class Producer:
         while where.partition not in self.library.partitions_for(where.topic):
             if time.monotonic() > deadline:
                 raise library.UnknownTopicOrPartitionError(f"no partition {where.partition}")
-            self.library._metadata.request_update()
+            self._sender._client.cluster.request_update()
             time.sleep(0.02)
 
     def send_batch(self, where: TopicPartition, batch: RecordBatch) -> Any:

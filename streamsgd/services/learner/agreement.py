@@ -88,32 +88,24 @@ class Agreement:
         for state in states:
             if state.model.epoch and (end := state.model.awaited):
                 known = [*self.peers_elsewhere(), *states]
-                peers = [
-                    peer for peer in known if peer.position.generation == state.position.generation
-                ]
+                generation = state.position.generation
+                peers = [peer for peer in known if peer.position.generation == generation]
                 is_missed = any(self._has_missed(peer, end, state) for peer in peers)
                 if is_missed and not consensus_at(end, peers):
                     state.model.epoch.end = None
 
     def _has_missed(self, peer: Checkpoint, end: EpochEnd, waiting: Checkpoint) -> bool:
-        if peer.position.partition >= end.partitions:
+        ours, theirs, consensus = waiting.position, peer.position, waiting.model.consensus
+        if theirs.partition >= end.partitions:
             return False
-        if (
-            later := peer.model.awaited
-        ):  # then retention or a rollback has taken this end from its log
+        if later := peer.model.awaited:  # retention or a rollback has taken this end from its log
             # Replays under different names count their epochs apart, so it may just be behind.
-            is_behind = (
-                waiting.model.consensus and waiting.model.consensus.end.run_id == later.run_id
-            )
+            is_behind = consensus and consensus.end.run_id == later.run_id
             return later.epoch > end.epoch and (later.run_id == end.run_id or not is_behind)
         if not (rollback := self._commands.rollback):
             return False
         # With no later epoch to show it, only the rollback can tell what it has skipped.
-        was_sent_before = waiting.position.next_offset <= rollback.skip_offset(
-            waiting.position.partition
-        )
-        skip_offset = rollback.skip_offset(peer.position.partition)
-        has_skipped = (
-            rollback.to.offset(peer.position.partition) < skip_offset <= peer.position.next_offset
-        )
+        was_sent_before = ours.next_offset <= rollback.skip_offset(ours.partition)
+        skip_offset = rollback.skip_offset(theirs.partition)
+        has_skipped = rollback.to.offset(theirs.partition) < skip_offset <= theirs.next_offset
         return was_sent_before and has_skipped

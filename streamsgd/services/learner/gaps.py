@@ -34,8 +34,4 @@ def bridge_gap(position: Position, topic: str, origin: Origin, now: Bounds, acce
             "--name."
         )
     log.warning("%s Going on from offset %d.", gap, resume_at)
-    position.origin, position.next_offset, position.rewind = (
-        origin,
-        resume_at,
-        None,
-    )
+    position.origin, position.next_offset, position.rewind = origin, resume_at, None

@@ -7,8 +7,10 @@ leave behind the partitions of one that then dies.
 import time
 from collections.abc import Mapping
 
+from streamsgd.engine.checkpoint import Position
 from streamsgd.kafka.cluster import Bounds
 from streamsgd.services.learner.owner import Owner
+from streamsgd.store.checkpoints import Head
 from streamsgd.store.model_store import ModelStore
 
 _STANDBY_S = 10.0  # with no partition for so long, a learner is not about to get one
@@ -27,23 +29,19 @@ class IdleCheck:
         if not self._bounds and all(owner.is_caught_up for owner in owners):
             self._bounds = self._store.input_bounds()
         return bool(self._bounds) and all(
-            not owner.state.model.awaited
-            and self._is_past(
-                owner.number, owner.state.position.generation, owner.state.position.next_offset
-            )
-            for owner in owners
+            not owner.state.model.awaited and self._is_past(owner.position) for owner in owners
         )
 
     def is_reached_elsewhere(self) -> bool:
         others = self._bounds.keys() - self._owners.keys()
         heads = {p: stored.head for p, stored in self._store.readable(others).items()}
         return all(
-            self._is_past(p, heads[p].generation, heads[p].next_offset)
+            self._is_past(heads[p])
             if p in heads
             else self._bounds[p].start == self._bounds[p].stable_end
             for p in others
         )
 
-    def _is_past(self, partition: int, generation: int, next_offset: int) -> bool:
-        end = self._bounds[partition].stable_end if partition in self._bounds else 0
-        return generation == self._store.commands.generation and next_offset >= end
+    def _is_past(self, at: Position | Head) -> bool:
+        end = self._bounds[at.partition].stable_end if at.partition in self._bounds else 0
+        return at.generation == self._store.commands.generation and at.next_offset >= end

@@ -8,10 +8,11 @@ from streamsgd.formats.decoder import Decoder
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.reader import Fetched, GroupReader
-from streamsgd.services.learner.owner import Owner
+from streamsgd.services.learner.owner import Decoding, Owner
 
 _DECODERS = 2
-_MOST_AHEAD = 3  # fetches that are being decoded, beyond which no more are asked for
+# With so many fetches being decoded, or so many bytes, no more are asked for.
+_MOST_AHEAD, _MOST_AHEAD_BYTES = 3, 48 * 2**20
 _LOOK_FOR_FETCH_S = 0.002
 
 
@@ -28,14 +29,15 @@ class Intake(Closing):
         owners = self._owners.values()
         if self._has_room():
             self._fetch(0 if any(owner.decoding for owner in owners) else patience_s)
-        if next_up := [owner.decoding[0] for owner in owners if owner.decoding]:
+        if next_up := [owner.decoding[0].entries for owner in owners if owner.decoding]:
             wait(next_up, _LOOK_FOR_FETCH_S if self._has_room() else None, FIRST_COMPLETED)
         for owner in owners:
-            if owner.decoding and owner.decoding[0].done():
-                owner.partition.unread.extend(owner.decoding.popleft().result())
+            if owner.decoding and owner.decoding[0].entries.done():
+                owner.partition.unread.extend(owner.decoding.popleft().entries.result())
 
     def _has_room(self) -> bool:
-        return sum(len(owner.decoding) for owner in self._owners.values()) < _MOST_AHEAD
+        sizes = [ahead.size_bytes for owner in self._owners.values() for ahead in owner.decoding]
+        return len(sizes) < _MOST_AHEAD and sum(sizes) < _MOST_AHEAD_BYTES
 
     def _fetch(self, timeout_s: float) -> None:
         for number, owner in self._owners.items():
@@ -51,7 +53,8 @@ class Intake(Closing):
         for fetched in news:
             if receiver := self._owners.get(fetched.partition):
                 receiver.end_offset = fetched.end_offset
-                receiver.decoding.append(self._decoders.submit(self._decode, fetched))
+                entries = self._decoders.submit(self._decode, fetched)
+                receiver.decoding.append(Decoding(entries, len(fetched.messages.data)))
 
     def _decode(self, fetched: Fetched) -> list[Entry]:
         return [*entries_of(fetched.messages, self._decoder), Markers(fetched.next_offset)]

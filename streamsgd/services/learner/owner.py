@@ -7,7 +7,7 @@ from collections import deque
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
-from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.checkpoint import Checkpoint, Position
 from streamsgd.engine.log import Entry
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.progress import Output, Progress
@@ -29,24 +29,24 @@ _HISTORY_AFTER_PAUSE_S = 2.0  # where a feed has ended is a likely place to retu
 _WARN_S = 10.0
 
 
+class Decoding(NamedTuple):
+    entries: Future[list[Entry]]
+    size_bytes: int
+
+
 class _Commit(NamedTuple):
     checkpoint: Packed
     progress: Progress | None
-    output: Output
+    rejections: list[bytes]
     is_first: bool
     is_archived: bool
 
 
-def _position(state: Checkpoint) -> tuple[object, ...]:
+def _fingerprint(state: Checkpoint) -> tuple[object, ...]:
     """Whatever else changes in a state, one of these changes with it."""
-    phase = state.features.plan is None, state.model.awaited is None, state.position.rewind is None
-    return (
-        state.position.next_offset,
-        state.position.generation,
-        state.position.origin,
-        state.settings,
-        phase,
-    )
+    at = state.position
+    phase = state.features.plan is None, state.model.awaited is None, at.rewind is None
+    return at.next_offset, at.generation, at.origin, state.settings, phase
 
 
 class Owner:
@@ -61,13 +61,15 @@ class Owner:
         """Go on from `state`. What the state topic holds is `stored`."""
         self.number, self.writer = state.position.partition, writer
         self.partition = Partition(state, decoder)
-        self.decoding: deque[Future[list[Entry]]] = deque()
+        self.decoding: deque[Decoding] = deque()
         self.end_offset: int | None = None  # of the log, when it was last seen
         self.committed_s = time.monotonic()
         self.packing_s = 0.0  # what the last commit cost the learning thread
         self.must_archive = False
+        self.rejected_bytes = 0  # that wait for the next commit
+        self._rejections: list[bytes] = []
         self._topics, self._decoder = topics, decoder
-        self._committed = self._archived = _position(stored) if stored else None
+        self._committed = self._archived = _fingerprint(stored) if stored else None
         self._archived_s = self._warned_s = -math.inf
         self._reported_offset = state.position.next_offset
         self._sending: Future[None] | None = None
@@ -77,53 +79,67 @@ class Owner:
         return self.partition.state
 
     @property
+    def position(self) -> Position:
+        return self.state.position
+
+    @property
     def is_caught_up(self) -> bool:
-        return self.end_offset is not None and self.state.position.next_offset >= self.end_offset
+        return self.end_offset is not None and self.position.next_offset >= self.end_offset
 
     @property
     def lag(self) -> int:
-        return max((self.end_offset or 0) - self.state.position.next_offset, 0)
+        return max((self.end_offset or 0) - self.position.next_offset, 0)
 
     @property
     def has_news(self) -> bool:
-        return _position(self.state) != self._committed
+        return _fingerprint(self.state) != self._committed
 
     @property
     def is_archived(self) -> bool:
-        return _position(self.state) == self._archived
+        return _fingerprint(self.state) == self._archived
 
     def is_due(self, interval_s: float) -> bool:
         waited_s = time.monotonic() - self.committed_s
-        if self.must_archive and not self.state.position.rewind:
+        if self.must_archive and not self.position.rewind:
             return True
         if self.has_news:
-            return (
-                waited_s > interval_s or self.state.model.awaited is not None
-            )  # others may be waiting
-        is_worth_archiving = not (self.is_archived or self.state.position.rewind)
+            is_awaited = self.state.model.awaited is not None  # by the other partitions
+            return is_awaited or waited_s > interval_s
+        is_worth_archiving = not (self.is_archived or self.position.rewind)
         return waited_s > (_HISTORY_AFTER_PAUSE_S if is_worth_archiving else _REFRESH_S)
+
+    def gather_rejections(self) -> None:
+        """Copy them out of their fetches, each of which one bad message would keep in memory."""
+        output = self.partition.output
+        records = list(output.rejections(self.number))
+        self._rejections += records
+        self.rejected_bytes += sum(map(len, records))
+        self._warn_of(output)
+        output.rejected.clear()
 
     def commit(self, reader: GroupReader, senders: Executor) -> None:
         """Publish the state as it is now. Learning goes on while it is being sent."""
         self.await_commit()
         state, now, began_s = self.state, time.monotonic(), time.thread_time()
+        self.partition.output.rejected += self._provisional_rejections()
+        self.gather_rejections()
         output, self.partition.output = self.partition.output, Output()
-        output.rejected += self._provisional_rejections()
         commit = _Commit(
             checkpoint=Packed.of(state),
             progress=output.progress(state, self._reported_offset) if self.has_news else None,
-            output=output,
+            rejections=self._rejections,
             is_first=self._committed is None,
             is_archived=self._is_time_to_archive(),
         )
         self._sending = senders.submit(self._send, commit, reader)
-        self._committed, self._reported_offset = _position(state), state.position.next_offset
+        self._committed, self._reported_offset = _fingerprint(state), state.position.next_offset
+        self._rejections, self.rejected_bytes = [], 0
         self.committed_s, self.packing_s = now, time.thread_time() - began_s
         if commit.is_archived:
             self._archived, self._archived_s, self.must_archive = self._committed, now, False
 
     def _is_time_to_archive(self) -> bool:
-        if self.state.position.rewind:  # part of the way back is no version
+        if self.position.rewind:  # part of the way back is no version
             return False
         is_timely = not self.has_news or time.monotonic() - self._archived_s > _HISTORY_S
         return self.must_archive or (is_timely and not self.is_archived)
@@ -131,11 +147,10 @@ class Owner:
     def _send(self, commit: _Commit, reader: GroupReader) -> None:
         """The commit. All of it becomes visible, or none; a later owner's start fences it."""
         writer, topics = self.writer, self._topics
-        rejections = Messages.of(list(commit.output.rejections(self.number)))
         writer.begin()
         # 1. What the messages up to the checkpoint gave rise to.
-        if len(rejections):
-            writer.send_many(topics.rejected, rejections)
+        if commit.rejections:
+            writer.send_many(topics.rejected, Messages.of(commit.rejections))
         for record in commit.progress.in_parts() if commit.progress else ():
             writer.send(topics.progress, record.model_dump_json().encode())
         # 2. The checkpoint, which alone says where to go on, and its copy for rollbacks.
@@ -146,7 +161,6 @@ class Owner:
         commit.checkpoint.send(writer, topics.state)
         # 3. The group's offset, for lag tools, and the end of the transaction.
         writer.commit((reader, self.number, commit.checkpoint.head.next_offset))
-        self._warn_of(commit.output)
 
     def is_sending(self) -> bool:
         """Whether a commit is under way. Raises what the last one raised."""
@@ -162,16 +176,12 @@ class Owner:
 
     def _provisional_rejections(self) -> list[tuple[Messages, list[str]]]:
         """Of held messages, so that nobody waits for a plan to hear of a bad one."""
-        state = self.state
-        if (
-            state.features.plan
-            or not state.features.held.values
-            or not self.partition.sample().is_learnable
-        ):
+        state, features = self.state, self.state.features
+        if features.plan or not features.held.values or not self.partition.sample().is_learnable:
             return []
         rejected = with_plan(state, self.partition.sample().plan, self._decoder).output.rejected
         for messages, _ in rejected:
-            state.features.held.reported.extend(messages.offsets.tolist())
+            features.held.reported.extend(messages.offsets.tolist())
         return rejected
 
     def _warn_of(self, output: Output) -> None:

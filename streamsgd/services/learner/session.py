@@ -29,6 +29,7 @@ _IDLE_WAIT_S, _SHORT_WAIT_S = 0.25, 0.02
 # The most of its time that a learner spends on checkpoints, with a backlog and without.
 _SHARE_BEHIND, _SHARE_CAUGHT_UP = 0.04, 0.3
 _BEHIND_S = 1.0  # between checkpoints with a backlog, when the model is out of date anyway
+_MOST_REJECTED_BYTES = 32 * 2**20  # beyond which learning waits for them to be sent
 _SENDING_S = 0.002  # an allowance for what a transaction costs on the client's own threads
 
 
@@ -85,9 +86,8 @@ class Session:
         commands.catch_up()
         self._agreement.check_settings()
         self._commands_s, self._status.outage = time.monotonic(), None
-        if behind := [
-            o for o in self._owners.values() if o.state.position.generation < commands.generation
-        ]:
+        owners = self._owners.values()
+        if behind := [o for o in owners if o.position.generation < commands.generation]:
             log.info("Rolling back, to begin generation %d.", commands.generation)
             self._save(behind)  # so that the rollback can be undone
             self._begin(self._takeover.owners_from({o.number: o.state for o in behind}))
@@ -95,9 +95,9 @@ class Session:
     def _begin(self, owners: list[Owner]) -> None:
         for owner in owners:
             self._owners[owner.number] = owner
-            self._group.seek(owner.number, owner.state.position.next_offset)
+            self._group.seek(owner.number, owner.position.next_offset)
             place = f"{self._job.topics.input}[{owner.number}]"
-            log.info("Learning %s from offset %d.", place, owner.state.position.next_offset)
+            log.info("Learning %s from offset %d.", place, owner.position.next_offset)
         if owners:
             self._status.owners, self._status.outage = dict(self._owners), None
 
@@ -131,8 +131,12 @@ class Session:
     # Publishing
 
     def _commit_those_due(self) -> None:
-        interval_s = self._interval_s()
-        for owner in self._owners.values():
+        interval_s, owners = self._interval_s(), self._owners.values()
+        for owner in owners:
+            owner.gather_rejections()
+        if sum(owner.rejected_bytes for owner in owners) > _MOST_REJECTED_BYTES:
+            self._save([owner for owner in owners if owner.rejected_bytes], archive=False)
+        for owner in owners:
             if not owner.is_sending() and owner.is_due(interval_s):
                 self._commit(owner)
 
@@ -144,10 +148,10 @@ class Session:
             return asked_s and max(asked_s, cost_s / _SHARE_CAUGHT_UP)
         return asked_s and max(asked_s, _BEHIND_S, cost_s / _SHARE_BEHIND)
 
-    def _save(self, owners: Collection[Owner]) -> None:
-        """Commit, and leave each state in the history too, as a version to return to."""
+    def _save(self, owners: Collection[Owner], archive: bool = True) -> None:
+        """Commit and wait. To `archive` is to leave each state in the history too."""
         for owner in owners:
-            owner.must_archive |= not owner.is_archived
+            owner.must_archive |= archive and not owner.is_archived
             if owner.has_news or owner.must_archive:
                 self._commit(owner)
         for owner in owners:
