@@ -8,19 +8,16 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from pydantic import BaseModel
-
 from streamsgd.ahead import Ahead
 from streamsgd.engine.log import Epoch
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
-from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
 from streamsgd.model.published import Published
-from streamsgd.store.barrier import last_committed
+from streamsgd.store.cursor import Cursor, CursorPosition
 from streamsgd.store.following import Follower, is_in_step
 from streamsgd.store.outages import outlasting
-from streamsgd.store.topics import Topics
+from streamsgd.store.topics import Topics, compacted
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.parcels import Parcel, Parcels
 
@@ -30,11 +27,7 @@ _PATIENCE_POLLS = 20
 _TRANSACTION_S = 0.25  # nothing is sent during a commit, and nothing is learned before it
 
 
-class ReplayPosition(BaseModel):
-    """How far a replay has come. It is committed with the rows that it counts."""
-
-    sender: str  # the process that wrote it
-    topic_id: str
+class ReplayPosition(CursorPosition):
     schedule: Schedule
     epoch: Epoch  # that is being sent, or was last
     epochs_sent: int = 0  # by this run
@@ -45,11 +38,14 @@ class ReplayPosition(BaseModel):
 class Replay:
     def __init__(self, dataset: Dataset, topics: Topics, schedule: Schedule) -> None:
         self._dataset, self._topics, self._schedule = dataset, topics, schedule
-        self._sender = uuid.uuid4().hex
-        self._run_id: str | None = None
+        lost = f"Another replay has taken over {topics.input}."
+        self._cursor = Cursor(topics.connection, topics.replay, ReplayPosition, lost)
         self._model: Published | None = None  # as of the last verdict that was awaited
         self._preparations: list[Future[object]] = []
-        self.epochs_sent = 0
+
+    @property
+    def epochs_sent(self) -> int:
+        return self._cursor.committed.epochs_sent if self._cursor.committed else 0
 
     def run(
         self, stop: threading.Event, on_epoch: Callable[[Published], None] | None = None
@@ -67,7 +63,7 @@ class Replay:
             ]
             with Cluster(topics.connection) as cluster:
                 rows = TopicSpec(topics.input, schedule.partitions or 1)
-                cluster.ensure([rows, topics.replay_spec()])
+                cluster.ensure([rows, compacted(topics.replay)])
             outlasting(lambda: self._attempt(stop, on_epoch), stop)
         return self._model
 
@@ -75,11 +71,8 @@ class Replay:
         topics = self._topics
         with ExitStack() as held:
             cluster = held.enter_context(Cluster(topics.connection))
-            reader = held.enter_context(Reader(topics.connection))
-            self._give_way(cluster, reader)
-            writer = held.enter_context(Writer(topics.connection, topics.replay))
-            position = self._resumed(cluster, reader, writer)
-            self._commit(writer, position)
+            position = self._resumed(cluster, held.enter_context(self._cursor.claimed(cluster)))
+            self._cursor.commit(position)
             awaits = on_epoch is not None or not self._schedule.epochs
             follower = held.enter_context(Follower(topics)) if awaits else None
             parcels = held.enter_context(closing(Parcels(self._dataset, self._schedule)))
@@ -93,9 +86,9 @@ class Replay:
                         on_epoch(self._model)
                 if is_between_epochs and self._is_done(position):
                     position.is_finished = True
-                    self._commit(writer, position)
+                    self._cursor.commit(position)
                 else:
-                    self._send_epoch(writer, parcels, position, stop)
+                    self._send_epoch(parcels, position, stop)
 
     def _is_done(self, position: ReplayPosition) -> bool:
         model = self._model
@@ -117,28 +110,13 @@ class Replay:
                     "Waiting for a verdict on epoch %d. Is `streamsgd learn` running?", epoch.epoch
                 )
             if end and end.run_id == epoch.run_id and end.epoch > epoch.epoch:
-                raise self._taken_over()
+                raise self._cursor.lost
         return None
 
-    def _taken_over(self) -> StreamsgdError:
-        return StreamsgdError(f"Another replay has taken over {self._topics.input}.")
-
-    def _give_way(self, cluster: Cluster, reader: Reader) -> None:
-        """After an error, don't fence a twin that has taken over."""
-        last = self._run_id and self._last_position(cluster, reader)
-        if last and last.sender != self._sender:
-            raise self._taken_over()
-
-    def _last_position(
-        self, cluster: Cluster, reader: Reader, writer: Writer | None = None
-    ) -> ReplayPosition | None:
-        last = last_committed(cluster, reader, self._topics.replay, writer)
-        return ReplayPosition.model_validate_json(last) if last else None
-
-    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> ReplayPosition:
+    def _resumed(self, cluster: Cluster, last: ReplayPosition | None) -> ReplayPosition:
         """The unfinished replay of the same rows in the same order, or else a new one."""
         topic, schedule = self._topics.input, self._schedule
-        info, last = cluster.describe(topic), self._last_position(cluster, reader, writer)
+        info, own = cluster.describe(topic), self._cursor.committed
         if info is None or schedule.partitions not in (None, info.partitions):
             found = f"has {info.partitions} partitions" if info else "is gone"
             raise StreamsgdError(f"Topic {topic} {found}. Check --topic and --partitions.")
@@ -146,11 +124,11 @@ class Replay:
         for preparation in self._preparations:
             preparation.result()
         order = schedule.seed, schedule.shuffle, self._dataset.content_hash
-        if last and (last.epoch.run_id == self._run_id or not last.is_finished):
+        if last and (not last.is_finished or (own and own.epoch.run_id == last.epoch.run_id)):
             if order == (last.schedule.seed, last.schedule.shuffle, last.epoch.content_hash):
                 done = last.epochs_sent, last.next_row or 0
                 log.info("Resuming the replay after %d epochs and %d rows.", *done)
-                return last.model_copy(update={"sender": self._sender, "schedule": schedule})
+                return last.model_copy(update={"schedule": schedule})
             log.warning("Giving up an unfinished replay of other rows, or in another order.")
         epoch = Epoch(
             run_id=uuid.uuid4().hex,
@@ -158,27 +136,24 @@ class Replay:
             epoch=last.epoch.epoch if last else 0,
             partitions=info.partitions,
         )
-        return ReplayPosition(
-            sender=self._sender, topic_id=info.topic_id, schedule=schedule, epoch=epoch
-        )
+        return ReplayPosition(topic_id=info.topic_id, schedule=schedule, epoch=epoch)
 
     def _send_epoch(
-        self, writer: Writer, parcels: Parcels, position: ReplayPosition, stop: threading.Event
+        self, parcels: Parcels, position: ReplayPosition, stop: threading.Event
     ) -> None:
         if position.next_row is None:
             position.epoch = position.epoch.model_copy(update={"epoch": position.epoch.epoch + 1})
         with Ahead(parcels.of(position.epoch, position.next_row or 0), most=2) as coming:
             for first in coming:
                 deadline = time.monotonic() + _TRANSACTION_S
-                writer.begin()
-                self._send(writer, first, position)
-                while (
-                    position.next_row is not None
-                    and not stop.is_set()
-                    and coming.comes_within(deadline - time.monotonic())
-                ):
-                    self._send(writer, next(coming), position)
-                self._commit(writer, position, begun=True)
+                with self._cursor.transaction(position) as writer:
+                    self._send(writer, first, position)
+                    while (
+                        position.next_row is not None
+                        and not stop.is_set()
+                        and coming.comes_within(deadline - time.monotonic())
+                    ):
+                        self._send(writer, next(coming), position)
                 if stop.is_set():
                     return
 
@@ -197,10 +172,3 @@ class Replay:
                 record = dataset.end_of(epoch, partition).model_dump_json()
                 writer.send(topic, record.encode(), partition=partition, control=True)
             position.next_row, position.epochs_sent = None, position.epochs_sent + 1
-
-    def _commit(self, writer: Writer, position: ReplayPosition, begun: bool = False) -> None:
-        if not begun:
-            writer.begin()
-        writer.send(self._topics.replay, position.model_dump_json().encode(), key=b"position")
-        writer.commit()
-        self._run_id, self.epochs_sent = position.epoch.run_id, position.epochs_sent

@@ -11,7 +11,7 @@ from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.model.published import Published
 from streamsgd.services.learner import LearnerJob, learn
-from streamsgd.store.topics import Topics
+from streamsgd.store.topics import Topics, compacted
 from streamsgd_producer.dataset import Dataset, Schedule
 from streamsgd_producer.replay import Replay
 
@@ -35,7 +35,7 @@ def run_through_kafka(
         for topic in filter(cluster.describe, (topics.input, topics.state)):
             raise UsageError(f"Topic {topic} exists already, and `run` needs a fresh one.")
         rows = TopicSpec(topics.input, schedule.partitions or 1)
-        cluster.ensure([rows, topics.replay_spec(), *topics.learner_specs()])
+        cluster.ensure([rows, compacted(topics.replay), *topics.learner_specs()])
     log.info("Replaying %s rows to topic %s.", f"{dataset.rows:,}", topics.input)
     with ThreadPoolExecutor(1, "learn") as pool:
         learning = pool.submit(learn, LearnerJob(topics, settings), stop)

@@ -4,14 +4,12 @@ import logging
 import math
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
 
 from streamsgd.engine.progress import Output
 from streamsgd.errors import StreamsgdError, UsageError
@@ -21,19 +19,19 @@ from streamsgd.formats.messages import Messages
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
 from streamsgd.kafka.errors import OffsetGap
 from streamsgd.kafka.reader import Fetched, Reader
-from streamsgd.kafka.writer import Writer
 from streamsgd.model.export import export_of, require_rows
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.published import Published
 from streamsgd.model.scored import columns_of
-from streamsgd.store.barrier import last_committed
+from streamsgd.store.cursor import Cursor, CursorPosition
 from streamsgd.store.following import Follower, decoder_for, latest_model
 from streamsgd.store.outages import outlasting
-from streamsgd.store.topics import Topics
+from streamsgd.store.topics import Topics, compacted
 
 log = logging.getLogger(__name__)
 
 _POLL_S, _LOOK_FOR_PARTITIONS_S = 0.2, 5.0
+_MOST_KEY_BYTES = 900_000  # so that a record batch has room for the answer too
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,7 @@ class ScorerJob:
         return Topics(self.source.connection, self.source.input, name)
 
 
-class ScorerPosition(BaseModel):
-    sender: str  # the process that wrote it
-    topic_id: str
+class ScorerPosition(CursorPosition):
     next_offsets: dict[int, int] = {}
     rows_scored: int = 0
     rows_rejected: int = 0
@@ -65,8 +61,9 @@ class Scorer:
         if job.destination == job.source.input:
             raise UsageError("--from-topic and --to-topic must differ.")
         self._job, self._decoder = job, decoder_for(job.source)
-        self._positions = job.own.transactional_id("position")  # a topic too
-        self._sender, self._has_written = uuid.uuid4().hex, False
+        lost = f"Another `predict` has taken over {job.destination}."
+        topic = job.own.transactional_id("position")
+        self._cursor = Cursor(job.source.connection, topic, ScorerPosition, lost)
         self._has_warned = False
 
     def run(self, stop: threading.Event) -> ScorerPosition | None:
@@ -76,14 +73,14 @@ class Scorer:
             partitions = self._input(cluster).partitions
             if isinstance(job.model, Topics):  # without a model, create nothing
                 require_rows(latest_model(job.model))
-            positions = replace(job.own.replay_spec(), name=self._positions)
+            positions = compacted(self._cursor.topic)
             cluster.ensure(
                 [TopicSpec(job.destination, partitions), TopicSpec(job.own.rejected), positions]
             )
         try:
             return outlasting(lambda: self._attempt(stop), stop)
         except OffsetGap as gap:
-            remedy = f"Delete {self._positions} to score again all that is there now."
+            remedy = f"Delete {self._cursor.topic} to score again all that is there now."
             raise StreamsgdError(f"{gap} {remedy}") from None
 
     def _attempt(self, stop: threading.Event) -> ScorerPosition:
@@ -92,26 +89,20 @@ class Scorer:
             cluster = closing.enter_context(Cluster(job.source.connection))
             reader = closing.enter_context(Reader(job.source.connection))
             latest_predictor = self._predictors(closing)
-            last = self._has_written and self._last_position(cluster, reader)
-            if last and last.sender != self._sender:  # or two would fence each other for ever
-                raise StreamsgdError(f"Another `predict` has taken over {job.destination}.")
-            writer = closing.enter_context(Writer(job.source.connection, self._positions))
-            position = self._resumed(cluster, reader, writer)
-            writer.begin()
-            self._commit(writer, position)
+            position = self._resumed(cluster, closing.enter_context(self._cursor.claimed(cluster)))
+            self._cursor.commit(position)
             outlets = (cluster.describe(job.destination) or TopicInfo("", 1)).partitions
             for news in self._polls(cluster, reader, position):
                 while (predictor := latest_predictor()) is None:
                     if stop.wait(_POLL_S):
                         return position  # this poll is not committed, so the next run scores it
                 if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
-                    writer.begin()
-                    for fetched, answers, rejections in scored:
-                        writer.send_many(job.destination, answers, fetched.partition % outlets)
-                        writer.send_many(job.own.rejected, rejections)
-                        position.rows_scored += len(answers)
-                        position.rows_rejected += len(rejections)
-                    self._commit(writer, position)
+                    with self._cursor.transaction(position) as writer:
+                        for fetched, answers, rejections in scored:
+                            writer.send_many(job.destination, answers, fetched.partition % outlets)
+                            writer.send_many(job.own.rejected, rejections)
+                            position.rows_scored += len(answers)
+                            position.rows_rejected += len(rejections)
                 if stop.is_set():
                     break
         return position
@@ -148,6 +139,9 @@ class Scorer:
         table = unwrapped(self._decoder.decode(messages), None)
         predictions, errors = predictor.try_table(table, job.impute)
         reasons = {error.row: str(error) for error in errors}
+        if messages.keys:
+            too_long = np.flatnonzero(messages.keys.lengths > _MOST_KEY_BYTES).tolist()
+            reasons |= dict.fromkeys(too_long, f"Its key has over {_MOST_KEY_BYTES:,} bytes.")
         is_scored = np.ones(len(messages), bool)
         is_scored[[*reasons, *table.skipped]] = False
         answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
@@ -161,12 +155,11 @@ class Scorer:
             log.warning(
                 "%s[%d] offset %d: %s Such messages are sent to %s.",
                 fetched.topic, fetched.partition, rejected.offsets[0],
-                reasons[min(reasons)], job.own.rejected,
+                next(iter(reasons.values())), job.own.rejected,
             )  # fmt: skip
-        rejections = Output(rejected=[(rejected, [*reasons.values()])]).rejections(
-            fetched.partition
-        )
-        return messages_of(answers.filter(is_scored)), Messages.of([*rejections])
+        output = Output(rejected=[(rejected, [*reasons.values()])])
+        keyed = replace(messages_of(answers.filter(is_scored)), keys=messages[is_scored].keys)
+        return keyed, Messages.of([*output.rejections(fetched.partition)])
 
     def _predictors(self, closing: ExitStack) -> Callable[[], Predictor | None]:
         """A function that gives the newest predictor, or None while the model has no rows."""
@@ -192,27 +185,14 @@ class Scorer:
             return info
         raise StreamsgdError(f"There is no topic {self._job.source.input}. Check --from-topic.")
 
-    def _resumed(self, cluster: Cluster, reader: Reader, writer: Writer) -> ScorerPosition:
-        topic_id, last = self._input(cluster).topic_id, self._last_position(cluster, reader, writer)
+    def _resumed(self, cluster: Cluster, last: ScorerPosition | None) -> ScorerPosition:
+        topic_id = self._input(cluster).topic_id
         if last and last.topic_id != topic_id:
             raise StreamsgdError(
                 f"Topic {self._job.source.input} has been created anew since it was scored. Delete "
-                f"{self._positions} to score it from its start, or name another --to-topic."
+                f"{self._cursor.topic} to score it from its start, or name another --to-topic."
             )
-        position = last or ScorerPosition(sender=self._sender, topic_id=topic_id)
-        position.sender = self._sender
-        return position
-
-    def _last_position(
-        self, cluster: Cluster, reader: Reader, writer: Writer | None = None
-    ) -> ScorerPosition | None:
-        last = last_committed(cluster, reader, self._positions, writer)
-        return ScorerPosition.model_validate_json(last) if last else None
-
-    def _commit(self, writer: Writer, position: ScorerPosition) -> None:
-        writer.send(self._positions, position.model_dump_json().encode(), key=b"position")
-        writer.commit()
-        self._has_written = True
+        return last or ScorerPosition(topic_id=topic_id)
 
 
 def _predictor_of(model: Published | None) -> Predictor | None:

@@ -4,7 +4,6 @@ import time
 
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Unavailable
-from streamsgd.kafka.reader import Reader
 from streamsgd.kafka.writer import Writer
 
 _OPEN_TRANSACTION_TIMEOUT_S = 30.0
@@ -59,15 +58,3 @@ def committed_range(cluster: Cluster, topic: str, writer: Writer | None = None) 
     barrier = ReadBarrier(cluster, topic, writer=writer)
     barrier.wait()
     return readable_range(cluster, topic, barrier)
-
-
-def last_committed(
-    cluster: Cluster, reader: Reader, topic: str, writer: Writer | None = None
-) -> bytes | None:
-    """The last value in one of our topics. It is usually among the last few offsets."""
-    start, end = committed_range(cluster, topic, writer)
-    for first in (max(start, end - 16), start):
-        for fetched in reversed(list(reader.read(topic, 0, first, end))):
-            if count := len(fetched.messages):
-                return fetched.messages.value(count - 1)
-    return None

@@ -43,13 +43,11 @@ class Rollback(BaseModel):
     def applied_to(self, base: Checkpoint) -> Checkpoint:
         """A checkpoint from the history in its new generation, with the way on marked out."""
         state = base.clone()
-        state.position.generation = self.generation
-        learn_until, skip_until = (
-            self.to.offset(state.position.partition),
-            self.skip_offset(state.position.partition),
-        )
-        if state.position.next_offset < max(learn_until, skip_until):
-            state.position.rewind = Rewind(learn_until=learn_until, skip_until=skip_until)
+        at = state.position
+        at.generation = self.generation
+        learn_until, skip_until = self.to.offset(at.partition), self.skip_offset(at.partition)
+        if at.next_offset < max(learn_until, skip_until):
+            at.rewind = Rewind(learn_until=learn_until, skip_until=skip_until)
         return state
 
 

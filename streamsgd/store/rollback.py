@@ -67,9 +67,8 @@ def _check_reachable(
 def _settled_version(store: ModelStore) -> Version | None:
     """The model's version, unless it is corrupt or half way through a rollback."""
     found = store.readable(store.commands.enrolled)
-    if found.keys() != store.commands.enrolled or any(
-        s.checkpoint.position.rewind for s in found.values()
-    ):
+    is_rewinding = any(stored.checkpoint.position.rewind for stored in found.values())
+    if is_rewinding or found.keys() != store.commands.enrolled:
         return None
     heads = {partition: stored.head for partition, stored in found.items()}
     is_one_generation = len({head.generation for head in heads.values()}) == 1

@@ -14,6 +14,11 @@ _ROLLING = {"segment.bytes": str(64 << 20), "segment.ms": str(_DAY_MS // 24)}
 _KEPT_A_MONTH = {"retention.ms": str(30 * _DAY_MS), "retention.bytes": str(2 << 30)}
 
 
+def compacted(topic: str) -> TopicSpec:
+    """A topic whose few keys are written again and again."""
+    return TopicSpec(topic, configs=_COMPACT, optional_configs=_ROLLING)
+
+
 @dataclass(frozen=True)
 class Topics:
     """One model's place on a cluster. Its own topics have one partition each."""
@@ -56,12 +61,9 @@ class Topics:
     def transactional_id(self, owner: int | str) -> str:
         return f"{self.prefix}.{owner}"
 
-    def replay_spec(self) -> TopicSpec:
-        return TopicSpec(self.replay, configs=_COMPACT, optional_configs=_ROLLING)
-
     def learner_specs(self) -> list[TopicSpec]:
         return [
-            TopicSpec(self.state, configs=_COMPACT, optional_configs=_ROLLING),
+            compacted(self.state),
             TopicSpec(self.commands, configs=_COMPACT),
             TopicSpec(self.history, optional_configs=_KEPT_A_MONTH),
             TopicSpec(self.progress),
