@@ -18,6 +18,21 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+_MARKERS_BY_FIXTURE = {
+    "bootstrap_servers": "kafka",
+    "secure_broker": "kafka",
+    "data_dir": "slow",
+    "browser": "slow",
+    "postgres_url": "slow",
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        for fixture in _MARKERS_BY_FIXTURE.keys() & item.fixturenames:
+            item.add_marker(_MARKERS_BY_FIXTURE[fixture])
+
 
 @pytest.fixture(scope="session")
 def bootstrap_servers() -> Iterator[str]:

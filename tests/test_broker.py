@@ -36,6 +36,8 @@ def has_ended(pid):
         return True
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_broker_keeps_to_loopback_and_keeps_its_data(tmp_path):
     directory = tmp_path / "naïve dir"
     with LocalBroker(directory=directory, heap_mb=300) as broker:
@@ -48,6 +50,8 @@ def test_a_broker_keeps_to_loopback_and_keeps_its_data(tmp_path):
         assert [message.value() for message in consume(broker.bootstrap_servers, "kept")] == [b"a"]
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_broker_that_dies_is_reported_and_its_temporary_directory_removed():
     with LocalBroker(heap_mb=300) as broker:
         psutil.Process(broker.pid).kill()
@@ -56,6 +60,8 @@ def test_a_broker_that_dies_is_reported_and_its_temporary_directory_removed():
     assert not broker.directory.exists()
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_neither_broker_nor_directory_survives_a_killed_parent():
     with subprocess.Popen([sys.executable, "-c", PARENT], stdout=subprocess.PIPE) as parent:
         pid, directory = parent.stdout.readline().decode().strip().split(" ", 1)
@@ -65,6 +71,7 @@ def test_neither_broker_nor_directory_survives_a_killed_parent():
     eventually(lambda: all(map(has_ended, family)) and not Path(directory).exists())
 
 
+@pytest.mark.kafka
 def test_a_taken_port_is_named():
     with socket.create_server((HOST, 0)) as taken:
         port = taken.getsockname()[1]
@@ -72,6 +79,7 @@ def test_a_taken_port_is_named():
             LocalBroker(port).start()
 
 
+@pytest.mark.kafka
 def test_a_failed_start_gives_kafkas_reason_and_leaves_nothing():
     broker = LocalBroker(properties={"num.io.threads": "many"})
     with pytest.raises(StreamsgdError, match=r"did not start: .*num\.io\.threads"):
@@ -83,6 +91,7 @@ needs_a_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason=
 
 
 @needs_a_full_device
+@pytest.mark.kafka
 def test_a_full_disk_at_start_is_named(tmp_path):
     (tmp_path / "server.part").symlink_to("/dev/full")
     with pytest.raises(StreamsgdError, match="No space left on device"):

@@ -33,6 +33,7 @@ def sales(tmp_path):
     return file
 
 
+@pytest.mark.kafka
 def test_run_gives_the_reference_theta_through_a_broker_of_its_own(data_dir):
     done = streamsgd(
         *("run", data_dir / "SOCR-HeightWeight.csv", "--target", "Weight"),

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import streamsgd.compiled
 
 CALLER = """
@@ -23,6 +25,7 @@ def step():
 """
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_is_compiled_again_when_its_callee_in_another_file_changes(tmp_path):
     (package := tmp_path / "streamsgd").mkdir()
     shutil.copy(Path(streamsgd.compiled.__file__), package)

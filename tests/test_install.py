@@ -15,6 +15,8 @@ def uv(*arguments, **options):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_demo_works_when_installed_outside_the_checkout(origin, tmp_path):
     if origin == "wheel":
         uv("build", "--wheel", "--out-dir", tmp_path, PROJECT)
@@ -37,6 +39,7 @@ def test_demo_works_when_installed_outside_the_checkout(origin, tmp_path):
 
 
 @pytest.mark.parametrize("platform", ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"])
+@pytest.mark.slow
 def test_dependencies_have_wheels_for_other_platforms(platform):
     resolved = uv(
         *("pip", "compile", PROJECT / "pyproject.toml", "--only-binary", ":all:"),

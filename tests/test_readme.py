@@ -39,6 +39,8 @@ def shell(script, folder, **environment):
     return done
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_the_demo_prints_what_the_readme_shows(tmp_path):
     demo = block("streamsgd demo").rpartition("&& ")[2]  # installing is tested on its own
     done = shell(demo, tmp_path)
@@ -48,6 +50,7 @@ def test_the_demo_prints_what_the_readme_shows(tmp_path):
     assert done.stdout.splitlines() == shown[10:]
 
 
+@pytest.mark.slow
 def test_three_commands_lead_from_a_topic_to_a_prediction(bootstrap_servers, topic, tmp_path):
     produce(bootstrap_servers, topic, SALES)
     port = str(free_port())
@@ -58,6 +61,7 @@ def test_three_commands_lead_from_a_topic_to_a_prediction(bootstrap_servers, top
     assert json.loads(done.stdout)["predictions"] == pytest.approx([330], abs=0.1)
 
 
+@pytest.mark.slow
 def test_two_commands_lead_from_a_file_to_predictions(tmp_path):
     with (tmp_path / "sales.csv").open("w", newline="") as file:
         csv.writer(file).writerows([SALES[0], *(row.values() for row in SALES)])

@@ -17,6 +17,8 @@ from tests.support.clients import produce
 from tests.support.learners import learn_until_idle
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_every_kind_of_fault_leaves_the_same_bits(tmp_path):
     result = chaos(faults=15, seed=1, logs=tmp_path)
     assert not result.violations, f"seed 1: {result}"
@@ -24,6 +26,8 @@ def test_every_kind_of_fault_leaves_the_same_bits(tmp_path):
     assert result.messages["rejected"] > 0
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_replay_sends_each_row_once_through_every_kind_of_fault(tmp_path):
     result = chaos_of_a_replay(faults=9, seed=1, logs=tmp_path)
     assert not result.violations, f"seed 1: {result}"

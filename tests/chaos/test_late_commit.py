@@ -15,6 +15,8 @@ from tests.support.brokers import proxied
 from tests.support.clients import consume, create_topic, eventually
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_late_commit_cannot_end_the_next_transaction_half_way(topic):
     port, controller = free_port(), free_port()
     with Proxy() as proxy, ThreadPoolExecutor(1) as pool:

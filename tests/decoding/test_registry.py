@@ -38,6 +38,7 @@ def server():
         yield server
 
 
+@pytest.mark.slow
 def test_confluents_serializer_and_a_real_registry_are_understood_as_a_schema_evolves():
     zone = {"name": "zone", "type": ["null", "string"], "default": None}
     versions = [

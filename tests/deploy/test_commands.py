@@ -70,6 +70,7 @@ def assert_serves_deliveries(server):
     assert answer["predictions"] == pytest.approx([16], abs=0.3)
 
 
+@pytest.mark.slow
 def test_the_compose_stack_converges_and_serves_the_metrics_that_alerts_name(start):
     ours = {name: service for name, service in SERVICES.items() if "build" in service}
     stack = {name: start(s["command"], s["environment"]) for name, s in ours.items()}
@@ -89,6 +90,7 @@ def test_the_compose_stack_converges_and_serves_the_metrics_that_alerts_name(sta
     assert [running.end(signal.SIGTERM) for running in stack.values()] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_the_kubernetes_pods_converge_and_pass_their_probes(start):
     config = MANIFESTS["ConfigMap", "streamsgd"]["data"]
     containers = {name: pod["containers"][0] for name, pod in PODS.items()}

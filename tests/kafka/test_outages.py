@@ -16,6 +16,8 @@ from tests.support.clients import consume, eventually, produce
 from tests.support.reading import await_shares, numbered, poll_until, values_of
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_frozen_broker_makes_every_call_unavailable_and_no_close_hang(topic):
     with LocalBroker(heap_mb=300) as broker:
         connection = Connection.load(broker.bootstrap_servers)
@@ -46,6 +48,8 @@ def test_a_frozen_broker_makes_every_call_unavailable_and_no_close_hang(topic):
             assert [type(call.exception()) for call in calls] == [Unavailable] * len(calls)
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_a_log_that_lost_its_end_is_a_gap_even_after_it_has_grown_again(topic):
     with LocalBroker(heap_mb=300) as broker, Reader(Connection(broker.bootstrap_servers)) as reader:
         produce(broker.bootstrap_servers, topic, numbered(3))
@@ -63,6 +67,8 @@ def test_a_log_that_lost_its_end_is_a_gap_even_after_it_has_grown_again(topic):
             poll_until(reader, 1)
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_nothing_is_lost_or_repeated_when_one_of_three_brokers_dies(topic):
     with ThreeBrokers() as three:
         connection = Connection.load(three.bootstrap_servers)
@@ -93,6 +99,8 @@ def test_nothing_is_lost_or_repeated_when_one_of_three_brokers_dies(topic):
         assert sorted(received) == sorted(stored)
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_batches_in_flight_keep_their_order_when_their_leader_dies(topic):
     values, is_committed = numbered(3000), False
     with ThreeBrokers() as three:

@@ -68,6 +68,7 @@ def test_k9_a_checkpoint_that_was_not_committed_is_not_used(topics, ending):
     assert bits_of(topics) == unbroken_bits(topics)
 
 
+@pytest.mark.slow
 def test_k9_a_compacted_state_topic_gives_the_last_checkpoints(topics):
     eager = {"log.cleaner.backoff.ms": "100", "log.cleaner.min.cleanable.ratio": "0.01"}
     with LocalBroker(properties=eager, heap_mb=400) as broker:

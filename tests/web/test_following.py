@@ -55,6 +55,8 @@ def test_d9_a_missing_feature_is_refused_by_name_unless_imputed(hostile, instead
     assert imputed["predictions"] == pytest.approx([2], abs=0.2)
 
 
+@pytest.mark.kafka
+@pytest.mark.slow
 def test_answers_go_on_through_an_outage_and_follow_again_after_it(topic):
     with LocalBroker(heap_mb=320) as broker:
         place = "--topic", topic, "--bootstrap-servers", broker.bootstrap_servers
