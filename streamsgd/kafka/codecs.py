@@ -24,20 +24,16 @@ class Decompressor:
     def __init__(self) -> None:
         self._lz4_context = lz4.frame.create_decompression_context()
         self._zstd_context = zstandard.ZstdDecompressor()
-        self._codecs: dict[int, Codec] = {
-            1: self._gzip,
-            2: self._snappy,
-            3: self._lz4,
-            4: self._zstd,
-        }
 
     def append(self, codec: int, body: memoryview, out: bytearray) -> None:
         """Raises ValueError with words that complete "the batch ..."."""
-        if codec not in self._codecs:
+        # Not kept on self: that cycle would leave the contexts' megabytes to the garbage collector.
+        codecs: dict[int, Codec] = {1: self._gzip, 2: self._snappy, 3: self._lz4, 4: self._zstd}
+        if codec not in codecs:
             raise ValueError(f"has the unknown compression codec {codec}")
         limit = len(out) + MAX_DECOMPRESSED_BYTES
         try:
-            for piece in self._codecs[codec](body):
+            for piece in codecs[codec](body):
                 out += piece
                 if len(out) > limit:
                     raise ValueError(_TOO_LARGE)

@@ -216,9 +216,10 @@ def write_records(
         row = np.uint64(first + delta)
         length, control = lengths[row], is_control[row]
         key_length = key_lengths[row] if len(key_lengths) else TOMBSTONE
-        if at + key_length + length + _MAX_FRAMING_BYTES > len(out):
+        key_bytes = 1 if key_length == TOMBSTONE else _field_bytes(key_length)
+        if at + key_bytes + length + _MAX_FRAMING_BYTES > len(out):
             return delta, at
-        size = 3 + _varint_bytes(delta) + _field_bytes(key_length) + _field_bytes(length)
+        size = 3 + _varint_bytes(delta) + key_bytes + _field_bytes(length)
         at = _put_varint(out, at, size + control * (_CONTROL_NAME_BYTES + 2))
         at = _put_varint(out, at, 0)  # attributes
         at = _put_varint(out, at, 0)  # timestamp delta

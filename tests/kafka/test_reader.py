@@ -58,12 +58,12 @@ def test_a_poll_is_bounded_in_bytes_after_decompression(
     received = []
     while len(received) < len(sent):
         parts = eventually(lambda: reader.poll(1))
-        assert bytes_in(parts) < 1_000_000 + 101_000
+        assert bytes_in(parts) < 750_000 + 101_000
         received += values_of(parts)
     assert sorted(received) == sent
     ranged = list(reader.read(topic, 0, 0, 240 // partitions))
     assert values_of(ranged) == sent[::partitions]
-    assert max(bytes_in([part]) for part in ranged) < 500_000 + 101_000
+    assert max(bytes_in([part]) for part in ranged) < 375_000 + 101_000
 
 
 def test_partitions_that_wait_one_after_another_share_one_bound(connection, topic, small_fetches):
@@ -77,7 +77,7 @@ def test_partitions_that_wait_one_after_another_share_one_bound(connection, topi
             for part in eventually(lambda: reader.poll(1)):
                 reader.pause(part.partition)
                 held.append(part)
-    assert bytes_in(held) < 1_000_000 + 24 * 101_000  # a poll, and then a batch from each
+    assert bytes_in(held) < 750_000 + 24 * 101_000  # a poll, and then a batch from each
 
 
 def test_keys_tombstones_and_the_control_header_arrive(bootstrap_servers, reader, topic):

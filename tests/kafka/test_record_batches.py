@@ -3,6 +3,7 @@ import os
 import struct
 import subprocess
 import sys
+import weakref
 
 import cramjam
 import lz4.frame
@@ -211,6 +212,14 @@ def test_a_fetch_that_inflates_too_far_leaves_the_rest_for_the_next():
     data = b"".join(compressed(batch_of([bytes(1000)], offset), 4) for offset in range(5))
     records = Records(data, 0, enough_bytes=1500)
     assert (records.messages.offsets.tolist(), records.next_offset) == ([0, 1], 2)
+
+
+def test_a_decompressor_is_freed_without_the_garbage_collector():
+    decompressor = codecs.Decompressor()
+    decompressor.append(4, memoryview(zstandard.compress(b"x")), bytearray())
+    alive = weakref.ref(decompressor)
+    del decompressor
+    assert alive() is None
 
 
 def read_or_refuse(data):

@@ -27,7 +27,7 @@ from streamsgd.kafka.record_batches import NO_LIMIT, DamagedBatch, Records, Unre
 # What is asked for at a time, in bytes after decompression: of one partition, and of all brokers.
 _PARTITION_BYTES = 16 * 2**20
 _FETCH_BYTES = 32 * 2**20
-_OVERSHOOT = 2  # what decompresses to more than so many times that is left for the next fetch
+_OVERSHOOT = 1.5  # what decompresses to more than so many times that is left for the next fetch
 _LONGEST_POLL_S = 0.5
 _FETCH_BY_ID_VERSION = 13
 _RETRY_S = 0.02
@@ -142,7 +142,7 @@ class Consumer:
         """Less while some are paused: all may come to wait, each with its last fetch in memory."""
         with self._subscription._lock:
             paused = [state.paused for state in self._subscription.assignment.values()]
-        share = _OVERSHOOT * _FETCH_BYTES // len(paused) if any(paused) else _PARTITION_BYTES
+        share = 2 * _FETCH_BYTES // len(paused) if any(paused) else _PARTITION_BYTES
         return min(share, _PARTITION_BYTES)
 
     def _take_responses(self, end: int) -> list[Fetched]:
@@ -157,7 +157,7 @@ class Consumer:
             if own_reader is not None:
                 own_reader.drain()  # or its cycle of references would keep the response's bytes
                 self._silent_s.pop(where, None)
-                room_bytes = min(most_bytes, _OVERSHOOT * _FETCH_BYTES - taken_bytes)
+                room_bytes = int(min(most_bytes, _OVERSHOOT * _FETCH_BYTES - taken_bytes))
                 if data.records and room_bytes > 0:
                     records = _records(where, data, response.fetched_offset, end, room_bytes)
                     taken.append((where, state, records, data.last_stable_offset))
