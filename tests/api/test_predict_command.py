@@ -130,6 +130,7 @@ def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
     assert Model.from_topic(topic, bootstrap_servers).predict_one({"x": 10}) == after["prediction"]
 
 
+@pytest.mark.slow
 def test_a_model_without_rows_answers_nothing(
     files, bootstrap_servers, connection, topic, tmp_path, caplog
 ):

@@ -41,6 +41,7 @@ def scores_of(model, frame):
 
 
 @pytest.mark.parametrize("is_live", [True, False], ids=["live", "replayed"])
+@pytest.mark.slow
 def test_log_loss_is_no_worse_than_vowpal_wabbits(clicks, is_live):
     seen, unseen, their_early, their_final = clicks
     if is_live:

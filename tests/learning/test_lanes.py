@@ -71,6 +71,7 @@ print(hashlib.sha256(model._stream.state.to_bytes()).hexdigest())
 """
 
 
+@pytest.mark.slow
 def test_a_processor_without_wide_registers_gives_the_same_bits(tmp_path):
     plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     here, there = (

@@ -96,6 +96,7 @@ def test_the_other_losses_converge_to_their_optimum(data_dir, name, options):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "huber", "quantile"])
+@pytest.mark.slow
 def test_a_live_stream_ends_near_the_batch_optimum(loss, seed):
     frame = generated(loss, 20_000, width=20, seed=seed)
     report = live(frame, loss=loss)

@@ -90,6 +90,7 @@ def test_run_refuses_a_topic_that_exists(topics):
         run_through_kafka(dataset, Settings(target="y"), Schedule(), topics, threading.Event(), id)
 
 
+@pytest.mark.slow
 def test_one_two_and_four_learners_give_the_same_bits_on_a_replay(topics):
     frame, schedule = mixed(4000, logistic=True), Schedule(partitions=4, epochs=4)
     create_topic(topics.connection.bootstrap_servers, topics.input, 4)

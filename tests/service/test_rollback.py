@@ -54,6 +54,7 @@ def assert_same_model(one, other):
 
 
 @pytest.mark.parametrize(("partitions", "learners"), [(1, 1), (3, 2)])
+@pytest.mark.slow
 def test_skipping_poisoned_rows_gives_the_model_that_never_saw_them(topics, partitions, learners):
     send(topics, CLEAN, partitions)
     with learning_together(topics, learners, partitions):
@@ -172,6 +173,7 @@ def test_a_corrupt_checkpoint_is_never_loaded_and_a_rollback_repairs_it(topics, 
     assert_same_model(learned(topics), clean)
 
 
+@pytest.mark.slow
 def test_the_command_line_lists_rolls_back_and_tells_how_to_undo(topics):
     clean = learned(topics, CLEAN)
     learned(topics, POISON)

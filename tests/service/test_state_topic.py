@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from streamsgd.engine.migration import FORMAT
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.connection import Connection
 from streamsgd.kafka.writer import Writer
@@ -27,9 +28,7 @@ from tests.support.learners import (
 def rewrite(topics, checkpoint, times: int) -> None:
     """Commit a checkpoint again and again, as a learner does over time."""
     packed = Packed.of(checkpoint)
-    with Writer(
-        topics.connection, topics.transactional_id(checkpoint.position.partition)
-    ) as writer:
+    with Writer(topics.connection, topics.transactional_id(packed.head.partition)) as writer:
         for _ in range(times):
             writer.begin()
             packed.send(writer, topics.state)
@@ -50,7 +49,8 @@ def test_k5_a_checkpoint_above_a_megabyte_is_restored_whole(topics):
 def test_k9_a_checkpoint_that_was_not_committed_is_not_used(topics, ending):
     send(topics, rows(1500))
     learn_until_idle(topics)
-    wrong = checkpoints_of(topics)[0].model_copy(update={"next_offset": 1900})
+    wrong = checkpoints_of(topics)[0]
+    wrong.position.next_offset = 1900
     servers = topics.connection.bootstrap_servers
     with Writer(topics.connection, topics.transactional_id(0)) as crashing:
         crashing.begin()
@@ -113,10 +113,10 @@ def test_a_quiet_partition_is_found_behind_a_busy_one(topics):
 def test_a_newer_format_is_refused(topics):
     send(topics, rows(100))
     learn_until_idle(topics)
-    head = json.dumps({"format": 2}).encode()
+    head = json.dumps({"format": FORMAT + 1}).encode()
     produce(topics.connection.bootstrap_servers, topics.state, [head], keys=[b"0"])
     for use in (learn_until_idle, report):
-        with pytest.raises(StreamsgdError, match=r"format 2.*Upgrade streamsgd"):
+        with pytest.raises(StreamsgdError, match=rf"format {FORMAT + 1}.*Upgrade streamsgd"):
             use(topics)
 
 
