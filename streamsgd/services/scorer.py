@@ -139,9 +139,6 @@ class Scorer:
         table = unwrapped(self._decoder.decode(messages), None)
         predictions, errors = predictor.try_table(table, job.impute)
         reasons = {error.row: str(error) for error in errors}
-        if messages.keys:
-            too_long = np.flatnonzero(messages.keys.lengths > _MOST_KEY_BYTES).tolist()
-            reasons |= dict.fromkeys(too_long, f"Its key has over {_MOST_KEY_BYTES:,} bytes.")
         is_scored = np.ones(len(messages), bool)
         is_scored[[*reasons, *table.skipped]] = False
         answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
@@ -149,6 +146,10 @@ class Scorer:
             offset=messages.offsets,
             model_version=pl.lit(export.model_version),
         )
+        if messages.keys:
+            too_long = np.flatnonzero(is_scored & (messages.keys.lengths > _MOST_KEY_BYTES))
+            reasons |= dict.fromkeys(too_long, f"Its key has over {_MOST_KEY_BYTES:,} bytes.")
+            is_scored[too_long] = False
         rejected = messages[np.array(list(reasons), np.int64)]
         if reasons and not self._has_warned:
             self._has_warned = True
