@@ -40,7 +40,7 @@ def _in_partition(
     if state.to_bytes() != unbroken.checkpoints[partition].to_bytes():
         yield "the checkpoint differs from the unbroken run's"
     for fate in ("learned", "rejected", "skipped"):
-        counted, sent = getattr(state, f"rows_{fate}"), list(fates.values()).count(fate)
+        counted, sent = getattr(state.position, f"rows_{fate}"), list(fates.values()).count(fate)
         if counted != sent:
             yield f"{counted} rows were {fate}, and not {sent}"
     yield from _in_progress(state, found.progress, unbroken.progress)
