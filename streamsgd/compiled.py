@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,6 +21,7 @@ Bytes = NDArray[np.uint8]
 # For one kernel to pass to another, which Numba would compile once more for each plain literal.
 YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
+Bind = Callable[..., Callable[[], Any]]  # `partial`, or `unchecked`
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: reordered arithmetic would give other bits on another processor. The GIL is
@@ -58,6 +60,11 @@ def kernel(function: Function) -> Function:
     compiled: Any = numba.njit(**_OPTIONS)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+def unchecked(function: Any, *arguments: Any) -> Callable[[], Any]:
+    """Like `partial`, for a kernel that is called often: the types are looked at only this once."""
+    return partial(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
 
 def inlined(function: Function) -> Function:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streamsgd.compiled import unchecked
 from streamsgd.engine.partition import Partition
 from streamsgd.features.featurizer import class_of
 from streamsgd.features.profile import MAX_MAGNITUDE
@@ -25,6 +26,7 @@ class LiveScorer(RowScorer):
     def __init__(self, learner: Learner, target: str) -> None:
         problem, self.learner, self._optimizer = learner.problem(), learner, learner.optimizer
         self._measure, self._table = problem.coordinates.refresh, ScoringTable(problem.coordinates)
+        self._corrected = learner.tracker.corrected
         self._theta = learner.optimizer.theta_source(problem)
         super().__init__(learner.layout, self._table.table, learner.loss.kind, target)
 
@@ -34,7 +36,7 @@ class LiveScorer(RowScorer):
 
     def refresh(self) -> None:
         self._measure()
-        self._table.fill(self.learner.tracker.corrected(self._theta()))
+        self._table.fill(self._corrected(self._theta()))
 
 
 class PlainRows:
@@ -49,7 +51,11 @@ class PlainRows:
         numbers, none = np.empty((1, len(names))), np.empty(0, np.int64)
         bounds, target, weight = np.zeros(2, np.int64), np.empty(1), np.ones(1)
         examples = Examples(numbers, bounds, none, np.empty(0), {}, target, weight, True)
-        self._partition, self._row = partition, examples.placed(none, layout.size)
+        row = examples.placed(none, layout.size)
+        self._steps = learner.steps(row, True, unchecked)
+        self._steps.append(state.model.scores.adder(learner.loss.kind, row, np.empty(1), unchecked))
+        self._partition, self._room, self._learned = partition, partition.room_in_epoch(), 0
+        self._y: Any = target.data
         self._score, self._target = scorer.bound_to(numbers), state.settings.target
         self._width, self._values_of = len(names), itemgetter(*names)
         self._pack, self._numbers = struct.Struct(f"{len(names)}d").pack_into, numbers.data
@@ -70,14 +76,24 @@ class PlainRows:
         return self._score() if self._take(x) else math.nan
 
     def learn(self, x: Mapping[Any, Any], y: Any) -> bool:
+        if self._learned == self._room:
+            return False
         if self._labels and isinstance(y, (float, int, str)):
             y = _class_of(y, self._labels)
         if not (
             isinstance(y, (float, int)) and self._lowest <= y <= MAX_MAGNITUDE and self._take(x)
         ):
             return False
-        self._row.target[0] = y
-        return self._partition.learn_in_place(self._row)
+        self._y[0] = y
+        for step in self._steps:
+            step()
+        self._learned += 1
+        return True
+
+    def settle(self) -> None:
+        """Bring the partition's counts up to date, before or after it learns by other means."""
+        self._partition.count_learned(self._learned)
+        self._room, self._learned = self._partition.room_in_epoch(), 0
 
     def _take(self, x: Mapping[Any, Any]) -> bool:
         try:

@@ -74,7 +74,6 @@ class LiveStream:
         if not (self._is_fresh and self._plain and self._plain.learn(x, y)):
             return False
         self._is_fresh = False
-        self._partition.output.costs.clear()
         return True
 
     def learn_one(self, record: Mapping[Any, Any]) -> None:
@@ -97,6 +96,8 @@ class LiveStream:
         self._is_fresh = False
 
     def _flush(self) -> None:
+        if self._plain:
+            self._plain.settle()
         if self._queue.rows:
             self._learn(self._queue.table())
 
@@ -116,6 +117,8 @@ class LiveStream:
             learner = partition.state.model.learner
             if not (was_live and self._scorer and self._scorer.follows(learner)):
                 self._scorer = self._plain = None
+            elif self._plain:
+                self._plain.settle()
 
     def _take_output(self) -> None:
         output, self._partition.output = self._partition.output, Output()

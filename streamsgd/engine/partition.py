@@ -175,18 +175,17 @@ class Partition:
                 (batch.messages_at(rows), [reasons[r] for r in rows.tolist()])
             )
 
-    def learn_in_place(self, row: Rows) -> bool:
-        """Learn one live row that has all its slots, unless more than an update would follow."""
-        model, position, stream = self._model, self._position, self._model.stream
-        if model.is_consensus or (stream.messages + 1) % self.state.settings.epoch_size == 0:
-            return False
-        self._learner().step(row, True, self._note_scores)
-        stream.messages, stream.rows = stream.messages + 1, stream.rows + 1
-        position.next_offset, position.rows_learned = (
-            position.next_offset + 1,
-            position.rows_learned + 1,
-        )
-        return True
+    def room_in_epoch(self) -> int:
+        """How many live rows can come before more than an update follows one."""
+        model, size = self._model, self.state.settings.epoch_size
+        return 0 if model.is_consensus else size - 1 - model.stream.messages % size
+
+    def count_learned(self, rows: int) -> None:
+        """For live rows within that room, which a caller has given to the learner itself."""
+        self._model.stream.messages += rows
+        self._model.stream.rows += rows
+        self._position.next_offset += rows
+        self._position.rows_learned += rows
 
     def _learn_live(self, encoded: Featurized, batch: Batch) -> None:
         """Learn rows that no replay sent. Their epochs are so many messages."""
@@ -214,9 +213,8 @@ class Partition:
     def _update(self, examples: Examples, live: bool) -> None:
         self._learner().learn(examples, live, self._features.late_roles, self._note_scores)
 
-    def _note_scores(self, kind: int, rows: Rows) -> None:
-        if len(points := self._model.scores.add(kind, rows)):
-            self.output.costs.append(points)
+    def _note_scores(self, rows: Rows) -> None:
+        self.output.costs.append(self._model.scores.add(self._learner().loss.kind, rows))
 
     # A replay's epochs
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.compiled import Bind, Floats, inlined, kernel
 from streamsgd.learning.examples import Rows, dot, row_at, squared_length
 from streamsgd.learning.losses import (
     evaluate,
@@ -25,6 +25,7 @@ from streamsgd.learning.optimizer import (
     Learning,
     Optimizer,
     Problem,
+    Step,
     Stride,
     jitter,
     weighted_mean,
@@ -49,14 +50,15 @@ class Adaptive(Optimizer):
     def empty(cls) -> Self:
         return cls(theta=np.zeros(1), precision=np.zeros(1))
 
-    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
+    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
         loss, l2, watcher = learning.loss, learning.penalty.l2, tracker or NO_TRACKER
         if self.precision[0] == 0:
             self.theta[0] = first_score(loss.kind, rows.target[0])
-        self.prior = _adapt(
-            self.theta, self.precision, self.priors, l2, loss.values,
+        adapt = bind(
+            _adapt, self.theta, self.precision, self.priors, l2, loss.values,
             tracker is not None, watcher.corrections, watcher.status, tuple(rows),
         )  # fmt: skip
+        return lambda: setattr(self, "prior", adapt())
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         return lambda: self._thresholded(problem)

@@ -89,7 +89,7 @@ class Factor(State):
 
     def add(self, other: "Factor") -> None:
         self.take(*other.as_rows())
-        self.largest = np.maximum(self.largest, other.largest)
+        np.maximum(self.largest, other.largest, out=self.largest)
         self.count += other.count
         self.drop_rounding()
 

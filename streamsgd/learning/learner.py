@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Ints
+from streamsgd.compiled import Bind, Ints
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
 from streamsgd.learning.merging import Move, united
-from streamsgd.learning.optimizer import Estimate, Problem
+from streamsgd.learning.optimizer import Estimate, Problem, Step
 from streamsgd.learning.scaler import FIXED, SHIFT, Scaler
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
@@ -26,7 +27,7 @@ from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
 _NO_SLOTS = np.empty(0, np.int64)
-Note = Callable[[int, Rows], None]  # is given the kind of loss, and rows with their scores
+Note = Callable[[Rows], None]  # is given the rows with their scores
 
 
 class _Overflow(NamedTuple):
@@ -124,16 +125,17 @@ class Learner(State):
     def _learn_placed(
         self, examples: Examples, slots: Ints, terms: int, live: bool, note: Note
     ) -> None:
-        count, step = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
-        for start in range(0, count, step):
-            rows = examples.part(start, min(start + step, count)).placed(slots, terms)
-            self.step(rows, live, note)
+        count, most = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
+        for start in range(0, count, most):
+            rows = examples.part(start, min(start + most, count)).placed(slots, terms)
+            for step in self.steps(rows, live, partial):
+                step()
+            note(rows)
 
-    def step(self, rows: Rows, live: bool, note: Note) -> None:
-        """Learn rows whose features all have their slots."""
-        self.scaler.fill(rows, self.layout.first_indicator, not self.repeating)
-        self.optimizer.learn(rows, self, self.tracker if live else None)
-        note(self.loss.kind, rows)
+    def steps(self, rows: Rows, live: bool, bind: Bind) -> list[Step]:
+        """What learns rows whose features have their slots; and again, if the rows are refilled."""
+        scaling = self.scaler.fillers(rows, self.layout.first_indicator, not self.repeating, bind)
+        return [*scaling, self.optimizer.updater(rows, self, self.tracker if live else None, bind)]
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
         if not arrivals:

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Bind, Floats
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.layout import Layout
@@ -18,6 +18,8 @@ from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import State
 from streamsgd.learning.tracker import Tracker
+
+Step = Callable[[], object]
 
 
 @dataclass(slots=True)
@@ -60,8 +62,8 @@ class Optimizer(State):
     has_rate: ClassVar[bool] = False
 
     @abstractmethod
-    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
-        """One update for each row, in order."""
+    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
+        """What makes one update for each row, in order."""
 
     @abstractmethod
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:

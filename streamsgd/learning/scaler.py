@@ -1,11 +1,12 @@
 """Each number's mean and deviation, row by row, and how often each slot has been used."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import NO, YES, ZERO, Floats, Ints, inlined, kernel
+from streamsgd.compiled import NO, YES, ZERO, Bind, Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
@@ -41,13 +42,15 @@ class Scaler(State):
         shifts: Floats = self.moments[SHIFT]
         return shifts
 
-    def fill(self, rows: Rows, first_indicator: int, observe: bool) -> None:
-        """Take each row into the statistics, if it is to be observed, and then standardise it."""
-        moments, standardize = self.moments, self.standardize
-        scale_dense(moments, standardize, observe, rows.numbers, rows.scaled)
+    def fillers(
+        self, rows: Rows, first_indicator: int, observe: bool, bind: Bind
+    ) -> Iterator[Callable[[], None]]:
+        """What takes each row into the statistics, if it is to be observed, and standardises it."""
+        how = self.moments, self.standardize, observe
+        yield bind(scale_dense, *how, rows.numbers, rows.scaled)
         if len(rows.slots):
             values, scaled = rows.values[:, None], rows.scaled_values[:, None]
-            _scale_pairs(moments, standardize, observe, first_indicator, rows.slots, values, scaled)
+            yield bind(_scale_pairs, *how, first_indicator, rows.slots, values, scaled)
 
     def scale(self, share: float) -> None:
         self.moments[[COUNT, SUM, SQUARES]] *= share

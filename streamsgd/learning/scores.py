@@ -1,11 +1,13 @@
 """How well each row was predicted before it was learned, beside always predicting the mean."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, kernel
+from streamsgd.compiled import Bind, Floats, kernel
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.losses import has_classes, mean_of
 from streamsgd.learning.state import Array, State
@@ -30,11 +32,13 @@ class Scores(State):
     def add(self, kind: int, rows: Rows) -> Floats:
         """Take in some rows, and return the points of the cost curve that they complete."""
         curve = np.empty(len(rows.costs) // CURVE_ROWS + 1)
-        points = add_rows(
-            self.sums, self.window, self.running, kind,
-            rows.scores, rows.costs, rows.target, rows.weight, curve,
-        )  # fmt: skip
-        return curve[:points]
+        return curve[: self.adder(kind, rows, curve, partial)()]
+
+    def adder(self, kind: int, rows: Rows, curve: Floats, bind: Bind) -> Callable[[], int]:
+        sums = self.sums, self.window, self.running
+        return bind(
+            _add_rows, *sums, kind, rows.scores, rows.costs, rows.target, rows.weight, curve
+        )
 
     def end_epoch(self, replaces: bool) -> Floats:
         """Close the open epoch, and return its sums."""
@@ -73,7 +77,7 @@ def metrics(kind: int, sums: Floats) -> tuple[dict[str, float], dict[str, float]
 
 
 @kernel
-def add_rows(
+def _add_rows(
     all_sums: Floats,
     window: Floats,
     running: Floats,

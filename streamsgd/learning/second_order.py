@@ -12,14 +12,14 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Bind, Floats
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
-from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Stride
+from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Step, Stride
 from streamsgd.learning.parabolas import WORK_ROWS, update
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
@@ -52,22 +52,26 @@ class SecondOrder(Optimizer):
     def empty(cls) -> Self:
         return cls(factor=Factor.empty(1))
 
-    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
+    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
         if self.offset is None:
             self.offset = losses.first_score(learning.loss.kind, rows.target.item(0))
-        done, watcher = 0, tracker or NO_TRACKER
-        anchor = self.newton.anchor if self.newton else _NO_ANCHOR
-        work = np.zeros((WORK_ROWS, self.factor.triangle.shape[1]))
-        while done < len(rows.target):
-            factor, layout = self.factor, learning.layout
-            model = (
-                factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
-                self.offset, anchor, layout.links, layout.first_indicator, learning.scaler.moments,
-                learning.loss.values, bool(tracker), watcher.corrections, watcher.status, work,
-            )  # fmt: skip
-            done, has_changed = update(model, tuple(rows), done)
-            if has_changed:
+        factor, layout, watcher = self.factor, learning.layout, tracker or NO_TRACKER
+        model = (
+            factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
+            self.offset, self.newton.anchor if self.newton else np.empty(0),
+            layout.links, layout.first_indicator, learning.scaler.moments, learning.loss.values,
+            tracker is not None, watcher.corrections, watcher.status,
+            np.zeros((WORK_ROWS, factor.triangle.shape[1])),
+        )  # fmt: skip
+        from_the_start = bind(update, model, tuple(rows), 0)
+
+        def step() -> None:
+            done, has_changed = from_the_start()
+            while has_changed:
                 self.forget()
+                done, has_changed = update(model, tuple(rows), done)
+
+        return step
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         if newton := self.newton:
@@ -176,7 +180,9 @@ class SecondOrder(Optimizer):
         self.factor = self.factor.emptied()
 
     def go_live(self) -> None:
-        self.factor, self.earlier, self.newton = _summed(self.factor, self.earlier), None, None
+        if self.earlier:  # in place, since an updater may hold the factor's arrays
+            self.factor.add(self.earlier)
+        self.earlier = self.newton = None
 
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         """Take the Newton step, or halve the last one if it made things worse."""
@@ -228,9 +234,6 @@ class SecondOrder(Optimizer):
         rest.scale(1 - kept)
         self.forgotten = _summed(rest, self.forgotten)
         self.factor.scale(kept)
-
-
-_NO_ANCHOR = np.empty(0)
 
 
 def _summed(factor: Factor, other: Factor | None) -> Factor:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.compiled import Bind, Floats, inlined, kernel
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN
 from streamsgd.learning.examples import Rows, add_scaled, dot, row_at
 from streamsgd.learning.losses import evaluate, follow_spread
@@ -16,6 +16,7 @@ from streamsgd.learning.optimizer import (
     Learning,
     Optimizer,
     Problem,
+    Step,
     Stride,
     jitter,
     weighted_mean,
@@ -45,9 +46,9 @@ class Sgd(Optimizer):
         pace = np.array([alpha, _POWERS[schedule], averaged, 0, 0, 0, 0, 0, 0], float)
         return cls(thetas=np.zeros((3, 1)), pace=pace)
 
-    def learn(self, rows: Rows, learning: Learning, tracker: Tracker | None) -> None:
+    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
         penalty, loss = learning.penalty, learning.loss.values
-        _descend(self.thetas, self.pace, loss, penalty.l1, penalty.l2, tuple(rows))
+        return bind(_descend, self.thetas, self.pace, loss, penalty.l1, penalty.l2, tuple(rows))
 
     @property
     def diverged(self) -> bool:

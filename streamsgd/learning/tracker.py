@@ -62,8 +62,9 @@ class Tracker(State):
 
     def served(self) -> Floats | None:
         """The correction that is clearly better than the model alone, if any."""
+        status = self.status
         for k in (QUICK_LEAD, SLOW_LEAD):
-            if self.status.item(k) > _SERVING_LEADS[k]:
+            if status.item(k) > _SERVING_LEADS[k]:
                 return self.corrections[k, :-LANES]
         return None
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.compiled import Floats, Ints, kernel, unchecked
 from streamsgd.errors import UsageError, quoted
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.loop import CATEGORY, SPARSE
@@ -88,7 +88,7 @@ class RowScorer:
     def bound_to(self, numbers: Floats) -> Callable[[], float]:
         """What scores one row of dense numbers, whatever they then are. NaN if it refuses."""
         bounds, values = np.zeros(2, np.int64), np.empty(1)
-        score = partial(
+        score = unchecked(
             _score_rows, self.table, self._kind, False, numbers,
             bounds, _NO_PLACES, values[:0], _NO_PLACES, bounds[:1], np.empty(1), values,
         )  # fmt: skip
