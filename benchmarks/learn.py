@@ -1,6 +1,7 @@
 """`learn` beside River and a tuned script, all draining the same topic."""
 
 import json
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,6 +12,7 @@ import polars as pl
 from benchmarks import consumers
 from benchmarks.contest import Contest, Measured
 from benchmarks.data import WIDTHS, counted, filled
+from streamsgd.formats.json.writing import messages_of
 from streamsgd.formats.messages import Messages
 from streamsgd.services.broker import LocalBroker
 from tests.support.registry import real_registry
@@ -47,6 +49,23 @@ def measure(repeats: int) -> Iterator[Measured]:
             yield f"JSON, sgd, {size}", "tuned script", rates["sgd"], rates["script"]
             yield f"Avro, sgd, {size}", "tuned script on JSON", rates["avro"], rates["script"]
             yield f"JSON, sgd, {size}", "only fetching", rates["sgd"], rates["fetch"]
+        with filled(broker.bootstrap_servers, 1_500_000, 30, with_all_digits) as feed:
+            ours, script = (
+                partial(consumers.streamsgd, feed, optimizer="sgd"),
+                consumers.tuned_script,
+            )
+            rates = contest.rates({"sgd": ours, "script": partial(script, feed)})
+        yield (
+            f"JSON of 17 digits, sgd, {counted(30)}",
+            "tuned script",
+            rates["sgd"],
+            rates["script"],
+        )
+
+
+def with_all_digits(frame: pl.DataFrame) -> Messages:
+    """As Python and Java write doubles."""
+    return messages_of(frame * math.sqrt(1.1))
 
 
 def as_avro(registry: str, frame: pl.DataFrame) -> Messages:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import orjson
 import polars as pl
 
 from benchmarks import consumers
@@ -69,7 +70,6 @@ def words_for_numbers(frame: pl.DataFrame) -> Messages:
 
 
 def bad_values(frame: pl.DataFrame) -> Messages:
-    """Each would fail a whole batch in Polars."""
     return bad_messages(frame, [b'{"x0": %b, "y": 1}' % bad for bad in (b"1e999", b"True", b"1,5")])
 
 
@@ -84,10 +84,29 @@ def connect_envelope(frame: pl.DataFrame) -> Messages:
 
 
 def debezium_envelope(frame: pl.DataFrame) -> Messages:
-    source = b'"source":{"connector":"postgresql","db":"shop","table":"sales","lsn":24023128}'
-    return _wrapped(
-        frame, b'{"before":null,"after":', b"," + source + b',"op":"c","ts_ms":1800000000000}'
+    """With all that the PostgreSQL connector of Debezium 3 writes."""
+    events = []
+    for i, line in enumerate(frame.write_ndjson().encode().splitlines()):
+        lsn, now_ns = 24_023_128 + 312 * i, 1_800_000_000_000_000_000 + 1_234_567 * i
+        times = {"ts_ms": now_ns // 10**6, "ts_us": now_ns // 1000, "ts_ns": now_ns}
+        source = {"version": "3.0.8.Final", "connector": "postgresql", "name": "shop", **times}
+        source |= {"snapshot": "false", "db": "shop", "sequence": f'["{lsn - 312}","{lsn}"]'}
+        source |= {"schema": "public", "table": "sales", "txId": 555 + i, "lsn": lsn, "xmin": None}
+        rest = {"source": source, "transaction": None, "op": "c"} | {
+            n: t + 7 for n, t in times.items()
+        }
+        events.append(b'{"before":null,"after":%b,%b' % (line, orjson.dumps(rest)[1:]))
+    return Messages.of(events)
+
+
+def sparse_keys(frame: pl.DataFrame) -> Messages:
+    """Each number is under one of 500 keys of its own."""
+    drawn = np.random.default_rng(0).integers(500, size=(len(frame), frame.width - 1)).tolist()
+    rows = (
+        {f"x{j}_{key}": row[j] for j, key in enumerate(keys)} | {"y": row[-1]}
+        for keys, row in zip(drawn, frame.iter_rows(), strict=True)
     )
+    return Messages.of([orjson.dumps(row) for row in rows])
 
 
 def _wrapped(frame: pl.DataFrame, before: bytes, after: bytes) -> Messages:
@@ -153,6 +172,7 @@ SHAPES = [
     Shape("three unused text fields", unused_text, without_text),
     Shape("Connect envelope", connect_envelope, partial(inside, "payload"), rows=1_200_000),
     Shape("Debezium envelope", debezium_envelope, partial(inside, "after")),
+    Shape("10 of 5,000 keys in each message", sparse_keys),
     Shape("logistic loss", two_classes),
     Shape("12 partitions", partitions=12, rows=3_000_000),
     Shape("lz4", producer={"compression.type": "lz4"}),

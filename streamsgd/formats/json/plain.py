@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import orjson
+import polars as pl
 
-from streamsgd.compiled import Bytes, Flags, Ints
+from streamsgd.compiled import Bytes, Flags, Floats, Ints
 from streamsgd.formats.json import loop
 from streamsgd.formats.messages import Messages
-from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError, cell_of
-from streamsgd.formats.table import Table
+from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError
+from streamsgd.formats.table import LIST, Table
 
+_MANY_DECIMALS = 5000
 _MOST_KEYS = 1 << 16
 _SMALLEST_CELL_BYTES = len('"":{')
 # Python writes NaN and Infinity, which orjson refuses, and it rounds integers beyond 64 bits.
@@ -57,50 +59,68 @@ def read_objects(bodies: Messages) -> tuple[Table, Flags]:
         fields, values, bounds, is_right, decimals,
     )  # fmt: skip
     keys, tokens, decimals = keys[1:key_count], tokens[1:token_count], decimals[:decimal_count]
-    names = _names(_parsed(data, keys), keys[:, loop.OWNER].tolist())
-    texts: list[Any] = [
-        t if type(t) is str else cell_of(t) for t in _parsed(data, tokens, quoting=True)
-    ]
-    numbers = np.array(_parsed(data, decimals), float)
-    values[decimals[:, loop.OWNER]] = numbers
-    is_right[bounds.searchsorted(decimals[np.isnan(numbers), loop.OWNER], "right") - 1] = False
+    names = _names(*_parsed(data, keys), keys[:, loop.OWNER].tolist())
+    texts, bad_texts = _parsed(data, tokens, quoting=True)
+    for text in np.flatnonzero(data[tokens[:, loop.START]] == ord("[")).tolist():
+        texts[text] = LIST
+    numbers = values[decimals[:, loop.OWNER]] = _numbers(data, decimals)
+    is_right[bounds.searchsorted(decimals[~np.isfinite(numbers), loop.OWNER], "right") - 1] = False
     cells = bounds[:-1], bounds[1:], fields[: bounds[-1]], values[: bounds[-1]]
     owners = tokens[:, loop.OWNER].astype(np.int32)
     table = Table((None, *names), *cells, texts, owners)
-    if None in names or None in texts:
+    if None in names or bad_texts.any():
         bad_keys = np.array([False, *(name is None for name in names)], int)
-        bad_texts = np.array([text is None for text in texts], int)
-        is_right &= table.marks(bad_keys, bad_texts, of_missing=True) == 0
-        table.texts = [text or "" for text in table.texts]
+        is_right &= table.marks(bad_keys, bad_texts.astype(int), of_missing=True) == 0
     return table, is_right
 
 
-def _names(keys: list[str | None], owners: list[int]) -> list[str | None]:
+def _names(keys: list[str], is_invalid: Flags, owners: list[int]) -> list[str | None]:
     """The dotted name of each key. None if it is invalid, or another key has the same."""
     names: list[str | None] = []
-    taken: set[str | None] = {None}
-    for key, owner in zip(keys, owners, strict=True):
-        name = key if key is None or not owner else f"{names[owner - 1] or ''}.{key}"
-        names.append(None if name in taken or len(name or "") > MAX_NAME_LENGTH else name)
-        taken.add(name)
+    taken: set[str | None] = set()
+    for key, is_bad, owner in zip(keys, is_invalid.tolist(), owners, strict=True):
+        name = f"{names[owner - 1] or ''}.{key}" if owner else key
+        names.append(None if is_bad or name in taken or len(name) > MAX_NAME_LENGTH else name)
+        taken.add(names[-1])
     return names
 
 
-def _parsed(data: Bytes, spans: Ints, quoting: bool = False) -> list[Any]:
-    """What orjson makes of each span, or None. One call reads them all, unless some are invalid."""
-    if not len(spans):
-        return []
+def _numbers(data: Bytes, spans: Ints) -> Floats:
+    """Polars is the quicker on many, and lets go of the interpreter meanwhile."""
+    if len(spans) < _MANY_DECIMALS:
+        numbers, is_invalid = _parsed(data, spans)
+        return np.array(
+            [np.nan if n == "" else n for n in numbers] if is_invalid.any() else numbers
+        )
+    text, bounds = _joined(data, spans, quoting=False)
+    form: dict[str, Any] = {
+        "has_header": False,
+        "eol_char": ",",
+        "separator": ";",
+        "quote_char": None,
+    }
+    return pl.read_csv(text[: bounds[-1]].tobytes(), schema={"": pl.Float64}, **form)[""].to_numpy()
+
+
+def _joined(data: Bytes, spans: Ints, quoting: bool) -> tuple[Bytes, Ints]:
     text = np.empty(spans[:, loop.LENGTH].sum() + len('"",') * len(spans), np.uint8)
     bounds = np.zeros(len(spans) + 1, np.int64)
     loop.join(data, spans, quoting, text, bounds)
+    return text, bounds
+
+
+def _parsed(data: Bytes, spans: Ints, quoting: bool = False) -> tuple[list[Any], Flags]:
+    """What orjson makes of each span, and which are invalid. Without those it takes one call."""
+    (text, bounds), is_invalid = _joined(data, spans, quoting), np.zeros(len(spans), bool)
 
     def between(first: int, end: int) -> list[Any]:
         listed = text.data[bounds[first] : bounds[end] - 1]
         try:
-            items: list[Any] = orjson.loads(b"".join((b"[", listed, b"]")))
+            return list(orjson.loads(b"".join((b"[", listed, b"]"))))
         except orjson.JSONDecodeError:
-            middle = (first + end) // 2
-            return between(first, middle) + between(middle, end) if middle > first else [None]
-        return items
+            if (middle := (first + end) // 2) > first:
+                return between(first, middle) + between(middle, end)
+            is_invalid[first] = True
+            return [""]
 
-    return between(0, len(spans))
+    return between(0, len(spans)) if len(spans) else [], is_invalid
