@@ -80,12 +80,14 @@ def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptio
 
 
 def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOptions) -> None:
+    from streamsgd.process import prepare_process
     from streamsgd.services.scorer import Scorer, ScorerJob
 
     model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
     job = ScorerJob(
         kafka.topics(source), to, model, options.intervals, options.impute, options.until_idle
     )
+    prepare_process()
     if done := Scorer(job).run(stop_on_signal()):
         scored, rejected = f"{done.rows_scored:,}", f"{done.rows_rejected:,}"
         log.info("In all, %s messages are scored and %s rejected.", scored, rejected)

@@ -60,7 +60,7 @@ class Batch:
     table: Table
     next_offset: int
     messages: Messages | None = None  # None for rows that never were messages
-    encoded: Featurized | None = None  # if the partition has been asked for that already
+    ahead: Featurized | None = None  # by what was known of the fields a while ago
 
     def offsets(self) -> Ints:
         if self.messages is not None:

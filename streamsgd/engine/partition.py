@@ -1,7 +1,8 @@
 """Learns one partition's log. The same log gives the same checkpoint, however it is batched."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, de
 from streamsgd.engine.planning import GuessSchedule, Sample
 from streamsgd.engine.progress import Output
 from streamsgd.engine.stream import LiveEpochs
+from streamsgd.errors import StreamsgdError
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import Plan, decide, role_of
 from streamsgd.formats.decoder import Decoder
-from streamsgd.formats.table import Table
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.learner import Learner
 
@@ -32,10 +33,10 @@ class Partition:
         self.proposal: Plan | None = None
         self.unread: deque[Entry] = deque()
         self._position, self._features, self._model = state.position, state.features, state.model
-        self._decoder = decoder
+        self.decoder = decoder
         self._encoder: Encoder | None = None
         self._live_epochs = LiveEpochs(state)
-        self._held_bytes = sum(len(value or b"") for value in state.features.held.values)
+        self.held_bytes = sum(len(value or b"") for value in state.features.held.values)
         self._samples: dict[int, Sample] = {}
         self._schedule: GuessSchedule | None = None
         self._provisional: Partition | None = None
@@ -75,34 +76,31 @@ class Partition:
         while size <= len(held.values):
             size *= 2
         messages = batch.messages_at(np.arange(min(size - len(held.values), batch.table.rows)))
-        held_bytes = self._held_bytes + messages.lengths.clip(0).cumsum()
+        held_bytes = self.held_bytes + messages.lengths.clip(0).cumsum()
         rows = min(int(held_bytes.searchsorted(planning.MOST_HELD_BYTES)) + 1, len(messages))
         if rows < batch.table.rows:
             self.unread.appendleft(batch[rows:])
             batch, messages = batch[:rows], messages[:rows]
         held.add(messages)
-        self._position.next_offset, self._held_bytes = batch.next_offset, held_bytes.item(rows - 1)
+        self._position.next_offset, self.held_bytes = batch.next_offset, held_bytes.item(rows - 1)
         if self._schedule:
             self._schedule.add(batch.table)
         if self._provisional:
             self._provisional.unread.append(batch)
-        is_full = self._held_bytes >= planning.MOST_HELD_BYTES
-        if len(held.values) < size and not is_full:
-            return
-        sample = self.sample()
-        if sample.is_enough and sample.is_learnable:
-            self.proposal = sample.plan
-        elif is_full or size >= planning.MOST_HELD_MESSAGES:
-            if not sample.is_learnable:
-                raise sample.failure()
-            self.proposal = sample.final_plan()
+        if (
+            self.held_bytes >= planning.MOST_HELD_BYTES
+            or len(held.values) == planning.MOST_HELD_MESSAGES
+        ):
+            self.proposal = self.sample().final_plan()
+        elif len(held.values) == size and self.sample().is_enough and self.sample().is_learnable:
+            self.proposal = self.sample().plan
 
     def sample(self, most: int | None = None) -> Sample:
         """What the messages that are held say, or the first so many of them."""
         held = self._features.held
         count = len(held.values) if most is None else min(most, len(held.values))
         if count not in self._samples:
-            table = self._decoder.decode(held.messages()[:count])
+            table = self.decoder.decode(held.messages()[:count])
             self._samples = {count: Sample(table, self.state.settings)}
         return self._samples[count]
 
@@ -110,7 +108,7 @@ class Partition:
         """What the model goes by until it has a plan."""
         if self._schedule is None:
             self._schedule = GuessSchedule(self.state.settings)
-            self._schedule.add(self._decoder.decode(self._features.held.messages()))
+            self._schedule.add(self.decoder.decode(self._features.held.messages()))
         return self.sample(self._schedule.size)
 
     def served(self) -> "Partition":
@@ -119,7 +117,7 @@ class Partition:
             return self
         plan, copy = self.guess().plan, self._provisional
         if copy is None or (copy._features.plan is not plan and copy._features.plan != plan):
-            copy = self._provisional = with_plan(self.state, plan, self._decoder)
+            copy = self._provisional = with_plan(self.state, plan, self.decoder)
         copy._features.plan = plan
         copy.feed()
         return copy
@@ -128,9 +126,9 @@ class Partition:
         """Take the model's plan, and learn the messages that were held for it."""
         features, held = self._features, self._features.held
         features.plan, features.held, self.proposal = plan, Held(), None
-        self._samples, self._provisional = {}, None
+        self._samples, self._provisional, self.held_bytes = {}, None, 0
         if held.values:
-            self.learn(decoded(held.messages(), self._decoder), reported=held.reported)
+            self.learn(decoded(held.messages(), self.decoder), reported=held.reported)
 
     # Rows
 
@@ -140,8 +138,13 @@ class Partition:
             self._model.learner = self.state.settings.new_learner(self._features.plan, dataset_rows)
         return self._model.learner
 
-    def encode(self, table: Table) -> Featurized:
-        """Within a replay's epoch, one other thread may do this for the coming tables in turn."""
+    def encode_ahead(self, entry: Entry) -> None:
+        """Any thread may do this for an entry that is to come. It only saves time."""
+        if (encoder := self._encoder) and isinstance(entry, Batch):
+            with suppress(StreamsgdError):  # which is raised again when the batch is due
+                entry.ahead = encoder.by_known_fields(entry.table)
+
+    def _encode(self, batch: Batch) -> Featurized:
         if self._encoder is None:
             plan, learner = self._features.plan, self._learner()
             assert plan
@@ -149,12 +152,12 @@ class Partition:
                 learner.expect(plan.numbers)
             dense = learner.layout.numbers[: learner.layout.dense]
             self._encoder = Encoder(self.state.settings, plan, self._features.late_roles, dense)
-        return self._encoder.encode(table)
+        return self._encoder.encode(batch.table, batch.ahead)
 
     def learn(self, batch: Batch, reported: Iterable[int] = ()) -> None:
         """For a partition that has its plan, and nothing unread or awaited."""
         position, table = self._position, batch.table
-        encoded, messages = batch.encoded or self.encode(table), len(table.starts)
+        encoded, messages = self._encode(batch), len(table.starts)
         if epoch := self._model.epoch:
             epoch.messages += messages
             self._update(encoded.examples, epoch.live and not self._learner().repeating)
@@ -202,8 +205,8 @@ class Partition:
                 changes = learner.tracker.changes if batch.messages else 0
                 self._update(encoded.examples.part(done, upto), live=True)
                 if batch.messages:
-                    timestamps_ms = batch.messages.timestamps_ms[encoded.rows[done:upto]]
-                    self._live_epochs.note_times(timestamps_ms, learner.tracker.changes > changes)
+                    times = batch.messages.timestamps_ms, encoded.rows[done:upto]
+                    self._live_epochs.note_times(*times, learner.tracker.changes > changes)
                 stream.rows += upto - done
             stream.messages += end - start
             if stream.messages % size == 0 and (summary := self._live_epochs.end()):
@@ -279,6 +282,14 @@ class Partition:
             position.next_offset = entry.next_offset
         if position.next_offset >= max(rewind.learn_until, rewind.skip_until):
             position.rewind = None
+
+
+def pooled(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> Partition:
+    """One that holds the messages of all these."""
+    whole = Checkpoint.new(checkpoints[0].settings)
+    for checkpoint in checkpoints:
+        whole.features.held.add(checkpoint.features.held.messages())
+    return Partition(whole, decoder)
 
 
 def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition:

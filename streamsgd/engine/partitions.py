@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.epochs import consensus_at
-from streamsgd.engine.partition import Partition
+from streamsgd.engine.partition import Partition, pooled
+from streamsgd.engine.planning import MOST_HELD_BYTES
 from streamsgd.features.plan import Plan
 
 Agree = Callable[[Partition], Plan | None]
@@ -24,6 +25,8 @@ def advance(
         for partition in partitions:
             state = partition.state
             partition.feed()
+            if partition.held_bytes and not (partition.proposal or agree(partition)):
+                _propose_if_full(partition, partitions)
             if state.features.plan is None and (plan := agree(partition)):
                 partition.adopt(plan)
                 moved = True
@@ -36,6 +39,13 @@ def advance(
                     partition.resume(consensus)
                     resumed(partition)
                     moved = True
+
+
+def _propose_if_full(partition: Partition, partitions: Collection[Partition]) -> None:
+    """The bound on what is held for a plan is for all the partitions of a process together."""
+    if sum(other.held_bytes for other in partitions) >= MOST_HELD_BYTES:
+        whole = pooled([other.state for other in partitions], partition.decoder)
+        partition.proposal = whole.sample().final_plan()
 
 
 def first_proposal(partitions: Collection[Partition]) -> Agree:

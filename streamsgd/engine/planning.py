@@ -56,6 +56,8 @@ class Sample:
 
     def final_plan(self) -> Plan:
         """The plan to take when no more messages can be held."""
+        if not self.is_learnable:
+            raise self.failure()
         if not self.knows_loss:
             raise StreamsgdError(
                 f"{quoted(self._settings.target)} has had one value in {self._table.rows:,} "

@@ -45,13 +45,13 @@ class LiveEpochs:
         stream.summaries = [*stream.summaries, summary][-KEPT_SUMMARIES:]
         return summary
 
-    def note_times(self, timestamps_ms: Ints, changed: bool) -> None:
+    def note_times(self, timestamps_ms: Ints, rows: Ints, changed: bool) -> None:
         """Keep what `is_stale` needs of the rows that were just learned, and not yet counted."""
         stream, learner = self._state.model.stream, self._state.model.learner
         assert learner
         if changed:
-            stream.changed_ms = timestamps_ms.item(-1 - learner.tracker.rows_since_change)
-        marks = timestamps_ms[-stream.rows % MARK_ROWS :: MARK_ROWS].tolist()
+            stream.changed_ms = timestamps_ms.item(rows[-1 - learner.tracker.rows_since_change])
+        marks = timestamps_ms[rows[-stream.rows % MARK_ROWS :: MARK_ROWS]].tolist()
         older, newer = [*stream.marks_ms, *marks][-2:]
         stream.marks_ms = older, newer
 

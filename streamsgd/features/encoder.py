@@ -26,13 +26,16 @@ class Encoder:
         self._columns, self._plan, self._late_roles, self._dense = columns, plan, late_roles, dense
         self._featurizer = self._for_known_fields()
 
-    def encode(self, table: Table) -> Featurized:
-        table = unwrapped(table, self._columns)
-        found = self._featurizer.apply(table)
+    def by_known_fields(self, table: Table) -> Featurized:
+        """It changes nothing, so any thread may do this ahead of `encode`."""
+        return self._featurizer.apply(unwrapped(table, self._columns))
+
+    def encode(self, table: Table, ahead: Featurized | None = None) -> Featurized:
+        found = ahead if ahead and ahead.by is self._featurizer else self.by_known_fields(table)
         if found.faults and len(self._plan.roles) + len(self._late_roles) < MAX_FIELDS:
             rows = [row for row, fault in found.faults.items() if fault.kind == loop.UNKNOWN_FIELD]
             if rows:
-                table = self._admit_fields(table, rows)
+                table = self._admit_fields(unwrapped(table, self._columns), rows)
                 self._featurizer = self._for_known_fields()
                 return self._featurizer.apply(table)
         return found

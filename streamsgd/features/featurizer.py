@@ -33,6 +33,7 @@ class Featurized:
     examples: Examples
     rows: Ints  # the table's row of each example
     faults: dict[int, Fault]  # by the table's row, beside those that the table has
+    by: "Featurizer"
 
 
 class _Header(NamedTuple):
@@ -89,7 +90,7 @@ class Featurizer:
         faults = (
             {row: self._fault(table, kind, place) for row, kind, place in noted} if noted else {}
         )
-        return Featurized(examples, notes[1, :kept], faults)
+        return Featurized(examples, notes[1, :kept], faults, self)
 
     def _header(self, table: Table) -> _Header:
         names = [name or "" for name in table.names]

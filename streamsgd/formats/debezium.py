@@ -62,7 +62,7 @@ def unwrapped(table: Table, rule: UpdateRule | None) -> Table:
         starts, ends = table.starts[plain], table.ends[plain]
         rest = replace(table, starts=starts, ends=ends, faults={}, skipped=())
         after = joined([(np.arange(table.rows), after), (plain, rest)], table.rows)
-    return after.without({}, np.flatnonzero(skipped).tolist())
+    return after.without({}, np.flatnonzero(skipped).tolist()) if skipped.any() else after
 
 
 def unwrapped_frame(frame: pl.DataFrame) -> tuple[pl.DataFrame, Sequence[int]]:

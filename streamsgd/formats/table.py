@@ -111,8 +111,9 @@ class Table:
     def marks(self, of_fields: Ints, of_texts: Ints, of_missing: bool = False) -> Ints:
         """For each row, the bits that any of its cells has, by its field or by its text."""
         marks, of_texts = np.empty(self.rows, np.int64), of_texts | of_fields[self.text_fields]
+        of_codes = np.concatenate((of_texts[::-1], of_fields))
         cells = self.starts, self.ends, self.fields, self.values
-        _mark(*cells, of_fields, of_texts, of_missing, marks)
+        _mark(*cells, of_codes, len(of_texts), of_missing, marks)
         return marks
 
     def cells(self) -> tuple[Ints, Ints, Codes]:
@@ -215,16 +216,14 @@ def _mark(
     ends: Ints,
     fields: Codes,
     values: Floats,
-    of_fields: Ints,
-    of_texts: Ints,
+    of_codes: Ints,
+    texts: int,
     of_missing: bool,
     marks: Ints,
 ) -> None:
     for row in range(len(starts)):
         bits = 0
         for k in range(starts[row], ends[row]):
-            if fields[k] < 0:
-                bits |= of_texts[~fields[k]]
-            elif of_missing or values[k] == values[k]:
-                bits |= of_fields[fields[k]]
+            code, value = fields[np.uint64(k)], values[np.uint64(k)]
+            bits |= of_codes[np.uint64(texts + code)] * (of_missing | (code < 0) | (value == value))
         marks[row] = bits

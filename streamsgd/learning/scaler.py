@@ -74,8 +74,10 @@ def scale_dense(
     moments: Floats, standardize: bool, observe: bool, numbers: Floats, scaled: Floats
 ) -> None:
     rows, width = numbers.shape
-    for _ in range(rows if observe else 0):  # a share of a count would round otherwise all at once
-        moments[COUNT, 0] += 1
+    count = moments[COUNT, 0]
+    for _ in range(rows if observe else 0):  # all at once, a share of a count would round otherwise
+        count += 1
+    moments[COUNT, 0] = count
     for j in range(width if observe else 0):
         _take_shift(moments, j + 1, numbers[:, j])
     for start in range(0, rows, _ROWS_AT_ONCE):

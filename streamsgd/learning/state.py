@@ -36,12 +36,13 @@ class State(BaseModel):
 
     def clone(self) -> Self:
         """A copy that shares nothing mutable; several times quicker than a deep copy."""
-        twin = self.__copy__()
-        for name, value in self.__dict__.items():
+        twin, fields = object.__new__(type(self)), self.__dict__.copy()
+        for name, value in fields.items():
             if isinstance(value, (np.ndarray, list, dict)):
-                twin.__dict__[name] = value.copy()
-            elif hasattr(value, "clone"):  # asking pydantic for the class takes longer
-                twin.__dict__[name] = value.clone()
+                fields[name] = value.copy()
+            elif State in type(value).__mro__:  # `isinstance` takes pydantic far longer
+                fields[name] = value.clone()
+        twin.__setstate__(self.__getstate__() | {"__dict__": fields})
         return twin
 
 

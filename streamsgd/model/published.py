@@ -8,7 +8,7 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import consensus_at
-from streamsgd.engine.partition import Partition, with_plan
+from streamsgd.engine.partition import pooled, with_plan
 from streamsgd.engine.stream import is_stale
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
@@ -244,10 +244,7 @@ def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan,
         (checkpoint.features.plan for checkpoint in checkpoints if checkpoint.features.plan), None
     ):
         return plan, True
-    pooled = Checkpoint.new(checkpoints[0].settings)
-    for checkpoint in checkpoints:
-        pooled.features.held.add(checkpoint.features.held.messages())
-    sample = Partition(pooled, decoder).guess()
+    sample = pooled(checkpoints, decoder).guess()
     return sample.plan, sample.knows_loss
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import count
 
 from streamsgd.ahead import ahead
@@ -13,7 +14,6 @@ from streamsgd.engine.planning import unused
 from streamsgd.engine.progress import Curves, Output
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
-from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import decide
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.table import Table
@@ -21,8 +21,6 @@ from streamsgd.model.published import Published
 from streamsgd_producer.dataset import Chunk, Dataset, Schedule
 
 _KEPT_REASONS = 5
-
-_Rows = tuple[Table, Featurized | None]
 
 
 def check_learnable(dataset: Dataset, settings: Settings) -> None:
@@ -53,7 +51,7 @@ class Fitting:
         for number in count(1):
             epoch = Epoch(run_id="fit", content_hash="", epoch=number, partitions=len(partitions))
             self._learn([dataset.start_of(epoch, self._schedule)] * len(partitions))
-            for rows in ahead(map(self._encoded, dataset.chunks(epoch, self._schedule))):
+            for rows in ahead(map(self._batches, dataset.chunks(epoch, self._schedule))):
                 self._learn(rows)
             self._learn([dataset.end_of(epoch, partition) for partition in partitions])
             model = Published(partition.state.clone() for partition in self._partitions)
@@ -65,19 +63,19 @@ class Fitting:
             if self._schedule.is_done(number, model.verdict.name, model.plan.loss):
                 return
 
-    def _encoded(self, chunk: Chunk) -> list[_Rows]:
-        dealt = zip(self._partitions, map(Table.of, chunk.frames), strict=True)
-        return [(table, p.encode(table) if table.rows else None) for p, table in dealt]
+    def _batches(self, chunk: Chunk) -> list[Batch]:
+        batches = [Batch(Table.of(frame), next_offset=0) for frame in chunk.frames]
+        for partition, batch in zip(self._partitions, batches, strict=True):
+            partition.encode_ahead(batch)
+        return batches
 
-    def _learn(self, items: Sequence[_Rows | EpochStart | EpochEnd]) -> None:
+    def _learn(self, items: Sequence[Batch | EpochStart | EpochEnd]) -> None:
         for partition, item in zip(self._partitions, items, strict=True):
             offset = partition.state.position.next_offset
-            if not isinstance(item, tuple):
+            if not isinstance(item, Batch):
                 partition.unread.append(Control(item, offset))
-                continue
-            table, encoded = item
-            if table.rows:
-                partition.unread.append(Batch(table, offset + table.rows, encoded=encoded))
+            elif item.table.rows:
+                partition.unread.append(replace(item, next_offset=offset + item.table.rows))
         advance(self._partitions, first_proposal(self._partitions))
         for partition in self._partitions:
             output, partition.output = partition.output, Output()

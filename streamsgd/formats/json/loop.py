@@ -35,6 +35,17 @@ _A_TOKEN, _LONG_DECIMAL = np.inf, np.nan  # in place of a value
 
 
 @kernel
+def count_colons(data: Bytes, starts: Ints, lengths: Ints) -> int:
+    """From the first message to the last. Each key, and so each cell, needs one."""
+    first, end, count = len(data), 0, np.uint32(0)
+    for row in range(len(starts)):
+        first, end = min(first, starts[row]), max(end, starts[row] + lengths[row])
+    for at in range(first, end):
+        count = np.uint32(count + (data[np.uint64(at)] == _COLON))
+    return int(count)
+
+
+@kernel
 def scan(
     data: Bytes,
     starts: Ints,

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import orjson
@@ -16,7 +16,6 @@ from streamsgd.formats.table import LIST, Table
 
 _MANY_DECIMALS = 5000
 _MOST_KEYS = 1 << 16
-_SMALLEST_CELL_BYTES = len('"":{')
 # Python writes NaN and Infinity, which orjson refuses, and it rounds integers beyond 64 bits.
 _MAY_NEED_MENDING = re.compile(rb"NaN|Infinity|[0-9]{19}")
 _STRING_OR_ODD_NUMBER = re.compile(
@@ -47,9 +46,9 @@ def _mended(match: re.Match[bytes]) -> bytes:
 def read_objects(bodies: Messages) -> tuple[Table, Flags]:
     """A row for each body, and which of them are right."""
     data, rows = bodies.data, len(bodies)
-    most = int(bodies.lengths.sum()) // _SMALLEST_CELL_BYTES + 2
+    most = loop.count_colons(data, bodies.starts, bodies.lengths) + 2
     keys = np.empty((min(most, _MOST_KEYS), loop.KEY_COLUMNS), np.int64)
-    tokens, decimals = np.empty((2, most, loop.TOKEN_COLUMNS), np.int64)
+    tokens, decimals = (np.empty((most, loop.TOKEN_COLUMNS), np.int64) for _ in range(2))
     keys[0] = tokens[0] = 0
     indexes = np.zeros((2, 1 << len(keys).bit_length()), np.int32)
     fields, values = np.empty(most, np.int32), np.empty(most)
@@ -116,7 +115,7 @@ def _parsed(data: Bytes, spans: Ints, quoting: bool = False) -> tuple[list[Any],
     def between(first: int, end: int) -> list[Any]:
         listed = text.data[bounds[first] : bounds[end] - 1]
         try:
-            return list(orjson.loads(b"".join((b"[", listed, b"]"))))
+            return cast(list[Any], orjson.loads(b"".join((b"[", listed, b"]"))))
         except orjson.JSONDecodeError:
             if (middle := (first + end) // 2) > first:
                 return between(first, middle) + between(middle, end)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 from streamsgd.engine.log import Entry, Markers, entries_of
+from streamsgd.engine.partition import Partition
 from streamsgd.formats.decoder import Decoder
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.errors import OffsetGap, Unavailable
@@ -53,8 +54,11 @@ class Intake(Closing):
         for fetched in news:
             if receiver := self._owners.get(fetched.partition):
                 receiver.end_offset = fetched.end_offset
-                entries = self._decoders.submit(self._decode, fetched)
+                entries = self._decoders.submit(self._decode, fetched, receiver.partition)
                 receiver.decoding.append(Decoding(entries, len(fetched.messages.data)))
 
-    def _decode(self, fetched: Fetched) -> list[Entry]:
-        return [*entries_of(fetched.messages, self._decoder), Markers(fetched.next_offset)]
+    def _decode(self, fetched: Fetched, partition: Partition) -> list[Entry]:
+        entries = entries_of(fetched.messages, self._decoder)
+        for entry in entries:
+            partition.encode_ahead(entry)
+        return [*entries, Markers(fetched.next_offset)]
