@@ -1,6 +1,8 @@
 """What a partition's log holds: batches of rows, and a replay's control records between them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Annotated, Literal
 
 import numpy as np
@@ -13,6 +15,8 @@ from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.json.writing import message_of
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.table import Table
+
+_BATCH_BYTES = 4 << 20  # so that what is decoded is still in the cache when it is featurized
 
 
 class Epoch(BaseModel):
@@ -88,16 +92,13 @@ class Markers:
 Entry = Control | Batch | Markers
 
 
-def entries_of(messages: Messages, decoder: Decoder) -> list[Entry]:
-    entries: list[Entry] = []
-    start = 0
-    for row in [*np.flatnonzero(messages.is_control).tolist(), len(messages)]:
-        if start < row:
-            entries.append(decoded(messages[start:row], decoder))
-        if row < len(messages):
-            entries.append(_control(messages[row : row + 1]))
-        start = row + 1
-    return entries
+def entries_of(messages: Messages, decoder: Decoder) -> Iterator[Entry]:
+    controls = np.flatnonzero(messages.is_control)
+    bytes_before = np.cumsum(messages.lengths)
+    pieces = bytes_before.searchsorted(range(_BATCH_BYTES, bytes_before[-1:].sum(), _BATCH_BYTES))
+    for start, end in pairwise(sorted({0, len(messages), *controls, *controls + 1, *pieces})):
+        part = messages[start:end]
+        yield _control(part) if part.is_control[0] else decoded(part, decoder)
 
 
 def decoded(messages: Messages, decoder: Decoder) -> Batch:

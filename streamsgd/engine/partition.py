@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from streamsgd.features.plan import Plan, decide, role_of
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.learner import Learner
+
+AnEntry = TypeVar("AnEntry", bound=Entry)
 
 
 class Partition:
@@ -138,11 +141,12 @@ class Partition:
             self._model.learner = self.state.settings.new_learner(self._features.plan, dataset_rows)
         return self._model.learner
 
-    def encode_ahead(self, entry: Entry) -> None:
+    def encoded_ahead(self, entry: AnEntry) -> AnEntry:
         """Any thread may do this for an entry that is to come. It only saves time."""
         if (encoder := self._encoder) and isinstance(entry, Batch):
             with suppress(StreamsgdError):  # which is raised again when the batch is due
                 entry.ahead = encoder.by_known_fields(entry.table)
+        return entry
 
     def _encode(self, batch: Batch) -> Featurized:
         if self._encoder is None:

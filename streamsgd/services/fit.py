@@ -64,10 +64,8 @@ class Fitting:
                 return
 
     def _batches(self, chunk: Chunk) -> list[Batch]:
-        batches = [Batch(Table.of(frame), next_offset=0) for frame in chunk.frames]
-        for partition, batch in zip(self._partitions, batches, strict=True):
-            partition.encode_ahead(batch)
-        return batches
+        dealt = zip(self._partitions, chunk.frames, strict=True)
+        return [p.encoded_ahead(Batch(Table.of(frame), next_offset=0)) for p, frame in dealt]
 
     def _learn(self, items: Sequence[Batch | EpochStart | EpochEnd]) -> None:
         for partition, item in zip(self._partitions, items, strict=True):

@@ -58,7 +58,5 @@ class Intake(Closing):
                 receiver.decoding.append(Decoding(entries, len(fetched.messages.data)))
 
     def _decode(self, fetched: Fetched, partition: Partition) -> list[Entry]:
-        entries = entries_of(fetched.messages, self._decoder)
-        for entry in entries:
-            partition.encode_ahead(entry)
+        entries = map(partition.encoded_ahead, entries_of(fetched.messages, self._decoder))
         return [*entries, Markers(fetched.next_offset)]
