@@ -58,7 +58,7 @@ class Encoder:
         rows, places, fields = table.cells()
         is_new = np.array([name is not None and name not in known for name in table.names])[fields]
         rows, places, fields = rows[is_new], places[is_new], fields[is_new]
-        markers = [~t for t, text in enumerate(table.texts) if is_marker(text)]
+        markers = [~t for t, text in enumerate(table.texts.all) if is_marker(text)]
         real = np.flatnonzero(np.isin(rows, in_rows) & ~np.isin(table.fields[places], markers))
         firsts = real[np.unique(fields[real], return_index=True)[1]].tolist()
         first_rows = np.zeros(len(table.names), np.int64)

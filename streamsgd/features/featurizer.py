@@ -70,7 +70,7 @@ class Featurizer:
         rows, text_values, codes, amounts = len(table.starts), _NO_VALUES, _NO_CODES, _NO_VALUES
         if features or has_categories:
             codes, amounts = np.empty(len(table.fields), np.int64), np.empty(len(table.fields))
-        if table.texts:
+        if len(table.text_fields):
             text_values, categories = self._read_texts(table, uses)
             features = features | categories
         numbers, outcomes = np.empty((rows, self._dense)), np.empty((2, rows))
@@ -106,23 +106,24 @@ class Featurizer:
 
     def _read_texts(self, table: Table, uses: Ints) -> tuple[Floats, dict[int, Feature]]:
         """Each text's value, NaN if it stands for none; and by code, those that are categories."""
-        text_uses, texts = uses[table.text_fields], table.texts
-        values, categories, numeric = np.full(len(texts), np.nan), {}, []
+        text_uses = uses[table.text_fields]
+        values, categories, numeric = np.full(len(text_uses), np.nan), {}, {}
         used = (text_uses != loop.IGNORED).nonzero()[0]
-        for t, use in zip(used.tolist(), text_uses[used].tolist(), strict=True):
+        found = used.tolist(), table.texts.take(used), text_uses[used].tolist()
+        for t, text, use in zip(*found, strict=True):
             if use == loop.CATEGORY:
-                if label := label_of(texts[t]):
+                if label := label_of(text):
                     name = table.names[table.text_fields.item(t)] or ""
                     values[t], categories[len(uses) + t] = 1.0, (name, label)
             elif use == loop.UNKNOWN:
-                values[t] = math.nan if is_marker(texts[t]) else 1.0
+                values[t] = math.nan if is_marker(text) else 1.0
             elif use == loop.TARGET and self._labels:
-                values[t] = class_of(texts[t], self._labels)
+                values[t] = class_of(text, self._labels)
             else:
-                numeric.append(t)
+                numeric[t] = text
         if numeric:
-            numbers = numbers_in([texts[t] for t in numeric])
-            values[numeric] = [loop.UNUSABLE if number is None else number for number in numbers]
+            numbers = numbers_in([*numeric.values()])
+            values[[*numeric]] = [loop.UNUSABLE if number is None else number for number in numbers]
         return values, categories
 
     def _fault(self, table: Table, kind: int, place: int) -> Fault:
@@ -159,7 +160,7 @@ def _spell_out(table: Table, uses: Ints, codes: Ints, amounts: Floats) -> dict[i
         return {}
     numbers, of_pairs = np.unique(amounts[pairs], return_inverse=True)
     found, of_pairs = np.unique(of_pairs * len(uses) + codes[pairs], return_inverse=True)
-    first_code, labels = len(uses) + len(table.texts), spellings_of(numbers.tolist())
+    first_code, labels = len(uses) + len(table.text_fields), spellings_of(numbers.tolist())
     codes[pairs], amounts[pairs] = first_code + of_pairs, 1.0
     return {
         code: (table.names[key % len(uses)] or "", label_of(labels[key // len(uses)]))

@@ -93,7 +93,7 @@ def profile_of_table(table: Table, in_full: Collection[str | None]) -> dict[str,
     _, places, fields = table.cells()
     counts = np.bincount(fields, minlength=len(table.names)).tolist()
     texts = ~np.unique(table.fields[places].clip(max=0))
-    words = [t for t in texts[texts >= 0].tolist() if table.texts[t] not in _BOOLEANS]
+    words = [t for t in texts[texts >= 0].tolist() if table.texts.all[t] not in _BOOLEANS]
     worded = set(table.text_fields[words].tolist())
     found, others = {}, set()
     for field, name in enumerate(table.names):

@@ -34,9 +34,9 @@ def unwrapped(table: Table, rule: UpdateRule | None) -> Table:
     of_fields = np.array([_PARTS.get(name[: name.find(".") + 1], 0) for name in names])
     if rule and f"before.{rule.target}" in names:
         of_fields[names.index(f"before.{rule.target}")] |= _HAD_TARGET
-    of_texts = np.zeros(len(table.texts), np.int64)
-    for text in np.flatnonzero(table.text_fields == names.index(_OPERATION)).tolist():
-        of_texts[text] = _OPERATIONS.get(table.texts[text], 0)
+    of_texts = np.zeros(len(table.text_fields), np.int64)
+    operations = np.flatnonzero(table.text_fields == names.index(_OPERATION))
+    of_texts[operations] = [_OPERATIONS.get(text, 0) for text in table.texts.take(operations)]
     marks = table.marks(of_fields, of_texts)
 
     def has(bits: int) -> Flags:

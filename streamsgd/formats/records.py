@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from streamsgd.formats.table import EXACT_INTEGERS, LIST, NO_CODES, Cell, Fields, Table
+from streamsgd.formats.table import (
+    EXACT_INTEGERS,
+    LIST,
+    NO_CODES,
+    NO_TEXTS,
+    Cell,
+    Fields,
+    Table,
+    Texts,
+)
 
 MAX_NESTING = 32
 MAX_FIELDS = 10_000
@@ -75,9 +84,9 @@ class TableBuilder:
         names = self._names = self._names or tuple(self._ids)
         bounds = np.array(self._bounds)
         fields, values = np.frombuffer(self._fields, np.int32), np.frombuffer(self._values)
-        texts, text_fields = [], NO_CODES
+        texts, text_fields = NO_TEXTS, NO_CODES
         if self._texts:
-            texts = [text for _, text in self._texts]
+            texts = Texts([text for _, text in self._texts])
             text_fields = np.array([field for field, _ in self._texts], np.int32)
         self._clear()
         if len(names) > len(self._keys or ()):  # so that names which are gone stop costing time

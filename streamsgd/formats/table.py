@@ -21,6 +21,21 @@ Cell = float | str
 Fields = dict[str, Cell]
 
 
+class Texts:
+    def __init__(self, texts: list[str]) -> None:
+        self._all = texts
+
+    @property
+    def all(self) -> list[str]:
+        return self._all
+
+    def take(self, indexes: Ints) -> list[str]:
+        return [self._all[t] for t in indexes.tolist()]
+
+
+NO_TEXTS = Texts([])
+
+
 @dataclass(slots=True)
 class Table:
     """Row `i` has the cells from `starts[i]` up to `ends[i]`, and at most one of each name.
@@ -34,7 +49,7 @@ class Table:
     ends: Ints
     fields: Codes
     values: Floats
-    texts: Sequence[str]
+    texts: Texts
     text_fields: Codes  # each text belongs to one field
     faults: Mapping[int, str] = field(default_factory=dict)  # why a row could not be decoded
     skipped: Sequence[int] = ()  # rows that hold no example, such as tombstones
@@ -57,7 +72,9 @@ class Table:
             text_fields += [j] * len(distinct)
         bounds, values = np.arange(rows + 1) * width, np.require(matrix, float, ["C", "W"]).ravel()
         owners = np.array(text_fields, np.int32)
-        return cls(tuple(names), bounds[:-1], bounds[1:], fields.ravel(), values, texts, owners)
+        return cls(
+            tuple(names), bounds[:-1], bounds[1:], fields.ravel(), values, Texts(texts), owners
+        )
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> "Table":
@@ -93,7 +110,7 @@ class Table:
 
     def cell(self, place: int) -> tuple[str | None, Cell]:
         if (code := self.fields.item(place)) < 0:
-            return self.names[self.text_fields.item(~code)], self.texts[~code]
+            return self.names[self.text_fields.item(~code)], self.texts.all[~code]
         return self.names[code], self.values.item(place)
 
     def record(self, row: int) -> Fields:
@@ -133,7 +150,7 @@ class Table:
         is_wanted = np.array([name is not None and name in names for name in self.names], bool)
         order = np.flatnonzero(is_wanted[fields])
         order = order[fields[order].argsort(kind="stable")]
-        texts = pl.Series(self.texts, dtype=pl.String)
+        texts = pl.Series(self.texts.all, dtype=pl.String)
         for start, end in pairwise(np.flatnonzero(np.diff(fields[order], prepend=-1, append=-1))):
             own = order[start:end]
             codes, name = self.fields[places[own]], self.names[fields[own[0]]]
@@ -173,17 +190,17 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
         skipped += own[list(part.skipped)].tolist()
         if len(part.values):
             known = [ids.setdefault(len(ids) if n is None else n, len(ids)) for n in part.names]
-            text_codes = range(-len(texts) - len(part.texts), -len(texts))
+            text_codes = range(-len(texts) - len(part.text_fields), -len(texts))
             codes = np.array([*known, *text_codes], np.int32)
             fields.append(codes[part.fields] if values else part.fields)
             values.append(part.values)
             text_fields.append(codes[part.text_fields])
-            texts += part.texts
+            texts += part.texts.all
     names = tuple(name if isinstance(name, str) else None for name in ids)
     if len(values) != 1:
         fields, values = [np.concatenate([NO_CODES, *fields])], [np.concatenate([[], *values])]
     owners, faults = np.concatenate(text_fields), dict(sorted(faults.items()))
-    return Table(names, starts, ends, fields[0], values[0], texts, owners, faults, skipped)
+    return Table(names, starts, ends, fields[0], values[0], Texts(texts), owners, faults, skipped)
 
 
 def _is_text(column: pl.Series) -> bool:

@@ -37,7 +37,9 @@ def are_bare(table: Table) -> Flags:
     if not _KEYS.issubset(table.names):
         return np.ones(table.rows, bool)
     others = [name is not None and name.partition(".")[0] not in _KEYS for name in table.names]
-    return np.not_equal(table.marks(np.array(others, int), np.zeros(len(table.texts), int)), 0)
+    return np.not_equal(
+        table.marks(np.array(others, int), np.zeros(len(table.text_fields), int)), 0
+    )
 
 
 def payload_of(message: Mapping[str, Any]) -> Fields | None:

@@ -151,6 +151,22 @@ def _read_lead(
 
 
 @kernel
+def find_doubtful(data: Bytes, tokens: Ints, is_doubtful: Flags) -> None:
+    """The tokens that may be invalid: lists, and strings with anything but printable ASCII."""
+    for k in range(len(tokens)):
+        at, end = tokens[k, START], tokens[k, START] + tokens[k, LENGTH]
+        is_doubtful[k] = data[at] == _OPEN_LIST
+        at = at if data[at] == _QUOTE else end
+        while at < end:
+            byte = data[np.uint64(at)]
+            if np.uint8(byte - _SPACE) >= 0x7F - _SPACE or (
+                byte == _BACKSLASH and data[at + 1] != _QUOTE
+            ):
+                is_doubtful[k] = True
+            at += 1
+
+
+@kernel
 def join(data: Bytes, spans: Ints, quoting: bool, text: Bytes, bounds: Ints) -> None:
     """Copy each span to `text`, with a comma after it. If `quoting`, bare words become strings."""
     size = 0

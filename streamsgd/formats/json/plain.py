@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamsgd.compiled import Bytes, Flags, Floats, Ints
 from streamsgd.formats.json import loop
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError
-from streamsgd.formats.table import LIST, Table
+from streamsgd.formats.table import LIST, Table, Texts
 
 _MANY_DECIMALS = 5000
 _MOST_KEYS = 1 << 16
@@ -59,18 +60,35 @@ def read_objects(bodies: Messages) -> tuple[Table, Flags]:
     )  # fmt: skip
     keys, tokens, decimals = keys[1:key_count], tokens[1:token_count], decimals[:decimal_count]
     names = _names(*_parsed(data, keys), keys[:, loop.OWNER].tolist())
-    texts, bad_texts = _parsed(data, tokens, quoting=True)
-    for text in np.flatnonzero(data[tokens[:, loop.START]] == ord("[")).tolist():
-        texts[text] = LIST
+    bad_texts = np.empty(len(tokens), bool)
+    loop.find_doubtful(data, tokens, bad_texts)
+    bad_texts[bad_texts.copy()] = _parsed(data, tokens[bad_texts], quoting=True)[1]
     numbers = values[decimals[:, loop.OWNER]] = _numbers(data, decimals)
     is_right[bounds.searchsorted(decimals[~np.isfinite(numbers), loop.OWNER], "right") - 1] = False
     cells = bounds[:-1], bounds[1:], fields[: bounds[-1]], values[: bounds[-1]]
     owners = tokens[:, loop.OWNER].astype(np.int32)
-    table = Table((None, *names), *cells, texts, owners)
+    table = Table((None, *names), *cells, _Tokens(data, tokens), owners)
     if None in names or bad_texts.any():
         bad_keys = np.array([False, *(name is None for name in names)], int)
         is_right &= table.marks(bad_keys, bad_texts.astype(int), of_missing=True) == 0
     return table, is_right
+
+
+class _Tokens(Texts):
+    """They are read only when asked for, which ids and times in unused fields never are."""
+
+    def __init__(self, data: Bytes, spans: Ints) -> None:
+        self._data, self._spans = data, spans
+
+    def take(self, indexes: Ints) -> list[str]:
+        texts, _ = _parsed(self._data, self._spans[indexes], quoting=True)
+        for j in np.flatnonzero(self._data[self._spans[indexes, loop.START]] == ord("[")).tolist():
+            texts[j] = LIST
+        return texts
+
+    @cached_property
+    def all(self) -> list[str]:
+        return self.take(np.arange(len(self._spans)))
 
 
 def _names(keys: list[str], is_invalid: Flags, owners: list[int]) -> list[str | None]:
