@@ -1,6 +1,7 @@
 """`streamsgd.Model`. docs/python.md shows it in use."""
 
 import base64
+import math
 import os
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -16,12 +17,12 @@ from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError, quoted, suggestion
-from streamsgd.formats.records import TableBuilder, UnreadableError, flatten
+from streamsgd.formats.records import UnreadableError, flatten
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export, export_of, require_rows
-from streamsgd.model.predictor import Predictor, table_to_score
+from streamsgd.model.predictor import Predictor
 from streamsgd.model.report import Report, report_of
-from streamsgd.model.scorer import Predictions
+from streamsgd.model.scorer import Predictions, RowScorer
 
 
 class Model:
@@ -43,7 +44,6 @@ class Model:
         self._origin = Predictor(origin) if origin else None  # answers until something is learned
         self._predictor: Predictor | None = None  # of the latest state, once it was needed
         self._width: int | None = None  # of the arrays that were learned
-        self._asked = TableBuilder()
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -87,11 +87,7 @@ class Model:
 
     def learn_one(self, x: Mapping[Any, Any], y: Any = None, weight: float | None = None) -> None:
         """Learn a row. Without `y`, the target is one of its fields."""
-        if (
-            weight is None
-            and type(x) is dict
-            and self._stream.learn_if_plain(x, x.get(self._target) if y is None else y)
-        ):
+        if weight is None and self._stream.learn_if_plain(x, y):
             self._predictor = None
             return
         record = x.copy() if type(x) is dict else inputs.record_of(x)
@@ -124,23 +120,18 @@ class Model:
 
         A feature that every learned row had is required, unless `impute` is true.
         """
-        if (
-            type(x) is dict
-            and not self._origin
-            and (value := self._stream.predict_if_plain(x)) == value
-        ):
+        if not self._origin and not math.isnan(value := self._stream.predict_if_plain(x)):
             return value
         scorer = self._origin or self._stream.scorer()
-        return scorer.predict_table(table_to_score((x,), self._asked), impute).values.item(0)
+        return scorer.predict_records([x], impute).values.item(0)
 
     def predict_many(self, X: Any, impute: bool = False) -> Floats:
         """What `predict_one` gives for each row."""
-        scorer = self._origin or self._stream.scorer()
-        return scorer.predict_table(self._table_to_score(X), impute).values
+        return self._predictions(self._origin or self._stream.scorer(), X, impute).values
 
     def predictions(self, X: Any, impute: bool = False) -> Predictions:
         """The predictions as `values`, with their `scores` and `intervals()`."""
-        return self.predictor().predict_table(self._table_to_score(X), impute)
+        return self._predictions(self.predictor(), X, impute)
 
     def report(self) -> Report:
         """What `streamsgd show --json` prints, as an object."""
@@ -181,8 +172,10 @@ class Model:
             self._weight = WEIGHT
         return self._weight
 
-    def _table_to_score(self, X: Any) -> Table:
-        return table_to_score(X, self._asked) if inputs.are_records(X) else self._table(X, {})[0]
+    def _predictions(self, scorer: RowScorer, X: Any, impute: bool) -> Predictions:
+        if inputs.are_records(X):
+            return scorer.predict_records(X, impute)
+        return scorer.predict_table(self._table(X, {})[0], impute)
 
     def _table(self, X: Any, apart: Mapping[str, tuple[str, Any]]) -> tuple[Table, int | None]:
         """The rows with the columns that were given `apart`, and the width if X is an array.

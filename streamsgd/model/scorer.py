@@ -1,10 +1,12 @@
 """Rows to predictions, by the rule that docs/model-file.md gives."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,9 @@ from streamsgd.compiled import Floats, Ints, kernel, unchecked
 from streamsgd.errors import UsageError, quoted
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.loop import CATEGORY, SPARSE
+from streamsgd.features.plain import PlainReader, plain_examples
 from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.records import TableBuilder, UnreadableError
 from streamsgd.formats.table import Table
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.layout import Layout
@@ -41,7 +45,8 @@ class Predictions:
 
     values: Floats  # in the target's units; for logistic loss, the positive class's probability
     scores: Floats  # before the link
-    _found: Featurized
+    _examples: Examples
+    _rows: Ints  # of those examples
     _places: Ints
     _bounder: Bounder | None
 
@@ -49,8 +54,10 @@ class Predictions:
         """A low and a high end for each row, at 95%. None if the optimizer does not know them."""
         if self._bounder is None:
             return None
-        rows, ends = self._found.rows, np.full((len(self.scores), 2), np.nan)
-        ends[rows] = self._bounder(self.scores[rows], self._found.examples, self._places)
+        if len(self._rows) == len(self.scores):
+            return self._bounder(self.scores, self._examples, self._places)
+        ends = np.full((len(self.scores), 2), np.nan)
+        ends[self._rows] = self._bounder(self.scores[self._rows], self._examples, self._places)
         return ends
 
 
@@ -66,24 +73,34 @@ class RowScorer:
         uses = {name: j if j < layout.dense else SPARSE for j, name in enumerate(layout.numbers)}
         self._uses = dict.fromkeys(layout.labels, CATEGORY) | uses
         self._featurizer = Featurizer(layout.dense, self._uses)
+        self.plain = PlainReader(layout.numbers[: layout.dense], target)
+
+    def predict_records(self, records: Sequence[Any], impute: bool = False) -> Predictions:
+        """Score every record, or raise for the first that can't be."""
+        rows, packed = len(records), [*takewhile(bool, map(self.plain.packed, records))]
+        if len(packed) == rows:
+            numbers = np.ndarray((rows, self.layout.dense), float, bytearray().join(packed))
+            predictions, scored = self._score(
+                plain_examples(numbers), np.arange(rows), rows, impute
+            )
+            if scored == rows:
+                return predictions
+        return self.predict_table(_table_of(records), impute)
 
     def predict_table(self, table: Table, impute: bool = False) -> Predictions:
-        """Score every row, or raise for the first that can't be."""
         table = unwrapped(table, None)
-        predictions, is_whole = self._score(table, impute)
-        if is_whole:
-            return predictions
-        raise next(self._errors(table, predictions, impute), None) or PredictionError(
-            "the row holds nothing to score.", min(table.skipped)
-        )
+        predictions, errors = self._try(table, impute)
+        if error := next(errors, None):
+            raise error
+        if table.skipped:
+            raise PredictionError("the row holds nothing to score.", min(table.skipped))
+        return predictions
 
     def try_table(
         self, table: Table, impute: bool = False
     ) -> tuple[Predictions, Iterator[PredictionError]]:
         """Score what can be scored. The other rows have errors, in order, or hold no example."""
-        table = unwrapped(table, None)
-        predictions, _ = self._score(table, impute)
-        return predictions, self._errors(table, predictions, impute)
+        return self._try(unwrapped(table, None), impute)
 
     def bound_to(self, numbers: Floats) -> Callable[[], float]:
         """What scores one row of dense numbers, whatever they then are. NaN if it refuses."""
@@ -94,18 +111,26 @@ class RowScorer:
         )  # fmt: skip
         return lambda: values.item(0) if score() else math.nan
 
-    def _score(self, table: Table, impute: bool) -> tuple[Predictions, bool]:
-        found, rows = self._featurizer.apply(table), len(table.starts)
-        examples, values, scores = found.examples, np.empty(rows), np.empty(rows)
+    def _try(self, table: Table, impute: bool) -> tuple[Predictions, Iterator[PredictionError]]:
+        found = self._featurizer.apply(table)
+        predictions, scored = self._score(found.examples, found.rows, table.rows, impute)
+        if empty := [*table.faults, *table.skipped]:
+            predictions.scores[empty] = predictions.values[empty] = np.nan
+        elif scored == table.rows:
+            return predictions, iter(())
+        return predictions, self._errors(table, found, predictions.scores, impute)
+
+    def _score(
+        self, examples: Examples, rows: Ints, count: int, impute: bool
+    ) -> tuple[Predictions, int]:
+        """For these of so many rows. Also tells how many were scored."""
+        values, scores = np.empty(count), np.empty(count)
         places = self._place(examples) if examples.features else _NO_PLACES
         scored = _score_rows(
             self.table, self._kind, bool(impute), examples.numbers,
-            examples.bounds, examples.codes, examples.values, places, found.rows, scores, values,
+            examples.bounds, examples.codes, examples.values, places, rows, scores, values,
         )  # fmt: skip
-        if table.faults or table.skipped:
-            empty = [*table.faults, *table.skipped]
-            scores[empty], values[empty], scored = np.nan, np.nan, -1
-        return Predictions(values, scores, found, places, self._bounder), scored == rows
+        return Predictions(values, scores, examples, rows, places, self._bounder), scored
 
     def _place(self, examples: Examples) -> Ints:
         """By code, each feature's place in the table."""
@@ -116,15 +141,11 @@ class RowScorer:
         return places
 
     def _errors(
-        self, table: Table, predictions: Predictions, impute: bool
+        self, table: Table, found: Featurized, scores: Floats, impute: bool
     ) -> Iterator[PredictionError]:
-        found, places = predictions._found, self.layout.number_slots | self._unseen
-        if not (
-            rows := set(np.flatnonzero(np.isnan(predictions.scores)).tolist()) - {*table.skipped}
-        ):
-            return
+        places = self.layout.number_slots | self._unseen
         required = [name for name, place in places.items() if self.table[REQUIRED, place]]
-        for row in sorted(rows):
+        for row in sorted({*np.flatnonzero(np.isnan(scores)).tolist()} - {*table.skipped}):
             if row in table.faults:
                 yield PredictionError(f"{table.faults[row]}.", row)
             elif fault := found.faults.get(row):
@@ -141,6 +162,20 @@ class RowScorer:
         given = {examples.features[code][0] for code in codes}
         given.update(self.layout.numbers[j] for j in np.flatnonzero(~np.isnan(examples.numbers[i])))
         return next((name for name in required if name not in given), None)
+
+
+def _table_of(records: Sequence[Any]) -> Table:
+    """A record that can't be a row is a row with a fault."""
+    builder, faults = TableBuilder(), {}
+    for record in records:
+        try:
+            if not hasattr(record, "items"):
+                raise UnreadableError("the row is not an object with named fields")
+            builder.add(record if type(record) is dict else dict(record.items()))
+        except UnreadableError as error:
+            faults[builder.rows] = str(error)
+            builder.add({})
+    return builder.table().without(faults) if faults else builder.table()
 
 
 @lru_cache(maxsize=16)

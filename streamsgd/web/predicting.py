@@ -9,8 +9,6 @@ import orjson
 from starlette.types import Receive, Scope, Send
 
 from streamsgd.errors import quoted
-from streamsgd.formats.records import TableBuilder
-from streamsgd.model.predictor import table_to_score
 from streamsgd.model.scorer import PredictionError
 from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
@@ -28,7 +26,7 @@ class _Query(NamedTuple):
 
 class Predicting:
     def __init__(self, feed: Feed, metrics: ServingMetrics) -> None:
-        self._feed, self._metrics, self._rows = feed, metrics, TableBuilder()
+        self._feed, self._metrics = feed, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began_s = time.perf_counter()
@@ -46,9 +44,7 @@ class Predicting:
     def _answer(self, body: bytearray, query_string: bytes) -> dict[str, Any]:
         records, query, served = _records(body), _query(query_string), served_by(self._feed)
         try:
-            found = served.predictor.predict_table(
-                table_to_score(records, self._rows), query.impute
-            )
+            found = served.predictor.predict_records(records, query.impute)
         except PredictionError as error:
             raise RefusedError(422, str(error), row=error.row, field=error.field) from None
         answer = {"predictions": found.values, "model_version": served.export.model_version}
