@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
@@ -27,7 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fastmath: reordered arithmetic would give other bits on another processor. The GIL is
 # released because the Kafka client's heartbeats need it. Kernels allocate nothing, so Numba's
 # reference counting (`_nrt`), which costs more than a small update does, is off.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def _digest_of_kernels() -> str:
@@ -57,7 +58,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 def kernel(function: Function) -> Function:
     """Compile a loop over arrays that its caller has allocated."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
@@ -67,6 +68,20 @@ def unchecked(function: Any, *arguments: Any) -> Callable[[], Any]:
     return partial(function.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
 
+class _Part(CPUDispatcher):  # type: ignore[misc]
+    """It is compiled with no way in from Python, which would take as long again to compile."""
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.py_func(*arguments)
+
+
+def routine(function: Function, **options: bool) -> Function:
+    """Compile a part of kernels. Python calls it as it is, uncompiled."""
+    compiled: Any = numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)(function)
+    compiled.__class__ = _Part
+    return cast(Function, compiled)
+
+
 def inlined(function: Function) -> Function:
-    """Compile a step that kernels take once per row."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    """The same, for a step that they take once per row."""
+    return routine(function, forceinline=True)

@@ -94,7 +94,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _learned_at_once(self, X: Any, y: Any, sample_weight: Any) -> bool:
         """Validation costs more than learning, so plain arrays of finite numbers go without."""
-        if not (self._is_plain(X, y) and np.isfinite(X).all() and np.isfinite(y).all()):
+        if not (self._is_plain(X, y) and math.isfinite(np.einsum("ij->", X) + y.sum())):
             return False
         self._stream(X, self._target(y), sample_weight)
         return True

@@ -1,7 +1,7 @@
 """NumPy, pandas and Polars data, and lists of dicts, as the tables that the engine takes."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,10 @@ from streamsgd.errors import UsageError, quoted
 from streamsgd.formats.records import TableBuilder, UnreadableError
 from streamsgd.formats.table import Table
 from streamsgd.sources.parquet import flattened
+
+# Columns that are given beside X, by name: the argument, and its values or else None for ones.
+Apart = dict[str, tuple[str, Any]]
+_CELLS_AT_ONCE = 1 << 16
 
 
 def record_of(row: Any) -> dict[Any, Any]:
@@ -38,20 +42,56 @@ def table_of_records(records: Iterable[Any]) -> Table:
     return builder.table()
 
 
-def named_columns(rows: Any) -> list[pl.Series] | None:
-    """Those of a data frame, or of a dict of columns."""
-    if isinstance(rows, pl.DataFrame):
-        return [part for column in rows for part in flattened(column)]
-    if isinstance(rows, Mapping) or _is_pandas(rows, "DataFrame"):
-        return [part for name, cells in rows.items() for part in columns_of(str(name), cells)]
-    return None
+def is_array(rows: Any) -> bool:
+    """Whether its columns have no names."""
+    has_columns = isinstance(rows, (pl.DataFrame, Mapping)) or _is_pandas(rows, "DataFrame")
+    return not (has_columns or are_records(rows))
 
 
-def table_of_columns(columns: Sequence[pl.Series], rows: int) -> Table:
+def named_table(rows: Any, apart: Apart) -> Table:
+    """Of records, a data frame or a dict of columns."""
+    if are_records(rows):
+        more = zip(*(column.to_list() for column in _given(apart, len(rows))), strict=True)
+        whole = (record_of(x) | dict(zip(apart, own, strict=True)) for x, own in zip(rows, more))  # noqa: B905
+        return table_of_records(whole if apart else rows)
+    named = rows.to_dict() if isinstance(rows, pl.DataFrame) else rows
+    columns = [part for name, cells in named.items() for part in columns_of(str(name), cells)]
+    return _table_of_columns(columns, apart, len(columns[0]) if columns else len(rows))
+
+
+def tables_of_matrix(names: list[str], matrix: np.ndarray, apart: Apart) -> Iterator[Table]:
+    """One table; but floats to be learned come in pieces, which stay in the cache."""
+    rows = len(matrix)
+    given = [np.ones(rows) if cells is None else cells for _, cells in apart.values()]
+    are_floats = all(type(a) is np.ndarray and a.dtype.kind == "f" for a in (matrix, *given))
+    if (
+        not are_floats
+        or any(a.shape != (rows,) for a in given)
+        or not apart.keys().isdisjoint(names)
+    ):
+        yield _table_of_columns(columns_of_matrix(names, matrix), apart, rows)
+    elif not apart:
+        yield Table.of_matrix(names, matrix)
+    else:
+        step = _CELLS_AT_ONCE // (len(names) + 4) + 1
+        for start in range(0, rows, step):
+            numbers = np.column_stack([a[start : start + step] for a in (matrix, *given)])
+            yield Table.of_matrix([*names, *apart], numbers)
+
+
+def _table_of_columns(columns: list[pl.Series], apart: Apart, rows: int) -> Table:
+    columns = [column for column in columns if column.name not in apart] + _given(apart, rows)
     try:
         return Table.of(pl.DataFrame(columns)) if columns else Table.empty(rows)
     except pl.exceptions.PolarsError:
         raise UsageError("The columns must have distinct names and one length.") from None
+
+
+def _given(apart: Apart, rows: int) -> list[pl.Series]:
+    return [
+        _column_of(name, np.ones(rows) if cells is None else cells, rows, argument)
+        for name, (argument, cells) in apart.items()
+    ]
 
 
 def matrix_of(rows: Any) -> np.ndarray:
@@ -62,15 +102,6 @@ def matrix_of(rows: Any) -> np.ndarray:
             f"{matrix.ndim} dimensions. For a single feature, use X.reshape(-1, 1)."
         )
     return matrix
-
-
-def are_floats(matrix: np.ndarray, *columns: Any) -> bool:
-    """Whether these are arrays of floats that go side by side as they are."""
-    fit = (
-        type(c) is np.ndarray and c.dtype.kind == "f" and c.shape == matrix.shape[:1]
-        for c in columns
-    )
-    return matrix.dtype.kind == "f" and all(fit)
 
 
 def columns_of_matrix(names: Sequence[str], matrix: np.ndarray) -> list[pl.Series]:
@@ -93,7 +124,7 @@ def columns_of(name: str, cells: Any) -> list[pl.Series]:
     return table.frame().get_columns() or [pl.Series(name, [None] * table.rows, pl.Float64)]
 
 
-def column_of(name: str, cells: Any, rows: int, what: str) -> pl.Series:
+def _column_of(name: str, cells: Any, rows: int, what: str) -> pl.Series:
     """The target or the weights."""
     _require_many(cells, what)
     if getattr(cells, "ndim", 1) != 1 or isinstance(cells, pl.DataFrame):

@@ -3,7 +3,7 @@
 import base64
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -105,15 +105,16 @@ class Model:
 
     def learn_many(self, X: Any, y: Any = None, weight: Any = None) -> None:
         """Learn rows, one update each. Without `y`, the target is one of the columns."""
-        apart = {} if y is None else {self._target: ("y", y)}
+        apart: inputs.Apart = {} if y is None else {self._target: ("y", y)}
         if weight is not None or self._weight == WEIGHT:
             apart[self._weighing()] = "weight", weight
-        table, width = self._table(X, apart)
-        if table.rows and self._target not in table.names and not isinstance(X, list):
-            raise self._no_target(filter(None, table.names))
         self._origin = self._predictor = None
-        self._stream.learn_table(table)
-        self._width = width or self._width
+        for table in self._tables(X, apart):
+            if table.rows and self._target not in table.names and not isinstance(X, list):
+                raise self._no_target(filter(None, table.names))
+            self._stream.learn_table(table)
+        if inputs.is_array(X):
+            self._width = np.shape(X)[1]
 
     def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> float:
         """In the target's units; for logistic loss, the probability of the positive class.
@@ -175,31 +176,13 @@ class Model:
     def _predictions(self, scorer: RowScorer, X: Any, impute: bool) -> Predictions:
         if inputs.are_records(X):
             return scorer.predict_records(X, impute)
-        return scorer.predict_table(self._table(X, {})[0], impute)
+        return scorer.predict_table(next(self._tables(X, {})), impute)
 
-    def _table(self, X: Any, apart: Mapping[str, tuple[str, Any]]) -> tuple[Table, int | None]:
-        """The rows with the columns that were given `apart`, and the width if X is an array.
-
-        Each of those has its name in the call, and its values; or None for ones.
-        """
-        columns, matrix = inputs.named_columns(X), None
-        if columns is None and not inputs.are_records(X):
-            matrix = inputs.matrix_of(X)
-        rows = len(columns[0]) if columns else len(X)
-        given = {name: np.ones(rows) if v is None else v for name, (_, v) in apart.items()}
-        if matrix is not None:
-            names = self._names(matrix.shape[1])
-            if inputs.are_floats(matrix, *given.values()) and given.keys().isdisjoint(names):
-                numbers = np.column_stack((matrix, *given.values()))
-                return Table.of_matrix([*names, *given], numbers), len(names)
-            columns = inputs.columns_of_matrix(names, matrix)
-        more = [inputs.column_of(n, cells, rows, apart[n][0]) for n, cells in given.items()]
-        if columns is None:
-            cells = zip(X, *(column.to_list() for column in more), strict=True)
-            records = (inputs.record_of(x) | dict(zip(given, c, strict=True)) for x, *c in cells)
-            return inputs.table_of_records(records if given else X), None
-        table = inputs.table_of_columns([c for c in columns if c.name not in given] + more, rows)
-        return table, None if matrix is None else matrix.shape[1]
+    def _tables(self, X: Any, apart: inputs.Apart) -> Iterator[Table]:
+        if not inputs.is_array(X):
+            return iter([inputs.named_table(X, apart)])
+        matrix = inputs.matrix_of(X)
+        return inputs.tables_of_matrix(self._names(matrix.shape[1]), matrix, apart)
 
     def _names(self, width: int) -> list[str]:
         """An array's columns are the `features`, or else named as in a file with no header."""
@@ -207,11 +190,9 @@ class Model:
         names = list(state.settings.features) or [f"c{n}" for n in range(1, width + 1)]
         if self._width not in (None, width):
             raise UsageError(f"X has {width} columns, and the model has learned {self._width}.")
-        held = state.features.held.values[0] if state.features.held.values else None
-        known = set(
-            state.features.plan.roles if state.features.plan else orjson.loads(held or b"{}")
-        )
-        if len(names) != width or (known and not known & set(names)):
+        plan, held = state.features.plan, state.features.held.values
+        known = plan.roles if plan else orjson.loads(held[0] or b"{}") if held else {}
+        if len(names) != width or (known and known.keys().isdisjoint(names)):
             raise UsageError(
                 f"An array of {width} columns doesn't tell which of the model's features each "
                 "is. Give a data frame, or name the array's columns with `features`."

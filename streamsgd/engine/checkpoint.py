@@ -152,8 +152,12 @@ class Checkpoint(State):
         )
 
     def to_bytes(self) -> bytes:
-        packer = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        return packer.compress(self.model_dump_json().encode())
+        text = self.model_dump_json().encode()
+        # A wide model's snapshots are mostly the same as the model, and lie far from it.
+        how = zstandard.ZstdCompressionParameters.from_level(
+            1, source_size=len(text), window_log=26, enable_ldm=True, write_checksum=True
+        )
+        return zstandard.ZstdCompressor(compression_params=how).compress(text)
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:

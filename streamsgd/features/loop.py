@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamsgd.compiled import Codes, Floats, Ints, inlined, kernel
+from streamsgd.compiled import Codes, Floats, Ints, inlined, kernel, routine
 from streamsgd.features.profile import MAX_MAGNITUDE
 
 # A field's use is one of these, or else its place among the dense numbers.
@@ -96,7 +96,7 @@ def _class_of(rules: Floats, value: float) -> float:
     return 1.0 * is_positive if is_positive | (value == rules[NEGATIVE_CLASS]) else UNUSABLE
 
 
-@kernel
+@routine
 def _put_in_order(codes: Ints, amounts: Floats) -> None:
     """Shell sort by the ranks, which it then takes off. So the order of keys changes no sum."""
     gap = len(codes)

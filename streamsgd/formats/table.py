@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -60,8 +61,8 @@ class Table:
     ) -> "Table":
         """The columns in `text` take the place of the matrix's, which must be NaN."""
         rows, width = matrix.shape
-        fields = np.empty((rows, width), np.int32)
-        fields[:] = np.arange(width, dtype=np.int32)
+        fields = _grid(1 << rows.bit_length(), width)[:rows]
+        fields = fields.copy() if text else fields
         texts: list[str] = []
         text_fields: list[int] = []
         for j, column in text.items():
@@ -201,6 +202,12 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
         fields, values = [np.concatenate([NO_CODES, *fields])], [np.concatenate([[], *values])]
     owners, faults = np.concatenate(text_fields), dict(sorted(faults.items()))
     return Table(names, starts, ends, fields[0], values[0], Texts(texts), owners, faults, skipped)
+
+
+@lru_cache(maxsize=4)
+def _grid(rows: int, width: int) -> Codes:
+    """The fields of a matrix. Tables share them, and so leave them as they are."""
+    return np.tile(np.arange(width, dtype=np.int32), (rows, 1))
 
 
 def _is_text(column: pl.Series) -> bool:

@@ -113,7 +113,7 @@ class Adaptive(Optimizer):
         _forget(self.precision, self.prior)
 
 
-@kernel
+@inlined
 def prior_of(loss: Floats, l2: float) -> float:
     return _PRIOR * unit_curvature(loss) + l2
 
@@ -124,7 +124,7 @@ def _forget(precision: Floats, prior: float) -> None:
         precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE * prior)
 
 
-@kernel
+@inlined
 def _patience(loss: Floats, squared_length: float) -> float:
     return _PATIENCE * unit_curvature(loss) * squared_length
 

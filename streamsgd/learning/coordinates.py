@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel, routine
 from streamsgd.learning.layout import BASELINE, COLUMN, NUMBER, Layout
 from streamsgd.learning.scaler import COUNT, SHIFT, Scaler, statistics
 
@@ -104,7 +104,7 @@ def _rebase(given: Floats, links: Ints, rebased: Floats) -> None:
             rebased[0] += given[slot] if slot == baseline else 0.0
 
 
-@kernel
+@routine
 def row_to_terms(row: Floats, units: Floats, dense: int, first_indicator: int, links: Ints) -> None:
     ones = row[0]
     for slot in range(1, 1 + dense if ones else 0):

@@ -79,7 +79,7 @@ class Rows(NamedTuple):
     terms: int  # the slots that the log has needed so far; the model may have more ready
 
 
-class Row(NamedTuple):
+class ScaledRow(NamedTuple):
     """One scaled row: its dense numbers, and the pairs from `start` up to `end`."""
 
     dense: Floats
@@ -90,12 +90,14 @@ class Row(NamedTuple):
 
 
 @inlined
-def row_at(rows: Rows, i: int) -> Row:
-    return Row(rows.scaled[i], rows.slots, rows.scaled_values, rows.bounds[i], rows.bounds[i + 1])
+def row_at(rows: Rows, i: int) -> ScaledRow:
+    return ScaledRow(
+        rows.scaled[i], rows.slots, rows.scaled_values, rows.bounds[i], rows.bounds[i + 1]
+    )
 
 
 @inlined
-def dot(theta: Floats, x: Row) -> float:
+def dot(theta: Floats, x: ScaledRow) -> float:
     score: float = theta[0] + _product(theta[1:], x.dense)
     for k in range(x.start, x.end):
         score += theta[x.slots[k]] * x.values[k]
@@ -103,7 +105,7 @@ def dot(theta: Floats, x: Row) -> float:
 
 
 @inlined
-def squared_length(x: Row) -> float:
+def squared_length(x: ScaledRow) -> float:
     length = 1.0 + _product(x.dense, x.dense)
     for k in range(x.start, x.end):
         length += x.values[k] * x.values[k]
@@ -121,7 +123,7 @@ def _product(slopes: Floats, dense: Floats) -> float:
 
 
 @inlined
-def add_scaled(theta: Floats, step: float, x: Row) -> None:
+def add_scaled(theta: Floats, step: float, x: ScaledRow) -> None:
     """`theta += step * x`."""
     theta[0] += step
     slopes = theta[1 : 1 + len(x.dense)]

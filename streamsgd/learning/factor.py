@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, kernel
+from streamsgd.compiled import Flags, Floats, Ints, kernel, routine
 from streamsgd.learning.lanes import padded_zeros
 from streamsgd.learning.rotations import (
     ROUNDING,
@@ -133,7 +133,7 @@ def weight_and_mean(triangle: Floats, leading: int) -> tuple[float, float]:
     return weight, weighted / weight if weight else 0.0
 
 
-@kernel
+@routine
 def eliminate_others(triangle: Floats, leading: int, lead: int, row: Floats) -> None:
     """Take from a row what the other leading categories explain on average."""
     weight = 0.0
@@ -144,7 +144,7 @@ def eliminate_others(triangle: Floats, leading: int, lead: int, row: Floats) -> 
             eliminate(triangle, term, leading, triangle[term, term] / weight, row)
 
 
-@kernel
+@routine
 def score_and_variance(
     triangle: Floats, leading: int, lead: int, row: Floats, least: Floats, spare: Floats
 ) -> tuple[float, float]:
@@ -166,7 +166,7 @@ def score_and_variance(
     return -row[last], variance
 
 
-@kernel
+@routine
 def _pin(triangle: Floats, term: int, weight: float, row: Floats) -> None:
     """Take in a row which says that the term's coefficient is what it now is."""
     last = len(triangle) - 1
@@ -177,7 +177,7 @@ def _pin(triangle: Floats, term: int, weight: float, row: Floats) -> None:
     take_row(triangle, row, weight)
 
 
-@kernel
+@routine
 def take_row(triangle: Floats, row: Floats, weight: float) -> None:
     """Take in a row in which no value is noise, and use it up. An empty pivot takes all of it."""
     last = len(triangle) - 1
@@ -217,7 +217,7 @@ def set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -
             take_row(triangle, row, weight)
 
 
-@kernel
+@routine
 def back_substitute(triangle: Floats, solution: Floats) -> None:
     for i in range(len(solution) - 1, -1, -1):
         value = triangle[i, len(solution)]

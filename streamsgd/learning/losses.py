@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.compiled import Floats, inlined, routine
 from streamsgd.learning.state import Array, State
 
 LossName = Literal["squared", "logistic", "poisson", "huber", "quantile"]
@@ -197,7 +197,7 @@ def unit_curvature(loss: Floats) -> float:
     return 0.25 / (loss[SPREAD] or _ANY_SPREAD) if loss[KIND] == _QUANTILE else 1.0
 
 
-@kernel
+@routine
 def settled_score(loss: Floats, score: float, target: float, variance: float) -> float:
     """The score after this row has been learned, given how uncertain it is now.
 

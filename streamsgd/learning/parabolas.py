@@ -28,12 +28,12 @@ _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squ
 _YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
 
 # The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
-# them, their weights, and three for `_touching`.
+# them, and their weights.
 _WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
-WORK_ROWS = _WEIGHTS + 4
+WORK_ROWS, SPARE_ROWS = _WEIGHTS + 1, 3
 
 
-class _Model(NamedTuple):
+class _Arrays(NamedTuple):
     """The model as this loop takes it. The first five are the factor's."""
 
     triangle: Floats
@@ -54,9 +54,14 @@ class _Model(NamedTuple):
 
 
 @kernel
-def update(model: tuple[Any, ...], given: tuple[Any, ...], start: int) -> tuple[int, bool]:
-    """Learn rows from `start` on, up to the end or a change. Returns the next row, and which."""
-    fit, rows = _Model(*model), Rows(*given)  # Numba is slow to take named tuples from Python
+def update(
+    model: tuple[Any, ...], given: tuple[Any, ...], spare: Floats | None, start: int
+) -> tuple[int, bool]:
+    """Learn rows from `start` on, up to the end or a change. Returns the next row, and which.
+
+    `spare` has SPARE_ROWS. A quadratic loss needs none, and then a third less has to be compiled.
+    """
+    fit, rows = _Arrays(*model), Rows(*given)  # Numba is slow to take named tuples from Python
     triangle, leading, end = fit.triangle, fit.leading, len(rows.target)
     waiting, reaches, weights = fit.work[:_REACHES], fit.work[_REACHES:_WEIGHTS], fit.work[_WEIGHTS]
     for k in range(TOGETHER):
@@ -71,7 +76,7 @@ def update(model: tuple[Any, ...], given: tuple[Any, ...], start: int) -> tuple[
         size = 1 if is_alone else TOGETHER
         mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
         for k in range(size):
-            whole = _make_parabola(fit, rows, start + k, k)
+            whole = _make_parabola(fit, rows, spare, start + k, k)
         if size == TOGETHER:
             rotate_together(triangle, leading, reaches, waiting, weights)
         else:
@@ -86,7 +91,7 @@ def update(model: tuple[Any, ...], given: tuple[Any, ...], start: int) -> tuple[
 
 
 @inlined
-def _make_parabola(fit: _Model, rows: Rows, i: int, k: int) -> float:
+def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: int) -> float:
     """Make row `i` the weighted row of least squares that waits in place `k`. Returns its weight.
 
     Its leading category, if it has one, is taken in at once.
@@ -102,11 +107,12 @@ def _make_parabola(fit: _Model, rows: Rows, i: int, k: int) -> float:
     if _is_exact(fit):
         row[last] = y - fit.offset
     else:
+        touch = 0.0
         if len(fit.anchor):
             rows.scores[i] = touch = dot(fit.anchor, row_at(rows, i))
             follow_spread(loss, touch - y, NO)
-        else:
-            rows.scores[i], touch = _touching(fit, lead, rows.terms, y, weight)
+        elif spare is not None:
+            rows.scores[i], touch = _touching(fit, spare, lead, rows.terms, y, weight)
         if has_rate(loss):
             fit.largest[-1] = max(fit.largest[-1], y)
         _, slope, curvature = evaluate(loss, touch, y)
@@ -120,20 +126,20 @@ def _make_parabola(fit: _Model, rows: Rows, i: int, k: int) -> float:
 
 
 @inlined
-def _is_exact(fit: _Model) -> bool:
+def _is_exact(fit: _Arrays) -> bool:
     """Whether rows are parabolas as they are, so that they need no score until they are in."""
     return bool(len(fit.anchor) == 0 and is_quadratic(fit.loss))
 
 
 @inlined
-def _score(fit: _Model, rows: Rows, i: int, k: int) -> float:
+def _score(fit: _Arrays, rows: Rows, i: int, k: int) -> float:
     """That of row `i`, which waited in place `k`, by the fit from before it."""
     error = fit.work[_WAITING + k, len(fit.triangle) - 1]
     return float(rows.target[i] - error if _is_exact(fit) else rows.scores[i])
 
 
 @inlined
-def _note_score(fit: _Model, rows: Rows, i: int, score: float) -> bool:
+def _note_score(fit: _Arrays, rows: Rows, i: int, score: float) -> bool:
     """Write down the score that was served, and its cost. Tells whether the world has changed."""
     y, changed = rows.target[i], False
     if fit.is_tracked:
@@ -147,11 +153,11 @@ def _note_score(fit: _Model, rows: Rows, i: int, score: float) -> bool:
 
 @inlined
 def _touching(
-    fit: _Model, lead: int, terms: int, target: float, weight: float
+    fit: _Arrays, work: Floats, lead: int, terms: int, target: float, weight: float
 ) -> tuple[float, float]:
     """The score of the new row that waits, and the score at which its parabola is to touch."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
-    row, copy, least, spare = fit.work[_WAITING], fit.work[-3], fit.work[-2], fit.work[-1]
+    row, copy, least, spare = fit.work[_WAITING], work[0], work[1], work[2]
     caution, last = _CAUTION * unit_curvature(loss), len(triangle) - 1
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
@@ -208,7 +214,7 @@ def _spread_numbers(
 
 
 @inlined
-def _spread_pairs(fit: _Model, rows: Rows, i: int, row: Floats, reach: Floats) -> int:
+def _spread_pairs(fit: _Arrays, rows: Rows, i: int, row: Floats, reach: Floats) -> int:
     """All that follows the dense numbers. Returns the leading category's place, or ABSENT."""
     lead, leading, places, numbers = ABSENT, fit.leading, fit.places, rows.numbers[i]
     rest = row[leading + 1 + len(numbers) : len(fit.triangle) - 1]

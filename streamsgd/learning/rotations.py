@@ -4,7 +4,7 @@ The triangle's rows, and those that enter it, are padded to whole lanes. The tar
 term, in place `len(triangle) - 1`.
 """
 
-from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.compiled import Floats, inlined, routine
 from streamsgd.learning.lanes import LANES, Lanes, load_whole, store_whole, where
 
 ROUNDING = 1e-11  # what is left of a value, as a share of its column's largest, is noise below
@@ -70,7 +70,7 @@ def rotate_at(
     return weight
 
 
-@kernel
+@routine
 def rotate_in(triangle: Floats, first: int, largest: Floats, row: Floats, weight: float) -> float:
     """Take in a row's terms from `first` on: the whole update of recursive least squares.
 
@@ -84,7 +84,7 @@ def rotate_in(triangle: Floats, first: int, largest: Floats, row: Floats, weight
     return weight
 
 
-@kernel
+@routine
 def rotate_together(
     triangle: Floats, first: int, largest: Floats, rows: Floats, weights: Floats
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from streamsgd.compiled import NO, YES, ZERO, Bind, Floats, Ints, inlined, kernel
+from streamsgd.compiled import NO, YES, ZERO, Bind, Floats, Ints, inlined, kernel, routine
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
@@ -111,7 +111,7 @@ def _scale_pairs(
             out[0, 0] -= moments[SHIFT, slot] + moments[CENTRE, slot]
 
 
-@kernel
+@routine
 def _scale_carefully(
     moments: Floats,
     slot: int,
@@ -196,7 +196,7 @@ def _take_shift(moments: Floats, slot: int, values: Floats) -> None:
                 return
 
 
-@kernel
+@routine
 def _refresh(moments: Floats, slot: int) -> None:
     count = moments[COUNT, slot]
     centre, squares, deviation = statistics(moments, slot)

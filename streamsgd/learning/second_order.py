@@ -20,7 +20,7 @@ from streamsgd.learning.factor import Factor, weight_and_mean
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
 from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Step, Stride
-from streamsgd.learning.parabolas import WORK_ROWS, update
+from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import NO_TRACKER, Tracker
@@ -56,20 +56,22 @@ class SecondOrder(Optimizer):
         if self.offset is None:
             self.offset = losses.first_score(learning.loss.kind, rows.target.item(0))
         factor, layout, watcher = self.factor, learning.layout, tracker or NO_TRACKER
+        width = factor.triangle.shape[1]
         model = (
             factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
             self.offset, self.newton.anchor if self.newton else np.empty(0),
             layout.links, layout.first_indicator, learning.scaler.moments, learning.loss.values,
             tracker is not None, watcher.corrections, watcher.status,
-            np.zeros((WORK_ROWS, factor.triangle.shape[1])),
+            np.zeros((WORK_ROWS, width)),
         )  # fmt: skip
-        from_the_start = bind(update, model, tuple(rows), 0)
+        spare = None if learning.loss.traits.is_quadratic else np.zeros((SPARE_ROWS, width))
+        from_the_start = bind(update, model, tuple(rows), spare, 0)
 
         def step() -> None:
             done, has_changed = from_the_start()
             while has_changed:
                 self.forget()
-                done, has_changed = update(model, tuple(rows), done)
+                done, has_changed = update(model, tuple(rows), spare, done)
 
         return step
 

@@ -12,13 +12,18 @@ from streamsgd.compiled import Floats, Ints
 def load_array(value: Any) -> Floats:
     if isinstance(value, np.ndarray):
         return value
-    stored = np.frombuffer(base64.b64decode(value["float64"]), "<f8")
-    return stored.astype(np.float64).reshape(value["shape"])
+    array, texts = np.zeros(value["shape"]), value["float64"].split(" ")
+    for row, text in zip(array.reshape(len(texts), -1), texts, strict=True):
+        stored = np.frombuffer(base64.b64decode(text), "<f8")
+        row[: len(stored)] = stored
+    return array
 
 
 def dump_array(array: Floats) -> dict[str, Any]:
-    stored = base64.b64encode(array.astype("<f8", copy=False).tobytes())
-    return {"shape": array.shape, "float64": stored.decode()}
+    """Base64 for each row, without its last zeros: a category has few of a number's statistics."""
+    rows = (row.tobytes().rstrip(b"\0") for row in np.atleast_2d(array).astype("<f8", copy=False))
+    texts = (base64.b64encode(row + bytes(-len(row) % 8)) for row in rows)
+    return {"shape": array.shape, "float64": b" ".join(texts).decode()}
 
 
 Array = Annotated[Floats, PlainValidator(load_array), PlainSerializer(dump_array)]

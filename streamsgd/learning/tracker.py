@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from streamsgd.compiled import Floats, inlined
-from streamsgd.learning.examples import Row, add_scaled, dot, squared_length
+from streamsgd.learning.examples import ScaledRow, add_scaled, dot, squared_length
 from streamsgd.learning.lanes import LANES
 from streamsgd.learning.losses import KIND, evaluate, has_classes, has_rate
 from streamsgd.learning.merging import Move
@@ -81,7 +81,7 @@ def track(
     corrections: Floats,
     status: Floats,
     loss: Floats,
-    x: Row,
+    x: ScaledRow,
     score: float,
     target: float,
     terms: int,

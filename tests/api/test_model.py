@@ -88,12 +88,12 @@ def test_a_single_prediction_is_the_served_model_after_every_row(settings, loss,
     rows[1005].pop("zone", None)
     model.learn_many(rows[:1000])
     for row in rows[1000:]:
-        expected = model.predict_many([rows[0]])[0]
-        assert model.predict_one(rows[0]) == pytest.approx(expected, rel=1e-9)
+        expected = model.predictions(rows[:1]).values[0]
+        assert model.predict_one(rows[0]) == expected
         for _ in range(3):
             model.learn_one(row)
             single = model.predict_one(rows[0])
-        assert single == pytest.approx(model.predict_many([rows[0]])[0], rel=1e-9)
+        assert single == model.predictions(pl.DataFrame(rows[:1])).values[0]
 
 
 @pytest.mark.parametrize("settings", [{}, {"l2": 3}], ids=str)
@@ -105,7 +105,7 @@ def test_predicting_before_each_row_changes_no_bit_when_the_world_changes(settin
         model.learn_one(row)
         single = model.predict_one(row)
         if i > 1200 and i % 10 == 0:
-            assert single == pytest.approx(model.predict_many([row])[0], rel=1e-9)
+            assert single == model.predictions([row]).values[0]
     assert model.report().changes > 0
     assert bits(model) == learned_as_messages(rows, **settings).model_dump(mode="json")
 
@@ -116,7 +116,7 @@ def test_single_predictions_follow_a_change_and_survive_dependent_columns():
         row = {"x": x, "same": 7.3} | ({"twin": 2 * x} if i > 1300 else {})
         model.learn_one(row, (2 if i < 1100 else -2) * x + rng.normal(0, 0.1))
         if i % 20 == 19 and i > 1000:
-            assert model.predict_one(row) == pytest.approx(model.predict_many([row])[0], abs=1e-9)
+            assert model.predict_one(row) == model.predictions([row]).values[0]
     assert model.predict_one({"x": 1, "twin": 2, "same": 7.3}) == pytest.approx(-2, abs=0.1)
 
 
@@ -222,3 +222,18 @@ def test_single_rows_equal_a_batch_after_partitions_typed_a_late_field_different
         single.predict_one(row, impute=True)
     batch.learn_many(later)
     assert bits(single) == bits(batch)
+
+
+@pytest.mark.parametrize("zones", [0, 3])
+def test_every_way_to_ask_a_provisional_model_gives_the_same_answer(zones, tmp_path):
+    rows, model = rows_for("logistic", 1040, zones), Model()
+    for i, row in enumerate(rows):
+        model.learn_one(row | {"y": int(i >= 600 and row["y"] == "yes")})
+        single = model.predict_one(row, impute=True)
+        if i % 97 == 0 or 598 < i < 612:
+            assert single == model.predict_many([row], impute=True)[0]
+            assert single == model.predictions(pl.DataFrame([row]), impute=True).values[0]
+        if i == 611:
+            assert 0 < single < 1 and model.report().loss == "logistic"
+            model.save(tmp_path / "model.json")
+            assert Model.load(tmp_path / "model.json").predict_one(row) == single

@@ -5,10 +5,15 @@ import pytest
 from pytest import approx
 from scipy.optimize import brentq
 
-from streamsgd.learning.factor import Factor, back_substitute
-from streamsgd.learning.losses import SPREAD, Loss, evaluate, settled_score
+from streamsgd.learning import factor as factors
+from streamsgd.learning import losses
+from streamsgd.learning.factor import Factor
+from streamsgd.learning.losses import SPREAD, Loss
+from tests.support.kernels import callable_
 from tests.support.streams import fitting, generated, live
 
+evaluate, settled_score = callable_(losses.evaluate), callable_(losses.settled_score)
+back_substitute = callable_(factors.back_substitute)
 LOSSES = ["squared", "logistic", "poisson", "huber", "quantile"]
 
 

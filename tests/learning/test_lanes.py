@@ -8,15 +8,19 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from streamsgd.learning.examples import Row, add_scaled, dot
+from streamsgd.learning import examples
+from streamsgd.learning.examples import ScaledRow
 from streamsgd.learning.scaler import CENTRE, Scaler, scale_dense
+from tests.support.kernels import callable_
+
+add_scaled, dot = callable_(examples.add_scaled), callable_(examples.dot)
 
 
 @pytest.mark.parametrize("width", [0, 1, 2, 7, 8, 9, 16, 21])
 def test_a_row_reads_and_writes_just_its_own_slots(width):
     random = np.random.default_rng(width)
     theta, x = random.normal(size=width + 12), random.normal(size=width)
-    row = Row(x, np.array([0, width + 2, 0]), np.array([9.0, 3.0, 9.0]), 1, 2)
+    row = ScaledRow(x, np.array([0, width + 2, 0]), np.array([9.0, 3.0, 9.0]), 1, 2)
     theta[width + 1] = np.nan
     assert dot(theta, row) == approx(theta[0] + theta[1 : width + 1] @ x + 3 * theta[width + 2])
     moved = theta + 0.5 * np.concatenate(([1], x, [0, 3], np.zeros(9)))

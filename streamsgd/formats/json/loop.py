@@ -9,7 +9,7 @@ give exactly. It gives up on any message that is at all unusual.
 
 import numpy as np
 
-from streamsgd.compiled import ZERO, Bytes, Codes, Flags, Floats, Ints, inlined, kernel
+from streamsgd.compiled import ZERO, Bytes, Codes, Flags, Floats, Ints, inlined, kernel, routine
 from streamsgd.formats.format import MAX_MESSAGE_BYTES
 from streamsgd.formats.records import MAX_FIELDS, MAX_NESTING
 from streamsgd.formats.table import EXACT_INTEGERS
@@ -26,7 +26,9 @@ _FAILED = 1 << 62  # a position past the end of any message
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _COLON, _COMMA, _QUOTE, _BACKSLASH = b'{}[]:,"\\'
 _SPACE, _MINUS, _PLUS, _POINT, _ZERO, _EXPONENT = b" -+.0e"
 _SPACES = sum(1 << byte for byte in b" \t\n\r")
-_NULL, _NAN, _TRUE, _FALSE = (int.from_bytes(w, "little") for w in b"null NaN true false".split())
+_NULL, _NAN, _TRUE, _FALSE = (
+    (int.from_bytes(w, "little"), len(w)) for w in (b"null", b"NaN", b"true", b"false")
+)
 _LOWER_CASE = 0x20
 _POWERS_OF_TEN = 10.0 ** np.arange(19)
 _PROBES, _MIXER = 8, 0x1E35A7BD_9E3779B1
@@ -63,8 +65,8 @@ def scan(
 
     A long decimal is noted as a token is, with its cell for its owner.
     """
-    key_count = token_count = 1
-    cell = decimal_count = 0
+    key_count = token_count = ZERO + 1
+    cell = decimal_count = ZERO
     for row in range(len(starts)):
         end, decimals_before = starts[row] + lengths[row], decimal_count
         at, key = _past_space(data, starts[row], end), ZERO
@@ -74,7 +76,7 @@ def scan(
         is_matched[row] = False
         while goes_on:
             known, byte = keys[np.uint64(key)], data[np.uint64(at)]
-            field, value, after, lead = key, np.nan, at, PLAIN_LEAD
+            field, value, after, lead = key, np.nan, at, ZERO + PLAIN_LEAD
             if (byte == _MINUS) | _is_digit(byte):
                 value, after = _number(data, at)
                 if value != value:
@@ -84,7 +86,7 @@ def scan(
                 lead = OBJECT_LEAD
             else:
                 at = _past_space(data, at, end)
-                after = max(_past(data, at, end, _NULL, 4), _past(data, at, end, _NAN, 3))
+                after = max(_past(data, at, end, _NULL), _past(data, at, end, _NAN))
                 value = _A_TOKEN if after == at else np.nan
             if value == _A_TOKEN:
                 token = known[TOKEN]
@@ -122,7 +124,7 @@ def scan(
     return key_count, token_count, decimal_count
 
 
-@kernel
+@routine
 def _read_lead(
     data: Bytes, start: int, end: int, key: int, lead: int, keys: Ints, count: int, index: Codes
 ) -> bool:
@@ -198,7 +200,7 @@ def _word(data: Bytes, at: int) -> int:
     return word
 
 
-@kernel
+@routine
 def _last_word(data: Bytes, at: int) -> int:
     word = 0
     for i in range(len(data) - at):
@@ -305,12 +307,13 @@ def _number(data: Bytes, start: int) -> tuple[float, int]:
 
 
 @inlined
-def _past(data: Bytes, at: int, end: int, word: int, length: int) -> int:
+def _past(data: Bytes, at: int, end: int, spelling: tuple[int, int]) -> int:
     """The end of this word; or `at`, if it is not there."""
+    word, length = spelling
     return at + length * (at + length <= end and _first(_word(data, at) ^ word, length) == 0)
 
 
-@kernel
+@routine
 def _past_string(data: Bytes, at: int, end: int) -> int:
     if _byte(data, at, end) != _QUOTE:
         return _FAILED
@@ -325,10 +328,10 @@ def _past_string(data: Bytes, at: int, end: int) -> int:
     return _FAILED
 
 
-@kernel
+@routine
 def _past_token(data: Bytes, at: int, end: int, depth: int) -> int:
     """The end of a string, a boolean or a list, if it is valid. That is for orjson to say."""
-    after = max(_past(data, at, end, _TRUE, 4), _past(data, at, end, _FALSE, 5))
+    after = max(_past(data, at, end, _TRUE), _past(data, at, end, _FALSE))
     if after > at:
         return after
     if _byte(data, at, end) != _OPEN_LIST:
