@@ -22,6 +22,7 @@ Bytes = NDArray[np.uint8]
 # For one kernel to pass to another, which Numba would compile once more for each plain literal.
 YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
+Step = Callable[[], object]  # a kernel that is bound to its arguments
 Bind = Callable[..., Callable[[], Any]]  # `partial`, or `unchecked`
 Function = TypeVar("Function", bound=Callable[..., Any])
 

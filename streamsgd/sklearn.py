@@ -64,16 +64,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         # The learner orders numbers by name. Padded, that is the array's order, and needs no copy.
         digits = len(str(self.n_features_in_ - 1))
         names = [f"x{j:0{digits}}" for j in range(self.n_features_in_)]
-        return validated(
-            Settings, {"target": "y", "loss": "logistic", "features": names} | params | given
-        )
+        fixed = {"target": "y", "loss": "logistic", "features": names}
+        return validated(Settings, fixed | params | given)
 
     def _replay(self, X: Floats, y: Floats, sample_weight: Any) -> Self:
         weight = _weights(sample_weight, len(y))
         settings = self._settings(weight=None if weight is None else WEIGHT)
-        frame = pl.DataFrame(
-            [*columns_of_matrix(settings.features, X), pl.Series("y", y)]
-        ).fill_nan(None)
+        columns = [*columns_of_matrix(settings.features, X), pl.Series("y", y)]
+        frame = pl.DataFrame(columns).fill_nan(None)
         if weight is not None:
             if not weight.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to learn.")
@@ -94,7 +92,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _learned_at_once(self, X: Any, y: Any, sample_weight: Any) -> bool:
         """Validation costs more than learning, so plain arrays of finite numbers go without."""
-        if not (self._is_plain(X, y) and math.isfinite(np.einsum("ij->", X) + y.sum())):
+        is_plain = type(X) is type(y) is np.ndarray and X.dtype == float and y.dtype.kind in "fiu"
+        if not (is_plain and hasattr(self, "model_")) or hasattr(self, "feature_names_in_"):
+            return False
+        fits = X.shape == (*y.shape, self.n_features_in_) and y.ndim == 1 and y.size
+        if not (fits and math.isfinite(np.einsum("ij->", X) + y.sum())):
             return False
         self._stream(X, self._target(y), sample_weight)
         return True
@@ -106,23 +108,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "model_"):  # the plan is known, so no rows are held for one
             settings = self._settings(epoch_size=_EPOCH_ROWS)
             roles = dict.fromkeys(settings.features, Role(kind="number"))
-            labels = ("0", "1") if settings.loss == "logistic" else None
+            labels = ("0", "1") if isinstance(self, Classifier) else None
             plan = Plan(loss=settings.loss or "squared", labels=labels, roles=roles)
             self.model_ = Model.of(Checkpoint.new(settings, plan=plan))
         self.model_.learn_many(X, y, _weights(sample_weight, len(y)))
         return self
-
-    def _is_plain(self, X: Any, y: Any) -> bool:
-        return bool(
-            hasattr(self, "model_")
-            and not hasattr(self, "feature_names_in_")
-            and type(X) is type(y) is np.ndarray
-            and X.dtype == np.float64
-            and y.dtype.kind in "fiu"
-            and X.shape == (y.size, self.n_features_in_)
-            and y.ndim == 1
-            and y.size
-        )
 
     def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)

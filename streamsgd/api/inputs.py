@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamsgd.errors import UsageError, quoted
-from streamsgd.formats.records import TableBuilder, UnreadableError
+from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
 from streamsgd.sources.parquet import flattened
 
@@ -24,8 +24,8 @@ def record_of(row: Any) -> dict[Any, Any]:
     return dict(row.items())
 
 
-def unusable(error: UnreadableError) -> UsageError:
-    return UsageError(f"This row can't be used: {error}.")
+def unusable(why: object) -> UsageError:
+    return UsageError(f"This row can't be used: {why}.")
 
 
 def are_records(rows: Any) -> bool:
@@ -33,13 +33,9 @@ def are_records(rows: Any) -> bool:
 
 
 def table_of_records(records: Iterable[Any]) -> Table:
-    builder = TableBuilder()
-    try:
-        for record in records:
-            builder.add(record if type(record) is dict else record_of(record))
-    except UnreadableError as error:
-        raise unusable(error) from None
-    return builder.table()
+    if (table := table_of(records)).faults:
+        raise unusable(table.faults[min(table.faults)])
+    return table
 
 
 def is_array(rows: Any) -> bool:
@@ -64,11 +60,8 @@ def tables_of_matrix(names: list[str], matrix: np.ndarray, apart: Apart) -> Iter
     rows = len(matrix)
     given = [np.ones(rows) if cells is None else cells for _, cells in apart.values()]
     are_floats = all(type(a) is np.ndarray and a.dtype.kind == "f" for a in (matrix, *given))
-    if (
-        not are_floats
-        or any(a.shape != (rows,) for a in given)
-        or not apart.keys().isdisjoint(names)
-    ):
+    fit = are_floats and all(a.shape == (rows,) for a in given) and apart.keys().isdisjoint(names)
+    if not fit:
         yield _table_of_columns(columns_of_matrix(names, matrix), apart, rows)
     elif not apart:
         yield Table.of_matrix(names, matrix)

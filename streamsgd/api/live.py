@@ -50,10 +50,8 @@ class PlainRows:
         self._numbers: Any = numbers.data.cast("B")
         self._y: Any = target.data
         self._partition, self._room, self._learned = partition, partition.room_in_epoch(), 0
-        self._target, self._labels = (
-            state.settings.target,
-            state.features.plan and state.features.plan.labels,
-        )
+        self._target, plan = state.settings.target, state.features.plan
+        self._labels = plan and plan.labels
         self._lowest = max(learner.loss.traits.lowest_target, -MAX_MAGNITUDE)
 
     @staticmethod

@@ -52,8 +52,18 @@ def _from_1(old: Document) -> Document:
     model = new["model"]
     agreed = model["consensus"] and model["consensus"]["learner"]
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
+        _drop_padding(learner)
         _make_late_numbers_sparse(learner)
     return {"settings": old.pop("settings"), "position": old, **new}
+
+
+def _drop_padding(learner: Document) -> None:
+    tracker = learner["tracker"]
+    tracker["corrections"] = dump_array(load_array(tracker["corrections"])[:, :-8])
+    for name in ("factor", "earlier", "forgotten"):
+        if factor := learner["optimizer"].get(name):
+            triangle = load_array(factor["triangle"])
+            factor["triangle"] = dump_array(triangle[:, : len(triangle)])
 
 
 def _make_late_numbers_sparse(learner: Document) -> None:

@@ -173,9 +173,8 @@ class Partition:
         position.rows_skipped += messages - len(encoded.rows) - rejected
         position.next_offset = max(position.next_offset, batch.next_offset)
         if rejected:
-            reasons = {row: fault.reason for row, fault in encoded.faults.items()} | {
-                **table.faults
-            }
+            reasons = {row: fault.reason for row, fault in encoded.faults.items()}
+            reasons.update(table.faults)
             rows = np.array(sorted(reasons))
             rows = rows[~np.isin(batch.offsets()[rows], list(reported))] if reported else rows
             self.output.rejected.append(

@@ -32,9 +32,7 @@ def advance(
                 moved = True
             elif state.model.awaited:
                 known = [*elsewhere(), *(other.state for other in partitions)]
-                peers = [
-                    peer for peer in known if peer.position.generation == state.position.generation
-                ]
+                peers = [p for p in known if p.position.generation == state.position.generation]
                 if consensus := consensus_at(state.model.awaited, peers):
                     partition.resume(consensus)
                     resumed(partition)
@@ -52,8 +50,7 @@ def first_proposal(partitions: Collection[Partition]) -> Agree:
     """How partitions agree when they are all in one process."""
 
     def agree(partition: Partition) -> Plan | None:
-        return next(
-            (p.state.features.plan for p in partitions if p.state.features.plan), partition.proposal
-        )
+        plans = (p.state.features.plan for p in partitions)
+        return next(filter(None, plans), partition.proposal)
 
     return agree

@@ -11,7 +11,7 @@ from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.loop import BARE
 from streamsgd.features.plan import TEXT_ID, Plan, decide
-from streamsgd.features.profile import Profile, profile_of_table
+from streamsgd.features.profile import is_date_name, profile_of_table
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.table import NOWHERE, Cell, Table
 
@@ -31,16 +31,17 @@ class Sample:
         self._settings, self._table = settings, table
         profiles = self._profiles = profile_of_table(unwrapped(table, settings), [settings.target])
         self._labelled = profiles[settings.target].present if settings.target in profiles else 0
-        planned = {name: found for name, found in profiles.items() if not self._is_rare(found)}
+        planned = {name: found for name, found in profiles.items() if not self._is_rare(name)}
         self.plan, self.knows_loss = decide(planned, settings, settings.loss, whole=False)
         # Thousands of categories look like ids at first. Values that repeat give them away.
         ids = [profiles[name] for name, role in self.plan.roles.items() if role == TEXT_ID]
         repeats = any(found.distinct < 0.97 * found.sampled for found in ids)
         self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
 
-    def _is_rare(self, found: Profile) -> bool:
+    def _is_rare(self, name: str) -> bool:
         """A rare field of plain numbers is left to be found as a late one, and so is sparse."""
-        return not found.sampled and found.present < _RARE * self._labelled
+        found = self._profiles[name]
+        return found.present < _RARE * self._labelled and not (found.sampled or is_date_name(name))
 
     @cached_property
     def _encoded(self) -> Featurized:
@@ -71,9 +72,10 @@ class Sample:
         reasons = [*self._table.faults.values(), *(fault.reason for fault in faults.values())]
         reason, count = (Counter(reasons).most_common(1) or [("they are all skipped", 1)])[0]
         are_bare = sum(fault.kind == BARE for fault in faults.values()) >= count
+        ending = "."
         if self._profiles and not self._labelled:
-            hint = suggestion(target, sorted(self._profiles))
-            reason = f"none has the target {quoted(target)}. {hint}".removesuffix(".")
+            reason = f"none has the target {quoted(target)}"
+            ending = f". {suggestion(target, sorted(self._profiles))}"
         elif are_bare and len(reasons) < self._table.rows:
             reason = (
                 "the features and the target arrive in separate messages. Join them upstream: see "
@@ -81,7 +83,6 @@ class Sample:
             )
         elif are_bare:
             reason = f"they have the target and no usable feature{unused(self.plan)}"
-        ending = "" if reason.endswith("?") else "."
         return StreamsgdError(
             f"None of the first {self._table.rows:,} messages can be learned: {reason}{ending}"
         )

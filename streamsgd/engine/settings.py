@@ -13,7 +13,7 @@ from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import TRAITS, Loss, LossName
 from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.second_order import SecondOrder
-from streamsgd.learning.sgd import Schedule, Sgd
+from streamsgd.learning.sgd import RateSchedule, Sgd
 from streamsgd.learning.solver import Penalty
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -44,7 +44,7 @@ class Settings(Columns):
     quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
     optimizer: Literal["second-order", "sgd", "adaptive"] | None = None
     alpha: Positive | None = None
-    schedule: Schedule = "constant"
+    schedule: RateSchedule = "constant"
     average: bool = False
     l1: NonNegative = 0.0
     l2: NonNegative | None = None
@@ -101,9 +101,8 @@ class Settings(Columns):
             new, old = getattr(self, name), getattr(stored, name)
             if name == "loss":  # naming the loss that was chosen, or not yet chosen, is no change
                 old = plan.loss if plan else old or new
-                new = new or (
-                    old if stored.loss is None or old in ("squared", "logistic") else None
-                )
+                is_chosen = stored.loss is None or old in ("squared", "logistic")
+                new = new or (old if is_chosen else None)
             if isinstance(new, tuple):
                 new, old = ",".join(sorted(new)), ",".join(sorted(old))
             if new != old and name not in _FREE_TO_CHANGE:

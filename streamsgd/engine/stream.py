@@ -3,13 +3,7 @@
 from streamsgd.compiled import Ints
 from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
 from streamsgd.engine.epochs import KEPT_SUMMARIES
-from streamsgd.learning.drift import (
-    WITHDRAWING_MOVE,
-    Point,
-    Target,
-    default_epsilon,
-    standard_moves,
-)
+from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
 from streamsgd.learning.scores import COST, WEIGHT
 
 MARK_ROWS = 256
@@ -30,13 +24,12 @@ class LiveEpochs:
         snapshot = learner.clone()
         now = self._last = Point.of(snapshot, cost)
         target = Target(state.model.scores.target_mean, state.model.scores.target_deviation)
-        moved = now.moved_since(before)
-        moves = standard_moves(now, before, default_epsilon(learner, target), moved)
+        moves = now.standard_moves(before, default_epsilon(learner, target))
+        replayed = state.model.consensus.epochs[-1].epoch if state.model.consensus else 0
         stream.epochs += 1
         summary = EpochSummary(
-            epoch=stream.epochs
-            + (state.model.consensus.epochs[-1].epoch if state.model.consensus else 0),
-            drift=moved.max(),
+            epoch=replayed + stream.epochs,
+            drift=now.moved_since(before).max(),
             cost=cost,
             shortfall=learner.optimizer.end_live_epoch(learner.problem()),
         )

@@ -20,6 +20,8 @@ from streamsgd.learning.losses import TRAITS
 
 _REMEMBERED_HEADERS = 32
 _NO_VALUES, _NO_CODES = np.empty(0), np.empty(0, np.int64)
+# From a table's names: the loop's header, the sparse numbers, and whether any is a category.
+_Header = tuple[Ints, dict[int, Feature], bool]
 
 
 class Fault(NamedTuple):
@@ -36,15 +38,6 @@ class Featurized:
     by: "Featurizer"
 
 
-class _Header(NamedTuple):
-    """What follows from a table's names."""
-
-    uses: Ints
-    ranks: Ints  # in alphabetical order
-    sparse: dict[int, Feature]
-    has_categories: bool
-
-
 class Featurizer:
     """Threads may share it. With a `plan` it is for learning, and a row needs a target."""
 
@@ -55,7 +48,8 @@ class Featurizer:
         plan: Plan | None = None,
         weight: str | None = None,
     ) -> None:
-        self._dense, self._uses, self._weight = dense, uses, weight
+        self._dense, self._weight = dense, weight
+        self._uses = {None: loop.IGNORED} | dict(uses)
         self._otherwise = loop.UNKNOWN if plan else loop.IGNORED
         self._labels = labels = plan.labels if plan else None
         self._headers: dict[tuple[str | None, ...], _Header] = {}
@@ -64,10 +58,9 @@ class Featurizer:
         self._rules = np.array([bool(plan), bool(weight), lowest, bool(labels), *classes], float)
 
     def apply(self, table: Table) -> Featurized:
-        uses, ranks, features, has_categories = self._headers.get(table.names) or self._header(
-            table
-        )
-        rows, text_values, codes, amounts = len(table.starts), _NO_VALUES, _NO_CODES, _NO_VALUES
+        header, features, has_categories = self._headers.get(table.names) or self._header(table)
+        rows, uses = len(table.starts), header[0]
+        text_values, codes, amounts = _NO_VALUES, _NO_CODES, _NO_VALUES
         if features or has_categories:
             codes, amounts = np.empty(len(table.fields), np.int64), np.empty(len(table.fields))
         if len(table.text_fields):
@@ -75,10 +68,10 @@ class Featurizer:
             features = features | categories
         numbers, outcomes = np.empty((rows, self._dense)), np.empty((2, rows))
         notes = np.empty((5, rows + 1), np.int64)
+        out = numbers, codes, amounts, outcomes, notes
         kept, faulty, is_complete = loop.featurize(
-            table.starts, table.ends, table.fields, table.values, table.text_fields, text_values,
-            uses, ranks, self._rules, numbers, codes, amounts, outcomes, notes,
-        )  # fmt: skip
+            table.arrays, text_values, header, self._rules, out
+        )
         if has_categories:
             pairs = notes.item(0, kept)
             features = features | _spell_out(table, uses, codes[:pairs], amounts[:pairs])
@@ -86,20 +79,15 @@ class Featurizer:
             numbers if kept == rows else numbers[:kept], notes[0, : kept + 1], codes, amounts,
             features, outcomes[0, :kept], outcomes[1, :kept], is_complete,
         )  # fmt: skip
-        noted = notes[2:, :faulty].T.tolist() if faulty else ()
-        faults = (
-            {row: self._fault(table, kind, place) for row, kind, place in noted} if noted else {}
-        )
+        faults = {row: self._fault(table, *why) for row, *why in notes[2:, :faulty].T.tolist()}
         return Featurized(examples, notes[1, :kept], faults, self)
 
     def _header(self, table: Table) -> _Header:
         names = [name or "" for name in table.names]
-        uses = [
-            loop.IGNORED if n is None else self._uses.get(n, self._otherwise) for n in table.names
-        ]
+        uses = [self._uses.get(name, self._otherwise) for name in table.names]
         ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
         sparse = {j: (names[j], "") for j, use in enumerate(uses) if use == loop.SPARSE}
-        header = _Header(np.array(uses, np.int64), ranks, sparse, loop.CATEGORY in uses)
+        header = np.array([uses, ranks], np.int64), sparse, loop.CATEGORY in uses
         others = self._headers if len(self._headers) < _REMEMBERED_HEADERS else {}
         self._headers = others | {table.names: header}
         return header

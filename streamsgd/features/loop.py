@@ -1,9 +1,12 @@
 """The one loop from cells to features, for learning and for predicting alike."""
 
+from typing import Any
+
 import numpy as np
 
-from streamsgd.compiled import Codes, Floats, Ints, inlined, kernel, routine
+from streamsgd.compiled import Floats, Ints, inlined, kernel, routine
 from streamsgd.features.profile import MAX_MAGNITUDE
+from streamsgd.formats.table import Cells
 
 # A field's use is one of these, or else its place among the dense numbers.
 IGNORED, UNKNOWN, TARGET, WEIGHT, SPARSE, CATEGORY = range(-1, -7, -1)
@@ -17,27 +20,18 @@ _CODE_BITS = 32
 
 @kernel
 def featurize(
-    starts: Ints,
-    ends: Ints,
-    fields: Codes,
-    values: Floats,
-    text_fields: Codes,
-    text_values: Floats,
-    uses: Ints,
-    ranks: Ints,
-    rules: Floats,
-    numbers: Floats,
-    codes: Ints,
-    amounts: Floats,
-    outcomes: Floats,
-    notes: Ints,
+    cells: Cells, text_values: Floats, header: Ints, rules: Floats, out: tuple[Any, ...]
 ) -> tuple[int, int, bool]:
     """Returns the rows kept, the faults noted, and whether no dense number is missing.
 
-    A pair's code is its field, or its text counted on from the last field. `outcomes` gets the
-    targets and the weights. `notes` gets the bounds of the pairs, the rows kept, and each fault's
-    row, kind and cell.
+    `header` has each field's use, and its rank in alphabetical order.
+    A pair's code is its field, or a category's text counted on from the last field. `outcomes`
+    gets the targets and the weights. `notes` gets the bounds of the pairs, the rows kept, and each
+    fault's row, kind and cell.
     """
+    starts, ends, fields, values, text_fields = cells
+    numbers, codes, amounts, outcomes, notes = out
+    uses, ranks = header[0], header[1]
     kept = faults = pairs = notes[0, 0] = 0
     is_complete = True
     for row in range(len(starts)):
@@ -67,6 +61,7 @@ def featurize(
             elif use == UNKNOWN:
                 found = UNKNOWN_FIELD
             elif use < 0:
+                code = code if use == CATEGORY else field  # a number is one, however it came
                 codes[pairs], amounts[pairs] = ranks[field] << _CODE_BITS | code, value
                 pairs += 1
             if found > fault:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
-from streamsgd.learning.losses import LossName
+from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
@@ -62,25 +62,26 @@ def decide(
     labels = _labels(target)
     is_numeric = _is_numeric(target)
     values = math.inf if target.common is None else len(target.common)
+    wants_classes = loss is not None and TRAITS[loss].has_classes
+    wants_numbers = loss is not None and not wants_classes
     if loss is None and not is_numeric and labels is None and values > 2:
         raise StreamsgdError(
             f"The target {quoted(columns.target)} has more than two text values"
             f"{_examples(target)}. streamsgd predicts a number or one of two classes: choose "
             "another --target, or make one model for each class."
         )
-    if loss == "logistic" and labels is None and values > 1:
+    if wants_classes and labels is None and values > 1:
         raise StreamsgdError(
-            f"--loss logistic needs a target with two values, and {quoted(columns.target)} has "
+            f"--loss {loss} needs a target with two values, and {quoted(columns.target)} has "
             f"more{_examples(target)}."
         )
-    if loss not in (None, "logistic") and not is_numeric and target.present:
+    if wants_numbers and not is_numeric and target.present:
         raise StreamsgdError(
             f"--loss {loss} needs a numeric target, and {quoted(columns.target)} is text"
             f"{_examples(target)}."
         )
-    is_constant = values < 2
-    sure = not is_constant or loss not in (None, "logistic")
-    if is_constant and target.common and (loss == "logistic" or (loss is None and not is_numeric)):
+    sure = values >= 2 or wants_numbers
+    if not sure and target.common and (wants_classes or not is_numeric):
         [seen] = target.common
         labels = next((pair for pair in _OPPOSITES if seen.lower() in pair), None)
         sure = labels is not None and seen != "1"  # whose opposite may be 0 or -1
@@ -90,8 +91,7 @@ def decide(
         name: role_of(name, profiles[name], columns, whole)
         for name in sorted(profiles.keys() - {columns.target, columns.weight})
     }
-    labels = labels if loss == "logistic" else None
-    return Plan(loss=loss, labels=labels, roles=roles), sure
+    return Plan(loss=loss, labels=None if wants_numbers else labels, roles=roles), sure
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
@@ -116,9 +116,7 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
             "column in --ignore or --categorical."
         )
     if found.looks_like in ("date", "list"):
-        return Role(
-            kind="ignored", reason=Reason.DATE if found.looks_like == "date" else Reason.LIST
-        )
+        return Role(kind="ignored", reason=Reason[found.looks_like.upper()])
     is_asked_for = name in columns.features
     if is_date_name(name) and found.numbers and _is_day_number(found.mean) and not is_asked_for:
         return Role(kind="ignored", reason=Reason.DATE)

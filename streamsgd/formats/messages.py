@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -64,15 +64,16 @@ class Messages:
         return len(self.starts)
 
     def __getitem__(self, rows: slice | Ints | Flags) -> Self:
-        return replace(
-            self,
-            starts=self.starts[rows],
-            lengths=self.lengths[rows],
-            offsets=self.offsets[rows],
-            timestamps_ms=self.timestamps_ms[rows],
-            is_control=self.is_control[rows],
-            keys=self.keys and self.keys[rows],
+        own: tuple[Any, ...] = (
+            self.starts,
+            self.lengths,
+            self.offsets,
+            self.timestamps_ms,
+            self.is_control,
         )
+        starts, lengths, offsets, times, is_control = (column[rows] for column in own)
+        keys = self.keys and self.keys[rows]
+        return type(self)(self.data, starts, lengths, offsets, times, is_control, keys)
 
     def only(self, rows: Ints) -> Self:
         """These rows, which are in order. Usually they are all, and nothing is copied."""

@@ -94,6 +94,20 @@ class TableBuilder:
         return Table(names, bounds[:-1], bounds[1:], fields, values, texts, text_fields)
 
 
+def table_of(records: Iterable[Any]) -> Table:
+    """A record that can't be a row is a row with a fault."""
+    builder, faults = TableBuilder(), {}
+    for record in records:
+        try:
+            if not hasattr(record, "items"):
+                raise UnreadableError("the row is not an object with named fields")
+            builder.add(record if type(record) is dict else dict(record.items()))
+        except UnreadableError as error:
+            faults[builder.rows] = str(error)
+            builder.add({})
+    return builder.table().without(faults) if faults else builder.table()
+
+
 def flatten(record: Mapping[Any, Any]) -> Fields:
     """The values that are present, by dotted name, each as a float or as text."""
     fields: Fields = {}

@@ -15,11 +15,13 @@ from streamsgd.formats.text import spelled
 MAX_FRAME_CELLS = 1 << 24
 EXACT_INTEGERS = 2.0**53
 LIST = "[]"  # stands for any list: lists are not learned
+_MOST_SHARED_CELLS = 1 << 20
 NOWHERE = -1
 NO_CODES: Codes = np.empty(0, np.int32)
 
 Cell = float | str
 Fields = dict[str, Cell]
+Cells = tuple[Ints, Ints, Codes, Floats, Codes]  # a table's arrays, as kernels take them
 
 
 class Texts:
@@ -61,8 +63,9 @@ class Table:
     ) -> "Table":
         """The columns in `text` take the place of the matrix's, which must be NaN."""
         rows, width = matrix.shape
-        fields = _grid(1 << rows.bit_length(), width)[:rows]
-        fields = fields.copy() if text else fields
+        is_shared = not text and matrix.size <= _MOST_SHARED_CELLS
+        grid = _shared_grid(1 << rows.bit_length(), width) if is_shared else _grid(rows, width)
+        fields = grid[:rows]
         texts: list[str] = []
         text_fields: list[int] = []
         for j, column in text.items():
@@ -95,6 +98,10 @@ class Table:
     def rows(self) -> int:
         return len(self.starts)
 
+    @property
+    def arrays(self) -> Cells:
+        return self.starts, self.ends, self.fields, self.values, self.text_fields
+
     def __getitem__(self, rows: slice) -> "Table":
         kept = range(self.rows)[rows]
         faults = {row - kept.start: fault for row, fault in self.faults.items() if row in kept}
@@ -120,18 +127,16 @@ class Table:
 
     def places(self, name: str) -> Ints:
         """Each row's cell of this name, or NOWHERE."""
-        places = np.full(self.rows, NOWHERE)
-        if name in self.names:
-            cells = self.starts, self.ends, self.fields, self.values, self.text_fields
-            _find(*cells, self.names.index(name), places)
-        return places
+        (rows, places, fields), found = self.cells(), np.full(self.rows, NOWHERE)
+        is_own = fields == (self.names.index(name) if name in self.names else NOWHERE)
+        found[rows[is_own]] = places[is_own]
+        return found
 
     def marks(self, of_fields: Ints, of_texts: Ints, of_missing: bool = False) -> Ints:
         """For each row, the bits that any of its cells has, by its field or by its text."""
         marks, of_texts = np.empty(self.rows, np.int64), of_texts | of_fields[self.text_fields]
         of_codes = np.concatenate((of_texts[::-1], of_fields))
-        cells = self.starts, self.ends, self.fields, self.values
-        _mark(*cells, of_codes, len(of_texts), of_missing, marks)
+        _mark(self.arrays, of_codes, len(of_texts), of_missing, marks)
         return marks
 
     def cells(self) -> tuple[Ints, Ints, Codes]:
@@ -204,10 +209,11 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
     return Table(names, starts, ends, fields[0], values[0], Texts(texts), owners, faults, skipped)
 
 
-@lru_cache(maxsize=4)
 def _grid(rows: int, width: int) -> Codes:
-    """The fields of a matrix. Tables share them, and so leave them as they are."""
     return np.tile(np.arange(width, dtype=np.int32), (rows, 1))
+
+
+_shared_grid = lru_cache(maxsize=4)(_grid)  # so tables leave their fields as they are
 
 
 def _is_text(column: pl.Series) -> bool:
@@ -218,33 +224,8 @@ def _is_text(column: pl.Series) -> bool:
 
 
 @kernel
-def _find(
-    starts: Ints,
-    ends: Ints,
-    fields: Codes,
-    values: Floats,
-    text_fields: Codes,
-    wanted: int,
-    places: Ints,
-) -> None:
-    for row in range(len(starts)):
-        for k in range(starts[row], ends[row]):
-            is_text = fields[k] < 0
-            if (text_fields[~fields[k]] if is_text else fields[k]) == wanted:
-                places[row] = k if is_text or values[k] == values[k] else NOWHERE
-
-
-@kernel
-def _mark(
-    starts: Ints,
-    ends: Ints,
-    fields: Codes,
-    values: Floats,
-    of_codes: Ints,
-    texts: int,
-    of_missing: bool,
-    marks: Ints,
-) -> None:
+def _mark(cells: Cells, of_codes: Ints, texts: int, of_missing: bool, marks: Ints) -> None:
+    starts, ends, fields, values, _ = cells
     for row in range(len(starts)):
         bits = 0
         for k in range(starts[row], ends[row]):

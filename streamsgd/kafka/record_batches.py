@@ -21,9 +21,6 @@ Headers = NDArray[np.void]
 MAX_BATCH_BYTES = 1_000_000  # under the default max.message.bytes
 NO_LIMIT = 2**63 - 1
 
-# From this size on, the processor's CRC instruction repays a call from Python.
-_LARGE_BATCH_BYTES = 2048
-
 
 class UnreadableBatch(StreamsgdError):
     """A batch that the broker holds cannot be read."""
@@ -112,13 +109,8 @@ def _whole_batches(data: Bytes, start: int) -> tuple[Headers, Ints]:
 
 
 def _verify_checksums(data: Bytes, headers: Headers, bounds: Ints) -> None:
-    starts, ends = bounds[:-1] + wire.CRC_END, bounds[1:]
-    is_large = ends - starts >= _LARGE_BATCH_BYTES
-    checksums = np.empty(len(headers), np.int64)
-    wire.checksum_batches(data, starts, np.where(is_large, starts, ends), checksums)
-    view = data.data
-    large = zip(starts[is_large].tolist(), ends[is_large].tolist(), strict=True)
-    checksums[is_large] = [crc32c(view[start:end]) for start, end in large]
+    spans = map(slice, (bounds[:-1] + wire.CRC_END).tolist(), bounds[1:].tolist())
+    checksums = np.fromiter(map(crc32c, map(data.data.__getitem__, spans)), np.uint32)
     _refuse(checksums != headers["crc"], headers, DamagedBatch, "fails its checksum")
 
 

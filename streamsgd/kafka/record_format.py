@@ -6,6 +6,7 @@ The loops that read trust nothing: every position is checked against an end befo
 import numpy as np
 
 from streamsgd.compiled import Bytes, Flags, Ints, inlined, kernel
+from streamsgd.formats.binary import varint
 from streamsgd.formats.messages import CONTROL_HEADER, TOMBSTONE
 
 HEADER = np.dtype(
@@ -38,52 +39,10 @@ _CONTROL_NAME_BYTES = len(_CONTROL_NAME)
 _MAX_FRAMING_BYTES = 24 + _CONTROL_NAME_BYTES  # what write_records adds to a key and a value
 
 
-def _crc32c_tables() -> Ints:
-    """Row `k` holds the checksum of each byte followed by `k` zero bytes."""
-    tables = np.empty((8, 256), np.int64)
-    remainders = np.arange(256)
-    for row in tables:
-        for _ in range(8):
-            remainders = (remainders >> 1) ^ (0x82F63B78 * (remainders & 1))
-        row[:] = remainders
-    return tables
-
-
-_CRC32C = _crc32c_tables()
-
-
-@inlined
-def _byte(data: Bytes, at: int) -> int:
-    # An unsigned index spares the test for counting from the end.
-    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
-
-
-@inlined
-def _uint32(data: Bytes, at: int) -> int:
-    value = 0
-    for i in range(4):
-        value = value << 8 | _byte(data, at + i)
-    return value
-
-
-@inlined
-def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """A zigzag varint and the position after it, which is beyond `end` if it is cut off."""
-    value = shift = 0
-    while at < end and shift < 64:
-        byte = _byte(data, at)
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return (value >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(value & 1), at
-        shift += 7
-    return 0, end + 1
-
-
 @inlined
 def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
-    """The start and length of a byte string, and the position after it, as for `_varint`."""
-    length, start = _varint(data, at, end)
+    """The start and length of a byte string, and the position after it, as for `varint`."""
+    length, start = varint(data, at, end)
     if length < TOMBSTONE or length > end - start:
         return 0, 0, end + 1
     return start, length, start + max(length, 0)
@@ -94,28 +53,16 @@ def find_batches(data: Bytes, bounds: Ints) -> int:
     """Count the whole batches. Batch `i` lies between `bounds[i]` and `bounds[i + 1]`."""
     count = at = bounds[0] = 0
     while at + HEADER_BYTES <= len(data):
-        size = LENGTH_END + _uint32(data, at + LENGTH_END - 4)
-        if size < HEADER_BYTES or size > len(data) - at or _byte(data, at + MAGIC_AT) != MAGIC:
+        size = 0
+        for byte in data[at + LENGTH_END - 4 : at + LENGTH_END]:
+            size = size << 8 | byte
+        size += LENGTH_END
+        if size < HEADER_BYTES or size > len(data) - at or data[at + MAGIC_AT] != MAGIC:
             break
         at += size
         count += 1
         bounds[count] = at
     return count
-
-
-@kernel
-def checksum_batches(data: Bytes, starts: Ints, ends: Ints, checksums: Ints) -> None:
-    """CRC-32C of each span, eight bytes at a time."""
-    for span in range(len(starts)):
-        at, end, crc = starts[span], ends[span], 0xFFFFFFFF
-        while at + 8 <= end:
-            folded = 0
-            for i in range(8):
-                folded ^= _CRC32C[7 - i, (_byte(data, at + i) ^ crc >> 8 * i) & 0xFF]
-            at, crc = at + 8, folded
-        while at < end:
-            at, crc = at + 1, _CRC32C[0, (_byte(data, at) ^ crc) & 0xFF] ^ crc >> 8
-        checksums[span] = crc ^ 0xFFFFFFFF
 
 
 @kernel
@@ -135,11 +82,11 @@ def read_records(data: Bytes, batches: Ints, rows: Ints, is_control: Flags) -> t
             at, _, end = _field(data, at, batch_end)
             if end > batch_end:
                 return batch, 0
-            timestamp_delta, at = _varint(data, at + 1, end)  # after a byte of attributes
-            offset_delta, at = _varint(data, at, end)
+            timestamp_delta, at = varint(data, at + 1, end)  # after a byte of attributes
+            offset_delta, at = varint(data, at, end)
             key_start, key_length, at = _field(data, at, end)
             start, length, at = _field(data, at, end)
-            headers, at = _varint(data, at, end)
+            headers, at = varint(data, at, end)
             control = False
             while headers > 0 and at <= end:
                 name_start, name_length, at = _field(data, at, end)
@@ -169,7 +116,7 @@ def _is_control_name(data: Bytes, start: int, length: int) -> bool:
     if length != _CONTROL_NAME_BYTES:
         return False
     same = 0
-    while same < length and _byte(data, start + same) == _CONTROL_NAME[same]:
+    while same < length and data[start + same] == _CONTROL_NAME[same]:
         same += 1
     return same == length
 

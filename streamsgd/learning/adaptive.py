@@ -4,39 +4,24 @@ Each coefficient keeps its own precision, the curvature that it has seen, and st
 of it. A row costs only as much as it has features.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats, inlined, kernel
+from streamsgd.compiled import Bind, Floats, Step, inlined, kernel
+from streamsgd.learning import losses
 from streamsgd.learning.examples import Rows, dot, row_at, squared_length
-from streamsgd.learning.losses import (
-    evaluate,
-    first_score,
-    follow_spread,
-    settled_score,
-    unit_curvature,
-)
-from streamsgd.learning.merging import Move
-from streamsgd.learning.optimizer import (
-    Estimate,
-    Learning,
-    Optimizer,
-    Problem,
-    Step,
-    Stride,
-    jitter,
-    weighted_mean,
-)
+from streamsgd.learning.merging import Move, weighted_mean
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.state import Array, widened
-from streamsgd.learning.tracker import NO_TRACKER, Tracker, track
+from streamsgd.learning.tracker import Tracked, Tracker, track
 
 # The precision that a coefficient starts with: among thousands of categories, most matter little.
 _PRIOR = 3.0
 _PATIENCE = 20.0  # the precision, for each feature of a row, from which steps shrink more slowly
 _KEPT_AFTER_CHANGE = 3.0  # the most precision that a coefficient keeps, in priors
+Amount = TypeVar("Amount", float, Floats)
 
 
 class Adaptive(Optimizer):
@@ -50,13 +35,13 @@ class Adaptive(Optimizer):
     def empty(cls) -> Self:
         return cls(theta=np.zeros(1), precision=np.zeros(1))
 
-    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
-        loss, l2, watcher = learning.loss, learning.penalty.l2, tracker or NO_TRACKER
+    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+        loss, l2 = problem.loss, problem.penalty.l2
         if self.precision[0] == 0:
-            self.theta[0] = first_score(loss.kind, rows.target[0])
+            self.theta[0] = losses.first_score(loss.kind, rows.target[0])
         adapt = bind(
             _adapt, self.theta, self.precision, self.priors, l2, loss.values,
-            tracker is not None, watcher.corrections, watcher.status, tuple(rows),
+            tracker and (tracker.corrections, tracker.status), tuple(rows),
         )  # fmt: skip
         return lambda: setattr(self, "prior", adapt())
 
@@ -74,9 +59,9 @@ class Adaptive(Optimizer):
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         theta, precision = self._thresholded(problem).copy(), self.precision[0] / self.priors
         curvature = (precision + self.prior) / max(problem.coordinates.scaler.counts[0], 1)
-        layout, rates = problem.coordinates.layout, np.empty(len(theta))
-        features = 1 + layout.dense + len(layout.labels)
-        _rates(self.precision, self.prior, _patience(problem.loss.values, features), rates)
+        layout = problem.coordinates.layout
+        patience = _patience(problem.loss.values, 1 + layout.dense + len(layout.labels))
+        rates = _rate(self.precision, self.prior, patience)
         return Estimate(theta, jitter(rates, problem.loss.noise(cost, curvature)))
 
     def widen(self, at: int, count: int) -> None:
@@ -115,7 +100,7 @@ class Adaptive(Optimizer):
 
 @inlined
 def prior_of(loss: Floats, l2: float) -> float:
-    return _PRIOR * unit_curvature(loss) + l2
+    return _PRIOR * losses.unit_curvature(loss) + l2
 
 
 @kernel
@@ -126,22 +111,17 @@ def _forget(precision: Floats, prior: float) -> None:
 
 @inlined
 def _patience(loss: Floats, squared_length: float) -> float:
-    return _PATIENCE * unit_curvature(loss) * squared_length
+    return _PATIENCE * losses.unit_curvature(loss) * squared_length
 
 
 @inlined
-def _rate(precision: float, prior: float, patience: float) -> float:
+def _rate(precision: Amount, prior: float, patience: float) -> Amount:
     """The inverse of the precision at first, and later only of its root, as in AdaGrad.
 
     Correlated features tell less than their precisions say, and would stop far from the optimum.
     """
-    return 1 / (prior + min(precision, math.sqrt(precision * patience)))
-
-
-@kernel
-def _rates(precision: Floats, prior: float, patience: float, rates: Floats) -> None:
-    for slot in range(len(rates)):
-        rates[slot] = _rate(precision[slot], prior, patience)
+    rate: Amount = 1 / (prior + np.minimum(precision, np.sqrt(precision * patience)))
+    return rate
 
 
 @kernel
@@ -151,9 +131,7 @@ def _adapt(
     priors: float,
     l2: float,
     loss: Floats,
-    tracked: bool,
-    corrections: Floats,
-    status: Floats,
+    tracked: Tracked | None,
     given: tuple[Any, ...],
 ) -> float:
     """Returns the prior as of the last row."""
@@ -162,7 +140,7 @@ def _adapt(
     for i in range(len(target)):
         row, x, y = row_at(rows, i), rows.scaled[i], target[i]
         score = scores[i] = dot(theta, row)
-        follow_spread(loss, score - y, True)
+        losses.follow_spread(loss, score - y, True)
         prior = prior_of(loss, l2) * priors
         patience = _patience(loss, squared_length(row))
         variance = _rate(precision[0], prior / 100, patience)
@@ -171,8 +149,8 @@ def _adapt(
         for k in range(row.start, row.end):
             variance += row.values[k] ** 2 * _rate(precision[row.slots[k]], prior, patience)
 
-        settled = settled_score(loss, score, y, variance * weight[i])
-        _, slope, curvature = evaluate(loss, settled, y)
+        settled = losses.settled_score(loss, score, y, variance * weight[i])
+        _, slope, curvature = losses.evaluate(loss, settled, y)
         slope, curvature = weight[i] * slope, weight[i] * curvature
         step = -(slope + curvature * (score - settled)) / (1 + curvature * variance)
         # What the other features leave uncertain is noise to this one, and it learns the less.
@@ -187,9 +165,9 @@ def _adapt(
             theta[slot] += step * value * _rate(precision[slot], prior, patience)
             precision[slot] += learned * value * value
 
-        if tracked:
-            scores[i], changed = track(corrections, status, loss, row, score, y, rows.terms)
+        if tracked is not None:
+            scores[i], changed = track(tracked, loss, row, score, y, rows.terms)
             if changed:
                 _forget(precision, prior)
-        rows.costs[i] = evaluate(loss, scores[i], y)[0]
+        rows.costs[i] = losses.evaluate(loss, scores[i], y)[0]
     return prior_of(loss, l2)

@@ -9,8 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel, routine
-from streamsgd.learning.layout import BASELINE, COLUMN, NUMBER, Layout
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
+from streamsgd.learning.layout import (
+    BASELINE,
+    COLUMN,
+    FIRST_INDICATOR,
+    FIRST_SPARSE,
+    NUMBER,
+    Layout,
+)
 from streamsgd.learning.scaler import COUNT, SHIFT, Scaler, statistics
 
 # The rows of `Coordinates.units`. A slot is scaled as `(value - CENTRE) * FACTOR`. SHIFTED_MEAN is
@@ -26,9 +33,8 @@ class Coordinates:
         self.layout, self.scaler = layout, scaler
         self.units = np.zeros((6, layout.size))
         self.refresh = partial(
-            _measure, scaler.moments, scaler.standardize,
-            layout.dense, layout.first_indicator, layout.links, self.units,
-        )  # fmt: skip
+            _measure, scaler.moments, scaler.standardize, layout.links, self.units
+        )
         self.refresh()
 
     @property
@@ -57,8 +63,9 @@ class Coordinates:
 
     def to_term_columns(self, rows: Floats) -> Floats:
         """Rows of shifted values as rows of terms, a missing number being at its mean."""
-        columns, layout = np.array(rows, order="C"), self.layout
-        _rows_to_terms(columns, self.units, layout.dense, layout.first_indicator, layout.links)
+        columns = np.array(rows, order="C")
+        for row in columns:
+            row_to_terms(row, self.units, self.layout.links)
         return columns
 
 
@@ -69,24 +76,21 @@ def is_always_present(count: float, rows: float) -> bool:
 
 
 @kernel
-def _measure(
-    moments: Floats, standardize: bool, dense: int, first_indicator: int, links: Ints, units: Floats
-) -> None:
+def _measure(moments: Floats, standardize: bool, links: Ints, units: Floats) -> None:
     for slot in range(units.shape[1]):
-        units[FACTOR, slot], units[IS_TERM, slot], units[SEEN, slot] = (
-            1,
-            moments[COUNT, slot] > 0,
-            0,
-        )
-    for slot in range(first_indicator, units.shape[1]):
+        units[FACTOR, slot], units[SEEN, slot] = 1, 0
+        units[IS_TERM, slot] = moments[COUNT, slot] > 0
+    for slot in range(links[FIRST_INDICATOR], units.shape[1]):
         units[SEEN, links[COLUMN, slot]] += moments[COUNT, slot]
-    for slot in range(1, first_indicator):
+    for slot in range(1, links[FIRST_INDICATOR]):
         units[SHIFTED_MEAN, slot], _, deviation = statistics(moments, slot)
         units[MEAN, slot] = moments[SHIFT, slot] + units[SHIFTED_MEAN, slot]
         units[IS_TERM, slot] = deviation > 0
         if standardize:
             units[FACTOR, slot] = 1 / deviation if deviation > 0 else 0.0
-        if standardize or slot > dense:  # so that a sparse number is 0 where it is missing
+        if (
+            standardize or slot >= links[FIRST_SPARSE]
+        ):  # so that a sparse number is 0 where it is missing
             units[CENTRE, slot] = units[MEAN, slot]
     for column in range(1, units.shape[1]):
         baseline = links[BASELINE, column]
@@ -104,33 +108,24 @@ def _rebase(given: Floats, links: Ints, rebased: Floats) -> None:
             rebased[0] += given[slot] if slot == baseline else 0.0
 
 
-@routine
-def row_to_terms(row: Floats, units: Floats, dense: int, first_indicator: int, links: Ints) -> None:
+@kernel
+def row_to_terms(row: Floats, units: Floats, links: Ints) -> None:
     ones = row[0]
-    for slot in range(1, 1 + dense if ones else 0):
+    for slot in range(1, links[FIRST_SPARSE] if ones else 0):
         row[slot] -= ones * units[SHIFTED_MEAN, slot]
-    for column in range(1, units.shape[1] - first_indicator + 1):
+    for column in range(1, units.shape[1] - links[FIRST_INDICATOR] + 1):
         baseline = links[BASELINE, column]
         if baseline:
             row[baseline] = ones - row[baseline]
-    for slot in range(first_indicator, units.shape[1]):
+    for slot in range(links[FIRST_INDICATOR], units.shape[1]):
         number, baseline = links[NUMBER, slot], links[BASELINE, links[COLUMN, slot]]
         if number:
-            row[number] += (row[slot] if number <= dense else -row[slot]) * units[
-                SHIFTED_MEAN, number
-            ]
+            mark = row[slot] if number < links[FIRST_SPARSE] else -row[slot]
+            row[number] += mark * units[SHIFTED_MEAN, number]
         elif baseline and baseline != slot:
             row[baseline] -= row[slot]
-    numbers, factors = row[:first_indicator], units[FACTOR]
-    for slot in range(first_indicator if ones else 0):
+    numbers, factors = row[: links[FIRST_INDICATOR]], units[FACTOR]
+    for slot in range(links[FIRST_INDICATOR] if ones else 0):
         numbers[slot] += ones * (units[MEAN, slot] - units[CENTRE, slot])
     for slot in range(len(numbers)):
         numbers[slot] *= factors[slot]
-
-
-@kernel
-def _rows_to_terms(
-    rows: Floats, units: Floats, dense: int, first_indicator: int, links: Ints
-) -> None:
-    for i in range(len(rows)):
-        row_to_terms(rows[i], units, dense, first_indicator, links)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.lanes import LANES, load, repeated, store, total
 
 ABSENT = -1
+_ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.uint64)
 Feature = tuple[str, str]  # a column and one of its categories; or a sparse number, and ""
+Given = tuple[Floats, Ints, Ints, Floats]  # the features of examples, as kernels take them
 
 
 @dataclass(slots=True)
@@ -28,6 +29,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.target)
+
+    @property
+    def arrays(self) -> Given:
+        return self.numbers, self.bounds, self.codes, self.values
 
     def part(self, start: int, end: int) -> "Examples":
         if start == 0 and end == len(self.target):
@@ -114,24 +119,23 @@ def squared_length(x: ScaledRow) -> float:
 
 @inlined
 def _product(slopes: Floats, dense: Floats) -> float:
-    if len(dense) == 1:  # summing the lanes would take longer than all the rest of an update
-        return float(slopes[0] * dense[0])
-    slopes, sums = slopes[: len(dense)], repeated(0.0)
-    for at in range(0, len(dense), LANES):
-        sums = sums + load(slopes, at) * load(dense, at)
-    return total(sums)
+    """In four sums, since each has to wait for its last addition."""
+    a = b = c = d = 0.0
+    for j in range(len(dense) // 4):
+        k = np.uint64(4 * j)
+        a, b = a + slopes[k] * dense[k], b + slopes[k + _ONE] * dense[k + _ONE]
+        c, d = c + slopes[k + _TWO] * dense[k + _TWO], d + slopes[k + _THREE] * dense[k + _THREE]
+    for j in range(len(dense) & -4, len(dense)):
+        a += slopes[np.uint64(j)] * dense[np.uint64(j)]
+    return a + b + (c + d) if len(dense) >= 4 else a
 
 
 @inlined
 def add_scaled(theta: Floats, step: float, x: ScaledRow) -> None:
     """`theta += step * x`."""
     theta[0] += step
-    slopes = theta[1 : 1 + len(x.dense)]
-    if len(slopes) == 1:
-        slopes[0] += x.dense[0] * step
-    else:
-        for at in range(0, len(slopes), LANES):
-            store(slopes, at, load(slopes, at) + load(x.dense, at) * step)
+    for j in range(len(x.dense)):
+        theta[j + 1] += x.dense[j] * step
     for k in range(x.start, x.end):
         theta[x.slots[k]] += x.values[k] * step
 

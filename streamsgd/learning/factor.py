@@ -13,18 +13,12 @@ from typing import Self
 import numpy as np
 
 from streamsgd.compiled import Flags, Floats, Ints, kernel, routine
-from streamsgd.learning.lanes import padded_zeros
-from streamsgd.learning.rotations import (
-    ROUNDING,
-    UNDERFLOW,
-    eliminate,
-    rotate_at,
-)
+from streamsgd.learning.rotations import ROUNDING, UNDERFLOW, eliminate, rotate_at
 from streamsgd.learning.state import Array, Indexes, State, widened
 
 
 class Factor(State):
-    triangle: Array  # by place, with rows padded to whole lanes
+    triangle: Array  # by place
     places: Indexes  # of each slot, and last of the target
     leading: int = 0  # how many places lead; the other slots follow them in order
     largest: Array  # by slot, each number's largest magnitude; last, the largest count or spread
@@ -33,7 +27,7 @@ class Factor(State):
     @classmethod
     def empty(cls, terms: int) -> Self:
         size = terms + 1
-        triangle, places = padded_zeros(size, size), np.arange(size)
+        triangle, places = np.zeros((size, size)), np.arange(size)
         return cls(triangle=triangle, places=places, largest=np.zeros(size), count=np.zeros(1))
 
     def emptied(self) -> Self:
@@ -73,8 +67,8 @@ class Factor(State):
         self.leading = len(slots)
 
     def _move(self, before: Ints, after: Ints, size: int) -> None:
-        triangle = padded_zeros(size, size)
-        _copy_places(self.triangle, before, triangle, after)
+        triangle = np.zeros((size, size))
+        triangle[np.ix_(after, after)] = self.triangle[np.ix_(before, before)]
         self.triangle = triangle
 
     def as_rows(self) -> tuple[Floats, Floats]:
@@ -84,7 +78,7 @@ class Factor(State):
         return rows, self.triangle.diagonal().copy()
 
     def take(self, rows: Floats, weights: Floats) -> None:
-        work = padded_zeros(1, len(self.triangle))[0]
+        work = np.zeros(len(self.triangle))
         _take_rows(self.triangle, self.places, np.ascontiguousarray(rows), weights, work)
 
     def add(self, other: "Factor") -> None:
@@ -96,19 +90,13 @@ class Factor(State):
     def drop_rounding(self) -> None:
         """Merging leaves pivots of mere rounding, by which later rows would be scored wildly."""
         rows, weights = self.as_rows()
-        self.set_aside(ROUNDING**2 * (weights[:, None] * rows * rows).sum(axis=0)[:-1])
+        limits = ROUNDING**2 * (weights[:, None] * rows * rows).sum(axis=0)[self.places.argsort()]
+        set_aside(self.triangle, limits[:-1], np.zeros(len(limits)), np.zeros(len(limits), bool))
 
     def scale(self, share: float) -> None:
         """Count each row taken in so far as `share` of a row."""
         np.fill_diagonal(self.triangle, self.triangle.diagonal() * share)
         self.count *= share
-
-    def set_aside(self, limits: Floats) -> Flags:
-        """Give no say to slots whose pivot is within its limit, and tell which they are."""
-        places, dependent = self.places[:-1], np.zeros(len(limits), bool)
-        work = padded_zeros(1, len(self.triangle))[0]
-        set_aside(self.triangle, limits[places.argsort()], work, dependent)
-        return dependent[places]
 
     def variance_root(self) -> Floats:
         """`root @ root.T` is the inverse of the information."""
@@ -141,7 +129,7 @@ def eliminate_others(triangle: Floats, leading: int, lead: int, row: Floats) -> 
         weight += triangle[term, term] if term != lead else 0.0
     for term in range(leading):
         if term != lead and triangle[term, term] > 0:
-            eliminate(triangle, term, leading, triangle[term, term] / weight, row)
+            eliminate(triangle[term], leading, triangle[term, term] / weight, row)
 
 
 @routine
@@ -162,7 +150,7 @@ def score_and_variance(
             if triangle[term, term] < least[term]:
                 _pin(triangle, term, 2 * least[term], spare)
             variance += value * value / triangle[term, term]
-            eliminate(triangle, term, step + 1, value, row)
+            eliminate(triangle[term], step + 1, value, row)
     return -row[last], variance
 
 
@@ -183,7 +171,7 @@ def take_row(triangle: Floats, row: Floats, weight: float) -> None:
     last = len(triangle) - 1
     for term in range(last):
         if row[term] != 0:
-            weight = rotate_at(triangle, term, term + 1, row[term], 0.0, row, weight)
+            weight = rotate_at(triangle[term], term, term + 1, row[term], 0.0, row, weight)
             if weight == 0:
                 return
     triangle[last, last] += weight * row[last] * row[last]
@@ -199,14 +187,8 @@ def _take_rows(triangle: Floats, places: Ints, rows: Floats, weights: Floats, ro
 
 
 @kernel
-def _copy_places(source: Floats, before: Ints, target: Floats, after: Ints) -> None:
-    for i in range(len(before)):
-        for k in range(len(before)):
-            target[after[i], after[k]] = source[before[i], before[k]]
-
-
-@kernel
 def set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -> None:
+    """Give no say to terms whose pivot is within its limit, and mark them."""
     for i in range(len(limits)):
         dependent[i] = triangle[i, i] <= limits[i]
         if dependent[i] and triangle[i, i] > 0:

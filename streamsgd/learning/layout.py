@@ -18,8 +18,10 @@ from streamsgd.learning.state import State
 HASH_BUCKETS = 1 << 20
 # The rows of `Layout.links`. GAP is by a number's slot, NUMBER by a gap's and COLUMN, which counts
 # from 1, by a category's. BASELINE is by that count: the slot of the column's alphabetically first
-# category, unless it is hashed. All are 0 where there is no such thing.
+# category, unless it is hashed. All are 0 where there is no such thing. The intercept needs none,
+# so its place has the first slots of the sparse numbers and of the indicators.
 GAP, NUMBER, COLUMN, BASELINE = range(4)
+FIRST_SPARSE, FIRST_INDICATOR = (GAP, 0), (NUMBER, 0)
 
 
 class Arrival(NamedTuple):
@@ -62,6 +64,7 @@ class Layout(State):
     def links(self) -> Ints:
         """What kernels need to know of it."""
         links = np.zeros((4, self.size), np.int64)
+        links[FIRST_SPARSE], links[FIRST_INDICATOR] = 1 + self.dense, self.first_indicator
         for name, index in self.gaps.items():
             number, gap = self.number_slots[name], self.first_indicator + index
             links[GAP, number], links[NUMBER, gap] = gap, number

@@ -9,15 +9,15 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Bind, Ints
+from streamsgd.compiled import Bind, Ints, Step
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
 from streamsgd.learning.merging import Move, united
-from streamsgd.learning.optimizer import Estimate, Problem, Step
-from streamsgd.learning.scaler import FIXED, SHIFT, Scaler
+from streamsgd.learning.optimizer import Estimate, Problem
+from streamsgd.learning.scaler import FIXED, SHIFT, Scaler, scale_rows
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
@@ -106,9 +106,8 @@ class Learner(State):
             layout.place(examples, with_gaps) if examples.features else (_NO_SLOTS, [])
         )
         if with_gaps and not examples.complete:  # a number whose mean is known needs none
-            arrivals += layout.new_gaps(
-                examples, self.scaler.moments[FIXED, 1 : 1 + layout.dense] > 0
-            )
+            is_fixed = self.scaler.moments[FIXED, 1 : 1 + layout.dense] > 0
+            arrivals += layout.new_gaps(examples, is_fixed)
         arrivals.sort()
         return slots, arrivals
 
@@ -134,8 +133,10 @@ class Learner(State):
 
     def steps(self, rows: Rows, live: bool, bind: Bind) -> list[Step]:
         """What learns rows whose features have their slots; and again, if the rows are refilled."""
-        scaling = self.scaler.fillers(rows, self.layout.first_indicator, not self.repeating, bind)
-        return [*scaling, self.optimizer.updater(rows, self, self.tracker if live else None, bind)]
+        how = self.scaler.moments, self.scaler.standardize, not self.repeating
+        scale = bind(scale_rows, *how, self.layout.first_indicator, tuple(rows))
+        tracker = self.tracker if live else None
+        return [scale, self.optimizer.updater(rows, self.problem(), tracker, bind)]
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
         if not arrivals:

@@ -22,6 +22,10 @@ class Traits(NamedTuple):
     lowest_target: float = -math.inf
 
     @property
+    def has_classes(self) -> bool:
+        return self.link == "logistic"
+
+    @property
     def is_unitless(self) -> bool:
         """Whether scores lack the target's units. Then a feature can drive them to infinity."""
         return self.link != "identity"

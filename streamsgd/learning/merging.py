@@ -107,3 +107,10 @@ def _places(old: Layout, new: Layout) -> Ints:
         indexes = np.array([known.get(key, ABSENT) for key in _keys(old, new, column)], np.int64)
         places[old.slots(column)] = np.where(indexes < 0, ABSENT, indexes + new.first_indicator)
     return places
+
+
+def weighted_mean(values: Sequence[Floats], weights: Sequence[Floats]) -> Floats:
+    total = np.sum(weights, axis=0)
+    shares = np.divide(weights, total, out=np.zeros(np.shape(weights)), where=total > 0)
+    mean: Floats = (np.array(values) * shares).sum(axis=0)
+    return mean

@@ -4,22 +4,19 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats
+from streamsgd.compiled import Bind, Floats, Step
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import Loss
 from streamsgd.learning.merging import Move
-from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import State
 from streamsgd.learning.tracker import Tracker
-
-Step = Callable[[], object]
 
 
 @dataclass(slots=True)
@@ -45,15 +42,6 @@ class Stride(NamedTuple):
     shortfall: float = 0.0  # the mean cost that is evidently still to be gained
 
 
-class Learning(Protocol):
-    """What an update needs of the learner."""
-
-    loss: Loss
-    penalty: Penalty
-    layout: Layout
-    scaler: Scaler
-
-
 class Optimizer(State):
     # Whether it keeps all the curvature. Then it reaches the optimum, needs a slot for each gap,
     # and costs too much past some number of terms.
@@ -62,7 +50,7 @@ class Optimizer(State):
     has_rate: ClassVar[bool] = False
 
     @abstractmethod
-    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
         """What makes one update for each row, in order."""
 
     @abstractmethod
@@ -130,10 +118,3 @@ class Optimizer(State):
 def jitter(rates: Floats, noise: float) -> Floats:
     """At a given rate theta never rests: it strays from the optimum by up to this much."""
     return 3 * math.sqrt(noise / 2) * np.sqrt(rates)
-
-
-def weighted_mean(values: Sequence[Floats], weights: Sequence[Floats]) -> Floats:
-    total = np.sum(weights, axis=0)
-    shares = np.divide(weights, total, out=np.zeros(np.shape(weights)), where=total > 0)
-    mean: Floats = (np.array(values) * shares).sum(axis=0)
-    return mean

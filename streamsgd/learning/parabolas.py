@@ -4,22 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
+from streamsgd.learning import losses
 from streamsgd.learning.examples import ABSENT, Rows, dot, row_at
 from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
-from streamsgd.learning.layout import GAP
-from streamsgd.learning.losses import (
-    SEEN,
-    SPREAD,
-    evaluate,
-    evidence_of,
-    follow_spread,
-    has_rate,
-    has_spread,
-    is_quadratic,
-    settled_score,
-    unit_curvature,
-    within_certainty,
-)
+from streamsgd.learning.layout import FIRST_INDICATOR, GAP
 from streamsgd.learning.rotations import TOGETHER, rotate_at, rotate_in, rotate_together
 from streamsgd.learning.scaler import FIXED, SHIFT
 from streamsgd.learning.tracker import is_change_near, track
@@ -44,7 +32,6 @@ class _Arrays(NamedTuple):
     offset: float
     anchor: Floats  # the theta at which rows that were seen before touch; empty for new rows
     links: Ints
-    first_indicator: int
     moments: Floats
     loss: Floats
     is_tracked: bool
@@ -71,7 +58,9 @@ def update(
     while start < end:
         is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
-        is_alone = is_young or (is_new and not is_quadratic(fit.loss)) or start + TOGETHER > end
+        is_alone = (
+            is_young or (is_new and not losses.is_quadratic(fit.loss)) or start + TOGETHER > end
+        )
         is_alone = is_alone or (fit.is_tracked and is_change_near(fit.status, TOGETHER))
         size = 1 if is_alone else TOGETHER
         mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
@@ -110,16 +99,18 @@ def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: in
         touch = 0.0
         if len(fit.anchor):
             rows.scores[i] = touch = dot(fit.anchor, row_at(rows, i))
-            follow_spread(loss, touch - y, NO)
+            losses.follow_spread(loss, touch - y, NO)
         elif spare is not None:
             rows.scores[i], touch = _touching(fit, spare, lead, rows.terms, y, weight)
-        if has_rate(loss):
+        if losses.has_rate(loss):
             fit.largest[-1] = max(fit.largest[-1], y)
-        _, slope, curvature = evaluate(loss, touch, y)
+        _, slope, curvature = losses.evaluate(loss, touch, y)
         row[last], weight = touch - fit.offset - slope / curvature, weight * curvature
     fit.work[_WEIGHTS, k] = weight
     if lead != ABSENT:
-        left = fit.work[_WEIGHTS, k] = rotate_at(triangle, lead, leading, 1.0, 1.0, row, weight)
+        left = fit.work[_WEIGHTS, k] = rotate_at(
+            triangle[lead], lead, leading, 1.0, 1.0, row, weight
+        )
         if left == 0:  # a new category has taken it all, and only a score is wanted
             eliminate_others(triangle, leading, lead, row)
     return float(weight)
@@ -128,7 +119,7 @@ def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: in
 @inlined
 def _is_exact(fit: _Arrays) -> bool:
     """Whether rows are parabolas as they are, so that they need no score until they are in."""
-    return bool(len(fit.anchor) == 0 and is_quadratic(fit.loss))
+    return bool(len(fit.anchor) == 0 and losses.is_quadratic(fit.loss))
 
 
 @inlined
@@ -144,10 +135,10 @@ def _note_score(fit: _Arrays, rows: Rows, i: int, score: float) -> bool:
     y, changed = rows.target[i], False
     if fit.is_tracked:
         x = row_at(rows, i)
-        score, changed = track(fit.corrections, fit.status, fit.loss, x, score, y, rows.terms)
+        score, changed = track((fit.corrections, fit.status), fit.loss, x, score, y, rows.terms)
     if len(fit.anchor) == 0:
-        score = within_certainty(fit.loss, score)
-    rows.scores[i], rows.costs[i] = score, evaluate(fit.loss, score, y)[0]
+        score = losses.within_certainty(fit.loss, score)
+    rows.scores[i], rows.costs[i] = score, losses.evaluate(fit.loss, score, y)[0]
     return changed
 
 
@@ -158,10 +149,10 @@ def _touching(
     """The score of the new row that waits, and the score at which its parabola is to touch."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
     row, copy, least, spare = fit.work[_WAITING], work[0], work[1], work[2]
-    caution, last = _CAUTION * unit_curvature(loss), len(triangle) - 1
+    caution, last = _CAUTION * losses.unit_curvature(loss), len(triangle) - 1
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
-    for slot in range(1, fit.first_indicator):
+    for slot in range(1, fit.links[FIRST_INDICATOR]):
         scale = fit.moments[FIXED, slot] or largest[slot] / 4
         least[leading + slot] = caution * scale * scale
     copy[last] = 0.0
@@ -169,9 +160,9 @@ def _touching(
         least[lead] = caution
     score, variance = score_and_variance(triangle, leading, lead, copy, least, spare)
     score += fit.offset
-    follow_spread(loss, score - target, YES)
-    touch = settled_score(loss, score, target, variance * weight)
-    if has_rate(loss):  # or one outlier would drown all scores
+    losses.follow_spread(loss, score - target, YES)
+    touch = losses.settled_score(loss, score, target, variance * weight)
+    if losses.has_rate(loss):  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
     _outgrow_start(triangle, leading, largest, fit.taken[0], terms, loss)
     return score, touch
@@ -190,12 +181,12 @@ def _outgrow_start(
     kept = 1.0
     has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
     if has_doubled:
-        evidence = evidence_of(loss, rows, weight_and_mean(triangle, leading)[0])
+        evidence = losses.evidence_of(loss, rows, weight_and_mean(triangle, leading)[0])
         kept = 0.5 if evidence < _YOUNG_EVIDENCE * terms else 1.0
-    if has_spread(loss) and rows < _YOUNG_ROWS + 20 * terms:
-        largest[-1] = max(largest[-1], loss[SPREAD])
-        if largest[-1] > _NARROWING * loss[SPREAD]:
-            largest[-1], loss[SEEN], kept = loss[SPREAD], 0, _NARROWING**-2
+    if losses.has_spread(loss) and rows < _YOUNG_ROWS + 20 * terms:
+        largest[-1] = max(largest[-1], loss[losses.SPREAD])
+        if largest[-1] > _NARROWING * loss[losses.SPREAD]:
+            largest[-1], loss[losses.SEEN], kept = loss[losses.SPREAD], 0, _NARROWING**-2
     for k in range(len(triangle) if kept < 1 else 0):
         triangle[k, k] *= kept
 
@@ -225,7 +216,7 @@ def _spread_pairs(fit: _Arrays, rows: Rows, i: int, row: Floats, reach: Floats) 
             row[places[fit.links[GAP, j + 1]]] = numbers[j] != numbers[j]
     for k in range(rows.bounds[i], rows.bounds[i + 1]):
         slot = rows.slots[k]
-        if slot < fit.first_indicator:
+        if slot < fit.links[FIRST_INDICATOR]:
             value = row[places[slot]] = rows.values[k] - fit.moments[SHIFT, slot]
             row[places[fit.links[GAP, slot]]] = 1.0
             fit.largest[slot] = max(fit.largest[slot], abs(value))
@@ -233,6 +224,6 @@ def _spread_pairs(fit: _Arrays, rows: Rows, i: int, row: Floats, reach: Floats) 
             lead = places[slot]
         else:
             row[places[slot]] = 1.0
-    for slot in range(1 + len(numbers), fit.first_indicator):
+    for slot in range(1 + len(numbers), fit.links[FIRST_INDICATOR]):
         reach[leading + slot] = fit.largest[slot]
     return lead

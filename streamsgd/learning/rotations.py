@@ -1,11 +1,11 @@
 """How rows enter a factor's triangle: Gentleman's rotations, without square roots.
 
-The triangle's rows, and those that enter it, are padded to whole lanes. The target is the last
-term, in place `len(triangle) - 1`.
+The target is the last term. Indices are unsigned, or the compiler could not vectorise these loops.
 """
 
+import numpy as np
+
 from streamsgd.compiled import Floats, inlined, routine
-from streamsgd.learning.lanes import LANES, Lanes, load_whole, store_whole, where
 
 ROUNDING = 1e-11  # what is left of a value, as a share of its column's largest, is noise below
 UNDERFLOW = 1e-250
@@ -32,41 +32,22 @@ def _rotation(
 
 
 @inlined
-def _rotated(old: Lanes, rotation: Rotation, row: Floats, at: int) -> Lanes:
-    """Take from the row what these entries of the triangle explain, and move them toward it."""
+def _rotated(old: float, rotation: Rotation, row: Floats, k: int) -> float:
+    """Take from the row what this entry of the triangle explains, and move that toward it."""
     value, keep, add = rotation
-    new = load_whole(row, at)
-    store_whole(row, at, new - old * value)
-    return old * keep + new * add
-
-
-@inlined
-def _lanes_from(place: int) -> tuple[int, int]:
-    """Where the lanes that hold this place begin, and the bits of those from it on."""
-    return place & -LANES, -1 << (place & (LANES - 1))
+    new = row[np.uint64(k)]
+    row[np.uint64(k)] = new - old * value
+    return float(old * keep + new * add)
 
 
 @inlined
 def rotate_at(
-    triangle: Floats,
-    term: int,
-    first: int,
-    value: float,
-    largest: float,
-    row: Floats,
-    weight: float,
+    above: Floats, term: int, first: int, value: float, largest: float, row: Floats, weight: float
 ) -> float:
-    """Take a row into one pivot, whose entries begin at `first`. Returns the weight left."""
-    above = triangle[term]
-    pivot, weight, rotation = _rotation(above[term], value, weight, largest)
-    if rotation[0] != 0:
-        start, used = _lanes_from(first)
-        for at in range(start, len(above), LANES):
-            old = load_whole(above, at)
-            new = _rotated(where(used, old, 0.0), rotation, row, at)
-            store_whole(above, at, where(used, new, old))
-            used = -1
-        above[term] = pivot
+    """Take a row into a term's pivot, whose entries begin at `first`. Returns the weight left."""
+    above[term], weight, rotation = _rotation(above[term], value, weight, largest)
+    for k in range(first, len(above) if rotation[0] != 0 else 0):
+        above[np.uint64(k)] = _rotated(above[np.uint64(k)], rotation, row, k)
     return weight
 
 
@@ -79,7 +60,7 @@ def rotate_in(triangle: Floats, first: int, largest: Floats, row: Floats, weight
     """
     last = len(triangle) - 1
     for term in range(first, last):
-        weight = rotate_at(triangle, term, term + 1, row[term], largest[term], row, weight)
+        weight = rotate_at(triangle[term], term, term + 1, row[term], largest[term], row, weight)
     triangle[last, last] += weight * row[last] * row[last]
     return weight
 
@@ -97,26 +78,17 @@ def rotate_together(
         pivot, of_a, by_a = _rotation(above[term], a[term], of_a, largest[0, term])
         pivot, of_b, by_b = _rotation(pivot, b[term], of_b, largest[1, term])
         pivot, of_c, by_c = _rotation(pivot, c[term], of_c, largest[2, term])
-        pivot, of_d, by_d = _rotation(pivot, d[term], of_d, largest[3, term])
-        if by_a[0] == 0 and by_b[0] == 0 and by_c[0] == 0 and by_d[0] == 0:
-            continue
-        start, used = _lanes_from(term + 1)
-        for at in range(start, len(above), LANES):
-            old = load_whole(above, at)
-            new = _rotated(_rotated(where(used, old, 0.0), by_a, a, at), by_b, b, at)
-            new = _rotated(_rotated(new, by_c, c, at), by_d, d, at)
-            store_whole(above, at, where(used, new, old))
-            used = -1
-        above[term] = pivot
+        above[term], of_d, by_d = _rotation(pivot, d[term], of_d, largest[3, term])
+        if by_a[0] != 0 or by_b[0] != 0 or by_c[0] != 0 or by_d[0] != 0:
+            for k in range(term + 1, len(above)):
+                new = _rotated(_rotated(above[np.uint64(k)], by_a, a, k), by_b, b, k)
+                above[np.uint64(k)] = _rotated(_rotated(new, by_c, c, k), by_d, d, k)
     for row, weight in ((a, of_a), (b, of_b), (c, of_c), (d, of_d)):
         triangle[last, last] += weight * row[last] * row[last]
 
 
 @inlined
-def eliminate(triangle: Floats, term: int, first: int, value: float, row: Floats) -> None:
+def eliminate(above: Floats, first: int, value: float, row: Floats) -> None:
     """What `rotate_at` does to the row, with the triangle left as it is."""
-    above = triangle[term]
-    start, used = _lanes_from(first)
-    for at in range(start, len(above), LANES):
-        store_whole(row, at, load_whole(row, at) - where(used, load_whole(above, at), 0.0) * value)
-        used = -1
+    for k in range(first, len(above)):
+        row[np.uint64(k)] -= above[np.uint64(k)] * value

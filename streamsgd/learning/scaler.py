@@ -1,14 +1,12 @@
 """Each number's mean and deviation, row by row, and how often each slot has been used."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from streamsgd.compiled import NO, YES, ZERO, Bind, Floats, Ints, inlined, kernel, routine
+from streamsgd.compiled import Floats, inlined, kernel, routine
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.lanes import LANES, Lanes, load, prefetch, repeated, store, where
 from streamsgd.learning.state import Array, State
 
 # CENTRE is the mean as of the last refresh, of the number less SHIFT, its first value, so that a
@@ -42,16 +40,6 @@ class Scaler(State):
         shifts: Floats = self.moments[SHIFT]
         return shifts
 
-    def fillers(
-        self, rows: Rows, first_indicator: int, observe: bool, bind: Bind
-    ) -> Iterator[Callable[[], None]]:
-        """What takes each row into the statistics, if it is to be observed, and standardises it."""
-        how = self.moments, self.standardize, observe
-        yield bind(scale_dense, *how, rows.numbers, rows.scaled)
-        if len(rows.slots):
-            values, scaled = rows.values[:, None], rows.scaled_values[:, None]
-            yield bind(_scale_pairs, *how, first_indicator, rows.slots, values, scaled)
-
     def scale(self, share: float) -> None:
         self.moments[[COUNT, SUM, SQUARES]] *= share
         self.moments[COUNT_LIMIT] = 0
@@ -70,130 +58,52 @@ class Scaler(State):
 
 
 @kernel
-def scale_dense(
-    moments: Floats, standardize: bool, observe: bool, numbers: Floats, scaled: Floats
+def scale_rows(
+    moments: Floats, standardize: bool, observe: bool, first_indicator: int, given: tuple[Any, ...]
 ) -> None:
-    rows, width = numbers.shape
-    count = moments[COUNT, 0]
-    for _ in range(rows if observe else 0):  # all at once, a share of a count would round otherwise
-        count += 1
-    moments[COUNT, 0] = count
-    for j in range(width if observe else 0):
-        _take_shift(moments, j + 1, numbers[:, j])
-    for start in range(0, rows, _ROWS_AT_ONCE):
-        given, out = numbers[start : start + _ROWS_AT_ONCE], scaled[start : start + _ROWS_AT_ONCE]
-        for at in range(0, width, LANES):
-            if not _scale_lanes(moments, at + 1, standardize, observe, given, out, at, NO):
-                _scale_carefully(moments, at + 1, standardize, observe, given, out, at)
-
-
-@kernel
-def _scale_pairs(
-    moments: Floats,
-    standardize: bool,
-    observe: bool,
-    first_indicator: int,
-    slots: Ints,
-    values: Floats,
-    scaled: Floats,
-) -> None:
-    """A sparse number is scaled as a table of one cell would be, and is always centred."""
-    for k, slot in enumerate(slots):
+    """Take each row into the statistics, if it is to be observed, and then standardise it."""
+    rows = Rows(*given)
+    for _ in range(len(rows.target) * observe):  # a count with a fraction rounds at each step
+        moments[COUNT, 0] += 1
+    for start in range(0, len(rows.target), _ROWS_AT_ONCE):
+        block = slice(start, start + _ROWS_AT_ONCE)
+        numbers, scaled = rows.numbers[block], rows.scaled[block]
+        for j in range(numbers.shape[1]):
+            _scale(moments, j + 1, standardize, observe, numbers[:, j], scaled[:, j])
+    for k, slot in enumerate(rows.slots):
         if slot >= first_indicator:
             moments[COUNT, slot] += observe
-            scaled[k, 0] = 1.0
+            rows.scaled_values[k] = 1.0
             continue
-        if observe:
-            _take_shift(moments, slot, values[k])
-        given, out = values[k : k + 1], scaled[k : k + 1]
-        _scale_carefully(moments, slot, standardize, observe, given, out, ZERO)
-        if not standardize:
-            out[0, 0] -= moments[SHIFT, slot] + moments[CENTRE, slot]
+        one = slice(k, k + 1)
+        _scale(moments, slot, standardize, observe, rows.values[one], rows.scaled_values[one])
+        if not standardize:  # a sparse number is centred all the same
+            rows.scaled_values[k] -= moments[SHIFT, slot] + moments[CENTRE, slot]
 
 
-@routine
-def _scale_carefully(
-    moments: Floats,
-    slot: int,
-    standardize: bool,
-    observe: bool,
-    numbers: Floats,
-    scaled: Floats,
-    at: int,
+@inlined
+def _scale(
+    moments: Floats, slot: int, standardize: bool, observe: bool, values: Floats, scaled: Floats
 ) -> None:
-    _scale_lanes(moments, slot, standardize, observe, numbers, scaled, at, YES)
-
-
-@inlined
-def _scale_lanes(
-    moments: Floats,
-    slot: int,
-    standardize: bool,
-    observe: bool,
-    numbers: Floats,
-    scaled: Floats,
-    at: int,
-    careful: bool,
-) -> bool:
-    """The columns from `at` on. Their moments stay in registers from one refresh to the next.
-
-    Unless `careful`, it takes for granted that no value is missing and no refresh is due. If that
-    turns out wrong, it leaves the moments as they were and returns False.
-    """
-    columns = min(LANES, numbers.shape[1] - at)
-    in_use, seen = (1 << columns) - 1, repeated(1.0 if observe else 0.0)
-    shift, is_free = load(moments[SHIFT], slot), load(moments[FIXED], slot) == 0.0
-    is_observed = is_free if observe else 0
-    count, every_value = load(moments[COUNT], slot), repeated(0.0)
-    centre, sums, squares, factor, count_limit, squares_limit = _loaded(moments, slot)
-    for row in range(len(numbers)):
-        prefetch(numbers[row], at + _ROWS_AT_ONCE * numbers.shape[1])
-        values = load(numbers[row], at)
-        present = (values == values) & in_use if careful else in_use
-        change = where(present & is_observed, values - shift - centre, 0.0)
-        count, every_value = where(present, count + seen, count), every_value + values
-        sums, squares = sums + change, squares + change * change
-        due = ((count > count_limit) | (squares > squares_limit)) & present
-        if careful and due:
-            _keep(moments, slot, count, sums, squares)
-            for lane in range(columns):
-                if due >> lane & 1:
-                    _refresh(moments, slot + lane)
-            centre, sums, squares, factor, count_limit, squares_limit = _loaded(moments, slot)
-        if standardize:
-            store(scaled[row], at, where(present, (values - shift - centre) * factor, 0.0))
-        else:
-            mean = where((count > 0.0) | ~is_free, shift + centre, 0.0)
-            store(scaled[row], at, where(present, values, mean))
-    is_right = careful or not (due or ~(every_value == every_value) & in_use)
-    if is_right:
-        _keep(moments, slot, count, sums, squares)
-    return is_right
-
-
-@inlined
-def _loaded(moments: Floats, slot: int) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
-    return (
-        load(moments[CENTRE], slot), load(moments[SUM], slot), load(moments[SQUARES], slot),
-        load(moments[FACTOR], slot),
-        load(moments[COUNT_LIMIT], slot), load(moments[SQUARES_LIMIT], slot),
-    )  # fmt: skip
-
-
-@inlined
-def _keep(moments: Floats, slot: int, count: Lanes, sums: Lanes, squares: Lanes) -> None:
-    store(moments[COUNT], slot, count)
-    store(moments[SUM], slot, sums)
-    store(moments[SQUARES], slot, squares)
-
-
-@inlined
-def _take_shift(moments: Floats, slot: int, values: Floats) -> None:
-    if moments[COUNT, slot] == 0 and moments[FIXED, slot] == 0:
-        for value in values:
-            if value == value:
-                moments[SHIFT, slot] = value + 0.0  # a zero's sign depends on how it was decoded
-                return
+    """One number's values. Its moments stay in registers from one refresh to the next."""
+    own, is_free = moments[:, slot], moments[FIXED, slot] == 0
+    count, shift, centre, sums, squares, _, factor, count_limit, squares_limit = own
+    for i, value in enumerate(values):
+        if value != value:
+            scaled[i] = 0.0 if standardize or (is_free and count == 0) else shift + centre
+            continue
+        if observe and is_free:
+            if count == 0:
+                shift = own[SHIFT] = value + 0.0  # a zero's sign depends on how it was decoded
+            change = value - shift - centre
+            sums, squares = sums + change, squares + change * change
+        count += observe
+        if count > count_limit or squares > squares_limit:
+            own[COUNT], own[SUM], own[SQUARES] = count, sums, squares
+            _refresh(moments, slot)
+            _, _, centre, sums, squares, _, factor, count_limit, squares_limit = own
+        scaled[i] = (value - shift - centre) * factor if standardize else value
+    own[COUNT], own[SUM], own[SQUARES] = count, sums, squares
 
 
 @routine

@@ -35,10 +35,8 @@ class Scores(State):
         return curve[: self.adder(kind, rows, curve, partial)()]
 
     def adder(self, kind: int, rows: Rows, curve: Floats, bind: Bind) -> Callable[[], int]:
-        sums = self.sums, self.window, self.running
-        return bind(
-            _add_rows, *sums, kind, rows.scores, rows.costs, rows.target, rows.weight, curve
-        )
+        given = rows.scores, rows.costs, rows.target, rows.weight, curve
+        return bind(_add_rows, self.sums, self.window, self.running, kind, given)
 
     def end_epoch(self, replaces: bool) -> Floats:
         """Close the open epoch, and return its sums."""
@@ -78,16 +76,9 @@ def metrics(kind: int, sums: Floats) -> tuple[dict[str, float], dict[str, float]
 
 @kernel
 def _add_rows(
-    all_sums: Floats,
-    window: Floats,
-    running: Floats,
-    kind: int,
-    scores: Floats,
-    costs: Floats,
-    target: Floats,
-    weight: Floats,
-    curve: Floats,
+    all_sums: Floats, window: Floats, running: Floats, kind: int, given: tuple[Floats, ...]
 ) -> int:
+    scores, costs, target, weight, curve = given
     # In local variables, since a sum that is kept in an array waits for its own last store.
     total, cost, scored, model, model_second, baseline, baseline_second = all_sums[0]
     rows, curve_sum, seen, mean, squares = running
@@ -122,9 +113,8 @@ def _add_rows(
         if in_point == CURVE_ROWS:
             curve[points] = curve_sum / CURVE_ROWS
             points, in_point, curve_sum = points + 1, 0, 0.0
-    for k, value in enumerate(
-        (total, cost, scored, model, model_second, baseline, baseline_second)
-    ):
+    sums = total, cost, scored, model, model_second, baseline, baseline_second
+    for k, value in enumerate(sums):
         all_sums[0, k] = value
     for k, value in enumerate((rows + len(costs), curve_sum, seen, mean, squares)):
         running[k] = value

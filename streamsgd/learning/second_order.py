@@ -12,15 +12,16 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats
+from streamsgd.compiled import Bind, Floats, Step
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
-from streamsgd.learning.optimizer import Estimate, Learning, Optimizer, Problem, Step, Stride
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
 from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
+from streamsgd.learning.rotations import TOGETHER
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
 from streamsgd.learning.tracker import NO_TRACKER, Tracker
@@ -52,19 +53,18 @@ class SecondOrder(Optimizer):
     def empty(cls) -> Self:
         return cls(factor=Factor.empty(1))
 
-    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
         if self.offset is None:
-            self.offset = losses.first_score(learning.loss.kind, rows.target.item(0))
-        factor, layout, watcher = self.factor, learning.layout, tracker or NO_TRACKER
-        width = factor.triangle.shape[1]
+            self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
+        factor, coordinates, watcher = self.factor, problem.coordinates, tracker or NO_TRACKER
+        width = max(len(factor.triangle), TOGETHER)
         model = (
             factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
             self.offset, self.newton.anchor if self.newton else np.empty(0),
-            layout.links, layout.first_indicator, learning.scaler.moments, learning.loss.values,
-            tracker is not None, watcher.corrections, watcher.status,
-            np.zeros((WORK_ROWS, width)),
+            coordinates.layout.links, coordinates.scaler.moments, problem.loss.values,
+            bool(tracker), watcher.corrections, watcher.status, np.zeros((WORK_ROWS, width)),
         )  # fmt: skip
-        spare = None if learning.loss.traits.is_quadratic else np.zeros((SPARE_ROWS, width))
+        spare = None if problem.loss.traits.is_quadratic else np.zeros((SPARE_ROWS, width))
         from_the_start = bind(update, model, tuple(rows), spare, 0)
 
         def step() -> None:
@@ -112,9 +112,8 @@ class SecondOrder(Optimizer):
         shrunk = replace(problem, penalty=Penalty(l2=prior_of(problem.loss.values, 0.0)))
         rows, weights = evidence.as_rows()
         columns = rows[:, :-1]
-        columns[:, coordinates.numbers] = coordinates.to_term_columns(columns)[
-            :, coordinates.numbers
-        ]
+        numbers = coordinates.numbers
+        columns[:, numbers] = coordinates.to_term_columns(columns)[:, numbers]
         theta = coordinates.from_terms(self._solve(evidence, shrunk).terms)
         precision = (weights[:, None] * columns * columns).sum(axis=0)
         prior = prior_of(problem.loss.values, problem.penalty.l2)
@@ -188,15 +187,10 @@ class SecondOrder(Optimizer):
 
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         """Take the Newton step, or halve the last one if it made things worse."""
-        coordinates, loss, traits, newton = (
-            problem.coordinates,
-            problem.loss,
-            problem.loss.traits,
-            self.newton,
-        )
-        proposal = coordinates.from_terms(
-            self._solve(_summed(self.factor, self.earlier), problem).terms
-        )
+        coordinates, loss, newton = problem.coordinates, problem.loss, self.newton
+        traits = loss.traits
+        solution = self._solve(_summed(self.factor, self.earlier), problem)
+        proposal = coordinates.from_terms(solution.terms)
         if newton is None or traits.is_quadratic:
             self.newton = Newton(anchor=proposal, best=proposal)
             return Stride(proposal, shortfall=0.0 if traits.is_quadratic else math.inf)
@@ -223,9 +217,8 @@ class SecondOrder(Optimizer):
         rows, weights = earlier.as_rows()
         terms = problem.coordinates.to_terms(theta).copy()
         terms[0] -= self.offset or 0.0
-        errors = (problem.coordinates.to_term_columns(rows[:, :-1]) * terms).sum(axis=1) - rows[
-            :, -1
-        ]
+        fitted = (problem.coordinates.to_term_columns(rows[:, :-1]) * terms).sum(axis=1)
+        errors = fitted - rows[:, -1]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
     def forget(self) -> None:

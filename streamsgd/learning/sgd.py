@@ -6,25 +6,16 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats, inlined, kernel
+from streamsgd.compiled import Bind, Floats, Step, inlined, kernel
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN
 from streamsgd.learning.examples import Rows, add_scaled, dot, row_at
 from streamsgd.learning.losses import evaluate, follow_spread
-from streamsgd.learning.merging import Move
-from streamsgd.learning.optimizer import (
-    Estimate,
-    Learning,
-    Optimizer,
-    Problem,
-    Step,
-    Stride,
-    jitter,
-    weighted_mean,
-)
+from streamsgd.learning.merging import Move, weighted_mean
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.state import Array, widened
 from streamsgd.learning.tracker import Tracker
 
-Schedule = Literal["constant", "inverse-sqrt", "inverse"]
+RateSchedule = Literal["constant", "inverse-sqrt", "inverse"]
 DECAY_ROWS = 10_000  # a decaying rate is alpha / (1 + rows / DECAY_ROWS) ** power
 _POWERS = {"constant": 0.0, "inverse-sqrt": 0.5, "inverse": 1.0}
 
@@ -42,12 +33,12 @@ class Sgd(Optimizer):
     pace: Array
 
     @classmethod
-    def empty(cls, alpha: float, schedule: Schedule, averaged: bool) -> Self:
+    def empty(cls, alpha: float, schedule: RateSchedule, averaged: bool) -> Self:
         pace = np.array([alpha, _POWERS[schedule], averaged, 0, 0, 0, 0, 0, 0], float)
         return cls(thetas=np.zeros((3, 1)), pace=pace)
 
-    def updater(self, rows: Rows, learning: Learning, tracker: Tracker | None, bind: Bind) -> Step:
-        penalty, loss = learning.penalty, learning.loss.values
+    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+        penalty, loss = problem.penalty, problem.loss.values
         return bind(_descend, self.thetas, self.pace, loss, penalty.l1, penalty.l2, tuple(rows))
 
     @property
@@ -107,12 +98,9 @@ class Sgd(Optimizer):
         centres, factors = coordinates.units[[CENTRE, FACTOR]]
         means = np.minimum(scaler.counts / scaler.counts[0], 1)
         variances = means * (1 - means)
-        means[coordinates.numbers] = ((coordinates.units[MEAN] - centres) * factors)[
-            coordinates.numbers
-        ]
-        variances[coordinates.numbers] = np.square(scaler.deviations() * factors)[
-            coordinates.numbers
-        ]
+        numbers = coordinates.numbers
+        means[numbers] = ((coordinates.units[MEAN] - centres) * factors)[numbers]
+        variances[numbers] = np.square(scaler.deviations() * factors)[numbers]
         gradient = (self.thetas[EPOCH_START] - self.thetas[THETA]) / self.pace[PULL]
         centred = (gradient - means * gradient[0])[variances > 0]
         with np.errstate(over="ignore"):
@@ -160,6 +148,6 @@ def _descend(
 def _rate(pace: Floats) -> float:
     slowing = 1 + pace[STEPS] / DECAY_ROWS
     rate: float = pace[ALPHA]
-    return (
-        rate if pace[POWER] == 0 else rate / (slowing if pace[POWER] == 1 else math.sqrt(slowing))
-    )
+    if pace[POWER] == 0:
+        return rate
+    return rate / (slowing if pace[POWER] == 1 else math.sqrt(slowing))

@@ -36,11 +36,9 @@ class Solution:
         self.is_dependent = np.empty(size - 1, bool)  # on the slots before it; or it is no term
         self.triangle = work[:size]  # a factor's, over the terms
         self._l1, self._offset = penalty.l1, offset
-        self._solve = partial(
-            _solve, factor.triangle, factor.places, factor.leading,
-            coordinates.units, layout.dense, layout.first_indicator, layout.links,
-            penalty.l2, work, self.terms, self.is_dependent,
-        )  # fmt: skip
+        triangle = factor.triangle, factor.places, factor.leading
+        measures, out = (coordinates.units, layout.links), (self.terms, self.is_dependent)
+        self._solve = partial(_solve, *triangle, *measures, penalty.l2, work, *out)
 
     def solve(self) -> Floats:
         """Again too, once the factor has taken in more rows."""
@@ -81,8 +79,6 @@ def _solve(
     places: Ints,
     leading: int,
     units: Floats,
-    dense: int,
-    first_indicator: int,
     links: Ints,
     l2: float,
     work: Floats,
@@ -105,7 +101,7 @@ def _solve(
                 for slot in range(size):
                     row[slot] = source[slot]
                 row[i] = 1.0
-            row_to_terms(row, units, dense, first_indicator, links)
+            row_to_terms(row, units, links)
             for slot in range(len(is_term)):
                 value = row[slot] = row[slot] * is_term[slot]
                 limits[slot] += _DEPENDENT * weight * value * value

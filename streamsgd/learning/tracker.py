@@ -13,7 +13,6 @@ import numpy as np
 
 from streamsgd.compiled import Floats, inlined
 from streamsgd.learning.examples import ScaledRow, add_scaled, dot, squared_length
-from streamsgd.learning.lanes import LANES
 from streamsgd.learning.losses import KIND, evaluate, has_classes, has_rate
 from streamsgd.learning.merging import Move
 from streamsgd.learning.state import Array, State
@@ -29,15 +28,16 @@ _CHANGE_LEAD = 40.0
 _LARGEST_GAIN = 4.0  # of one row, so that outliers alone are no change
 _MEMORY = 0.01
 SLOWEST_TERMS = 95  # a model of more terms is given no more rows to settle
+Tracked = tuple[Floats, Floats]  # a tracker's corrections and status, as kernels take them
 
 
 class Tracker(State):
-    corrections: Array  # the quick and the slow one, in slots, with room to keep their lanes apart
+    corrections: Array  # the quick and the slow one, in slots
     status: Array
 
     @classmethod
     def empty(cls, size: int = 1) -> Self:
-        return cls(corrections=np.zeros((2, size + LANES)), status=np.zeros(6))
+        return cls(corrections=np.zeros((2, size)), status=np.zeros(6))
 
     @classmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
@@ -49,7 +49,7 @@ class Tracker(State):
             for k in (QUICK_LEAD, SLOW_LEAD):
                 if part.status[k] > 0:
                     share = part.status[k] / (status[k] * len(parts))
-                    corrections[k, :-LANES] += move.theta(part.corrections[k, :-LANES]) * share
+                    corrections[k] += move.theta(part.corrections[k]) * share
         return cls(corrections=corrections, status=status)
 
     @property
@@ -65,7 +65,7 @@ class Tracker(State):
         status = self.status
         for k in (QUICK_LEAD, SLOW_LEAD):
             if status.item(k) > _SERVING_LEADS[k]:
-                return self.corrections[k, :-LANES]
+                return np.asarray(self.corrections[k])
         return None
 
     def corrected(self, theta: Floats) -> Floats:
@@ -78,15 +78,10 @@ NO_TRACKER = Tracker.empty()  # for kernels that are told to leave it alone
 
 @inlined
 def track(
-    corrections: Floats,
-    status: Floats,
-    loss: Floats,
-    x: ScaledRow,
-    score: float,
-    target: float,
-    terms: int,
+    tracked: Tracked, loss: Floats, x: ScaledRow, score: float, target: float, terms: int
 ) -> tuple[float, bool]:
     """The score that was served for this row, and whether the world has now changed."""
+    corrections, status = tracked
     cost, slope, curvature = evaluate(loss, score, target)
     status[AGE] += 1
     settling = 50 + 10 * min(terms, SLOWEST_TERMS)

@@ -13,7 +13,7 @@ from streamsgd.learning.coordinates import (
     Coordinates,
     is_always_present,
 )
-from streamsgd.learning.layout import BASELINE, COLUMN
+from streamsgd.learning.layout import BASELINE, COLUMN, FIRST_INDICATOR, FIRST_SPARSE
 from streamsgd.learning.scaler import COUNT
 
 MISSING = "(missing)"
@@ -59,9 +59,8 @@ class ScoringTable:
         layout, self._to_terms = coordinates.layout, coordinates.to_terms
         self.table = np.empty((4, layout.size + len(layout.labels)))
         self._tabulate = partial(
-            _tabulate, coordinates.units, coordinates.scaler.moments,
-            layout.dense, layout.first_indicator, layout.links, self.table,
-        )  # fmt: skip
+            _tabulate, coordinates.units, coordinates.scaler.moments, layout.links, self.table
+        )
 
     def fill(self, theta: Floats) -> Floats:
         self._tabulate(self._to_terms(theta))
@@ -78,24 +77,16 @@ def _to_own_units(terms: Floats, units: Floats, values: Floats) -> None:
 
 
 @kernel
-def _tabulate(
-    units: Floats,
-    moments: Floats,
-    dense: int,
-    first_indicator: int,
-    links: Ints,
-    table: Floats,
-    terms: Floats,
-) -> None:
+def _tabulate(units: Floats, moments: Floats, links: Ints, table: Floats, terms: Floats) -> None:
     for row in range(len(table)):
         for place in range(table.shape[1]):
             table[row, place] = 0.0
     values, counts, last = table[VALUE], moments[COUNT], len(terms) - 1
     _to_own_units(terms, units, values)
-    for slot in range(1, first_indicator):
+    for slot in range(1, links[FIRST_INDICATOR]):
         table[FILL, slot] = units[MEAN, slot]
         table[REQUIRED, slot] = is_always_present(counts[slot], counts[0])
-    for slot in range(first_indicator, len(terms)):
+    for slot in range(links[FIRST_INDICATOR], len(terms)):
         column = links[COLUMN, slot]
         if slot == links[BASELINE, column]:  # which holds the coefficient of being missing
             table[FILL, last + column], values[slot] = values[slot], 0.0
@@ -104,18 +95,18 @@ def _tabulate(
     for column in range(1, len(values) - last):
         if is_always_present(units[SEEN, column], counts[0]):
             table[REQUIRED, last + column], table[FILL, last + column] = True, values[last + column]
-    sum_absent(dense, first_indicator, links, table)
+    sum_absent(links, table)
 
 
 @kernel
-def sum_absent(dense: int, first_indicator: int, links: Ints, table: Floats) -> None:
+def sum_absent(links: Ints, table: Floats) -> None:
     """Complete a table, so that a row costs only what it holds.
 
     The intercept's place gets the score of a row without pairs, and how many features are required.
     Each pair takes back its own ABSENT_EFFECT.
     """
     effects, required, size = table[ABSENT_EFFECT], table[REQUIRED], links.shape[1]
-    for slot in range(1 + dense, first_indicator):
+    for slot in range(links[FIRST_SPARSE], links[FIRST_INDICATOR]):
         effects[slot] = table[VALUE, slot] * table[FILL, slot]
     for place in range(size, len(effects)):
         effects[place] = table[FILL, place]
@@ -123,7 +114,7 @@ def sum_absent(dense: int, first_indicator: int, links: Ints, table: Floats) -> 
     for place in range(1, len(effects)):
         effects[0] += effects[place]
         required[0] += required[place]
-    for slot in range(first_indicator, size):
+    for slot in range(links[FIRST_INDICATOR], size):
         column = links[COLUMN, slot]
         if column:
             effects[slot], required[slot] = effects[size - 1 + column], required[size - 1 + column]

@@ -103,7 +103,7 @@ class Export(BaseModel):
         places += [(value, 0.0, False) for c in columns for value in c.coefficients.values()]
         places += [(c.unseen, c.missing, c.required) for c in columns]
         table = np.vstack((np.transpose(places), np.zeros(len(places)))).copy(order="C")
-        sum_absent(layout.dense, layout.first_indicator, layout.links, table)
+        sum_absent(layout.links, table)
         return layout, table
 
     def checkpoint(self) -> Checkpoint:

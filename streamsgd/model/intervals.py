@@ -1,13 +1,13 @@
 """95% intervals around predictions, from an exported model's covariance."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.examples import Examples
+from streamsgd.compiled import Floats, Ints, kernel
+from streamsgd.learning.examples import Examples, Given
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import mean_of
 from streamsgd.model.export import Export
@@ -20,80 +20,50 @@ _MANY_DEGREES = 300  # from here on a series in their inverse is exact to ten di
 
 class Intervals:
     def __init__(self, export: Export, layout: Layout, kind: int) -> None:
-        assert export.uncertainty
-        self._export, self._uncertainty = export, export.uncertainty
-        self._layout, self._kind = layout, float(kind)
+        self._export, self._layout, self._kind = export, layout, float(kind)
 
     def around(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
-        ends, work = np.empty((len(scores), 2)), np.empty((2, len(self._covariance)))
-        _bound(
-            self._covariance, self._uncertainty.noise_variance, self._quantile, self._kind,
-            *self._terms, scores,
-            examples.numbers, examples.bounds, examples.codes, examples.values, places, work, ends,
-        )  # fmt: skip
+        ends, work = np.empty((len(scores), 2)), np.empty((2, len(self._model[0])))
+        _bound(self._model, examples.arrays, places, scores, work, ends)
         return ends
 
     @cached_property
-    def _covariance(self) -> Floats:
-        """Its upper triangle, doubled off the diagonal, and padded to a multiple of four terms."""
-        covariance = np.array(self._uncertainty.covariance)
-        covariance = np.pad(covariance, (0, -len(covariance) % 4))
-        upper: Floats = np.triu(covariance) + np.triu(covariance, 1)
-        return upper
-
-    @cached_property
-    def _quantile(self) -> float:
-        degrees = self._uncertainty.degrees_of_freedom
-        return _NORMAL if degrees is None else student_quantile(round(degrees))
-
-    @cached_property
-    def _terms(self) -> tuple[Floats, Ints, Floats]:
-        """By place in the scoring table: each number's mean and term, and what a category adds.
+    def _model(self) -> tuple[Any, ...]:
+        """By place in the scoring table, it has numbers' means and terms, and what categories add.
 
         The intercept's place has the terms of a row without categories.
         """
-        size = len(self._covariance)
-
-        def unit_rows(terms: Sequence[int | None]) -> Floats:
-            places = np.array([-1 if term is None else term for term in terms], np.int64)
-            rows: Floats = (places[:, None] == np.arange(size)).astype(float)
-            return rows
-
+        uncertainty = self._export.uncertainty
+        assert uncertainty
+        covariance, degrees = np.array(uncertainty.covariance), uncertainty.degrees_of_freedom
         numbers = [self._export.numbers[name] for name in self._layout.numbers]
-        bare, of_labels, of_unseen = np.zeros((1 + len(numbers), size)), [], []
+        bare, of_labels, of_unseen = np.zeros((1 + len(numbers), len(covariance))), [], []
         for category in self._export.categories.values():
-            labels = map(category.terms.get, category.coefficients)
-            rows = unit_rows([category.missing_term, None, *labels])
+            terms = [category.missing_term, None, *map(category.terms.get, category.coefficients)]
+            rows = 1.0 * (np.array(terms, float)[:, None] == np.arange(len(covariance)))
             for label, term in category.terms.items():
                 rows[1, term] = category.shares.get(label, 0.0)
             missing = rows[1 if category.required else 0]
             bare[0] += missing
             of_labels.append(rows[2:] - missing)
             of_unseen.append(rows[1:2] - missing)
-        means = np.array([0.0, *(number.mean for number in numbers)])
-        terms = np.array([0, *(number.term or 0 for number in numbers)])  # 0 for a constant
-        return means, terms, np.concatenate([bare, *of_labels, *of_unseen])
+        return (
+            np.triu(covariance) + np.triu(covariance, 1),
+            np.array([0.0, *(number.mean for number in numbers)]),
+            np.array([0, *(number.term or 0 for number in numbers)]),  # 0 for a constant
+            np.concatenate([bare, *of_labels, *of_unseen]),
+            uncertainty.noise_variance,
+            _NORMAL if degrees is None else student_quantile(round(degrees)),
+            self._kind,
+        )
 
 
 @kernel
 def _bound(
-    covariance: Floats,
-    noise_variance: float,
-    quantile: float,
-    kind: float,
-    means: Floats,
-    of_numbers: Ints,
-    of_places: Floats,
-    scores: Floats,
-    numbers: Floats,
-    bounds: Ints,
-    codes: Ints,
-    amounts: Floats,
-    places: Ints,
-    work: Floats,
-    ends: Floats,
+    model: tuple[Any, ...], given: Given, places: Ints, scores: Floats, work: Floats, ends: Floats
 ) -> None:
-    x, product = work[0], work[1]
+    upper, means, of_numbers, of_places, noise_variance, quantile, kind = model
+    (numbers, bounds, codes, amounts), x, product = given, work[0], work[1]
     for row in range(len(scores)):
         for term in range(len(x)):
             x[term], product[term] = of_places[0, term], 0.0
@@ -105,26 +75,14 @@ def _bound(
                 x[of_numbers[place]] = amounts[k] - means[place]
             for term in range(len(x) if place >= len(means) else 0):
                 x[term] += of_places[place, term]
-        x[0] = 1.0
-        variance = _quadratic_form(covariance, x, product)
+        x[0], variance = 1.0, 0.0
+        for term, value in enumerate(x):
+            for k in range(term, len(x) if value else 0):  # most categories are 0
+                product[np.uint64(k)] += value * upper[term, np.uint64(k)]
+            variance += value * product[term]
         reach = min(quantile * math.sqrt(max(variance, 0.0) + noise_variance), _LARGEST)
         ends[row, 0] = mean_of(kind, scores[row] - reach)
         ends[row, 1] = mean_of(kind, scores[row] + reach)
-
-
-@inlined
-def _quadratic_form(upper: Floats, x: Floats, product: Floats) -> float:
-    """`x @ upper @ x`, four rows at a time, which loads and stores `product` a quarter as often."""
-    total = 0.0
-    for i in range(0, len(x), 4):
-        a, b, c, d = x[i], x[i + 1], x[i + 2], x[i + 3]
-        if a or b or c or d:  # most categories are 0
-            sums = product[i:]
-            p, q, r, s = upper[i, i:], upper[i + 1, i:], upper[i + 2, i:], upper[i + 3, i:]
-            for k in range(len(sums)):
-                sums[k] = sums[k] + a * p[k] + b * q[k] + c * r[k] + d * s[k]
-            total = total + a * sums[0] + b * sums[1] + c * sums[2] + d * sums[3]
-    return total
 
 
 def student_quantile(degrees: int) -> float:

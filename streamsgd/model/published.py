@@ -13,13 +13,7 @@ from streamsgd.engine.stream import is_stale
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
 from streamsgd.formats.decoder import Decoder
-from streamsgd.learning.drift import (
-    WITHDRAWING_MOVE,
-    Point,
-    Target,
-    default_epsilon,
-    standard_moves,
-)
+from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
 from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.model.verdict import Verdict, judge
@@ -40,14 +34,13 @@ class Published:
         self.is_provisional = not any(checkpoint.features.plan for checkpoint in stored)
         self.plan, self.knows_loss = _plan_of(stored, decoder or Decoder())
         self.checkpoints = [with_plan(c, self.plan, decoder or Decoder()).state for c in stored]
+        self._fullest = max(self.checkpoints, key=lambda c: c.position.rows_learned)
         self._given_epsilon = epsilon or self.settings.epsilon
 
     @property
     def is_rolling_back(self) -> bool:
         generations = {checkpoint.position.generation for checkpoint in self.checkpoints}
-        return len(generations) > 1 or any(
-            checkpoint.position.rewind for checkpoint in self.checkpoints
-        )
+        return len(generations) > 1 or any(c.position.rewind for c in self.checkpoints)
 
     @cached_property
     def consensus(self) -> Consensus | None:
@@ -105,17 +98,12 @@ class Published:
     @cached_property
     def roles(self) -> dict[str, Role]:
         late = {n: r for c in reversed(self.checkpoints) for n, r in c.features.late_roles.items()}
-        return (
-            self.plan.roles
-            | dict(sorted(late.items()))
-            | dict.fromkeys(self.learner.dropped, TEXT_ID)
-        )
+        dropped = dict.fromkeys(self.learner.dropped, TEXT_ID)
+        return self.plan.roles | dict(sorted(late.items())) | dropped
 
     @cached_property
     def rolling_cost(self) -> float | None:
-        costs = np.concatenate(
-            [checkpoint.model.scores.recent_costs() for checkpoint in self.checkpoints]
-        )
+        costs = np.concatenate([c.model.scores.recent_costs() for c in self.checkpoints])
         return float(costs.mean()) if len(costs) else None
 
     @cached_property
@@ -130,7 +118,7 @@ class Published:
     def target(self) -> Target:
         if self.consensus and not self._fresh:
             return Target(self.consensus.target_mean, self.consensus.target_deviation)
-        scores = max(self.checkpoints, key=lambda c: c.position.rows_learned).model.scores
+        scores = self._fullest.model.scores
         return Target(scores.target_mean, scores.target_deviation)
 
     @property
@@ -147,9 +135,8 @@ class Published:
     @cached_property
     def epochs(self) -> list[EpochSummary]:
         """The latest few. On a stream, the last one has the drift of the merged model."""
-        summaries = max(
-            (c.model.stream.summaries for c in self._fresh), key=_last_epoch, default=[]
-        )
+        kept = filter(None, (c.model.stream.summaries for c in self._fresh))
+        summaries = max(kept, key=lambda own: own[-1].epoch, default=[])
         if not summaries:
             return self.consensus.epochs if self.consensus else []
         before, after = self._snapshots
@@ -179,10 +166,8 @@ class Published:
             epochs = [] if self._fresh else self.epochs
             is_still = bool(epochs) and epochs[-1].drift <= (self.epsilon or 0)
             return judge(epochs, is_still, self.learner, self.target)
-        if not any(checkpoint.model.stream.epochs for checkpoint in self._fresh):
-            verdict = judge([], False, self.learner, self.target)
-        else:
-            verdict = judge(self.epochs, self._is_still(), self.learner, self.target)
+        epochs = self.epochs if any(c.model.stream.epochs for c in self._fresh) else []
+        verdict = judge(epochs, bool(epochs) and self._is_still(), self.learner, self.target)
         if verdict.name in ("converged", "noise_floor") and self._partitions_disagree():
             return Verdict(
                 "stalled",
@@ -193,23 +178,16 @@ class Published:
 
     def as_one_partition(self) -> Checkpoint:
         """A checkpoint that goes on from this model, and holds none of its messages."""
-        whole = max(
-            self.checkpoints, key=lambda checkpoint: checkpoint.position.rows_learned
-        ).clone()
+        whole = self._fullest.clone()
         for counter in ("rows_learned", "rows_rejected", "rows_skipped"):
-            setattr(
-                whole.position, counter, sum(getattr(c.position, counter) for c in self.checkpoints)
-            )
-        whole.features.late_roles = {
-            n: r for n, r in self.roles.items() if n not in self.plan.roles
-        }
+            total = sum(getattr(c.position, counter) for c in self.checkpoints)
+            setattr(whole.position, counter, total)
+        late = {name: role for name, role in self.roles.items() if name not in self.plan.roles}
+        whole.features.late_roles = late
         whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:
-            whole.model.learner, whole.model.consensus, whole.model.stream = (
-                self.learner.clone(),
-                None,
-                Stream(),
-            )
+            whole.model.learner = self.learner.clone()
+            whole.model.consensus, whole.model.stream = None, Stream()
             whole.model.learner.go_live()
             whole.model.is_consensus = False
         return whole
@@ -217,12 +195,12 @@ class Published:
     def _is_still(self) -> bool:
         before, after = self._snapshots
         floor = default_epsilon(self.learner, self.target)
-        if standard_moves(self._point, after, floor) > WITHDRAWING_MOVE:
+        if self._point.standard_moves(after, floor) > WITHDRAWING_MOVE:
             return False
         if self.epsilon:
             return self.epochs[-1].drift <= self.epsilon
         were_settled = all(c.model.stream.settled for c in self._fresh if c.model.stream.epochs > 1)
-        return standard_moves(after, before, floor) <= (WITHDRAWING_MOVE if were_settled else 1)
+        return after.standard_moves(before, floor) <= (WITHDRAWING_MOVE if were_settled else 1)
 
     @property
     def _point(self) -> Point:
@@ -235,18 +213,12 @@ class Published:
             return False
         own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
         floor = default_epsilon(self.learner, self.target)
-        return any(standard_moves(self._point, point, floor) > 2 for point in own)
+        return any(self._point.standard_moves(point, floor) > 2 for point in own)
 
 
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:
     """The model's plan or, until there is one, a guess from the messages that are held."""
-    if plan := next(
-        (checkpoint.features.plan for checkpoint in checkpoints if checkpoint.features.plan), None
-    ):
+    if plan := next(filter(None, (c.features.plan for c in checkpoints)), None):
         return plan, True
     sample = pooled(checkpoints, decoder).guess()
     return sample.plan, sample.knows_loss
-
-
-def _last_epoch(summaries: list[EpochSummary]) -> int:
-    return summaries[-1].epoch if summaries else 0

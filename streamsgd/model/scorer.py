@@ -16,9 +16,9 @@ from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.loop import CATEGORY, SPARSE
 from streamsgd.features.plain import PlainReader, plain_examples
 from streamsgd.formats.debezium import unwrapped
-from streamsgd.formats.records import TableBuilder, UnreadableError
+from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
-from streamsgd.learning.examples import ABSENT, Examples
+from streamsgd.learning.examples import ABSENT, Examples, Given
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import mean_of
 from streamsgd.model.coefficients import ABSENT_EFFECT, FILL, REQUIRED, VALUE
@@ -80,12 +80,11 @@ class RowScorer:
         rows, packed = len(records), [*takewhile(bool, map(self.plain.packed, records))]
         if len(packed) == rows:
             numbers = np.ndarray((rows, self.layout.dense), float, bytearray().join(packed))
-            predictions, scored = self._score(
-                plain_examples(numbers), np.arange(rows), rows, impute
-            )
+            examples = plain_examples(numbers)
+            predictions, scored = self._score(examples, np.arange(rows), rows, impute)
             if scored == rows:
                 return predictions
-        return self.predict_table(_table_of(records), impute)
+        return self.predict_table(table_of(records), impute)
 
     def predict_table(self, table: Table, impute: bool = False) -> Predictions:
         table = unwrapped(table, None)
@@ -104,12 +103,10 @@ class RowScorer:
 
     def bound_to(self, numbers: Floats) -> Callable[[], float]:
         """What scores one row of dense numbers, whatever they then are. NaN if it refuses."""
-        bounds, values = np.zeros(2, np.int64), np.empty(1)
-        score = unchecked(
-            _score_rows, self.table, self._kind, False, numbers,
-            bounds, _NO_PLACES, values[:0], _NO_PLACES, bounds[:1], np.empty(1), values,
-        )  # fmt: skip
-        return lambda: values.item(0) if score() else math.nan
+        given, out = plain_examples(numbers).arrays, np.empty((2, 1))
+        rule = self.table, self._kind, False
+        score = unchecked(_score_rows, *rule, given, _NO_PLACES, np.arange(1), out)
+        return lambda: out.item(1) if score() else math.nan
 
     def _try(self, table: Table, impute: bool) -> tuple[Predictions, Iterator[PredictionError]]:
         found = self._featurizer.apply(table)
@@ -124,13 +121,10 @@ class RowScorer:
         self, examples: Examples, rows: Ints, count: int, impute: bool
     ) -> tuple[Predictions, int]:
         """For these of so many rows. Also tells how many were scored."""
-        values, scores = np.empty(count), np.empty(count)
         places = self._place(examples) if examples.features else _NO_PLACES
-        scored = _score_rows(
-            self.table, self._kind, bool(impute), examples.numbers,
-            examples.bounds, examples.codes, examples.values, places, rows, scores, values,
-        )  # fmt: skip
-        return Predictions(values, scores, examples, rows, places, self._bounder), scored
+        given, out = examples.arrays, np.empty((2, count))
+        scored = _score_rows(self.table, self._kind, bool(impute), given, places, rows, out)
+        return Predictions(out[1], out[0], examples, rows, places, self._bounder), scored
 
     def _place(self, examples: Examples) -> Ints:
         """By code, each feature's place in the table."""
@@ -164,20 +158,6 @@ class RowScorer:
         return next((name for name in required if name not in given), None)
 
 
-def _table_of(records: Sequence[Any]) -> Table:
-    """A record that can't be a row is a row with a fault."""
-    builder, faults = TableBuilder(), {}
-    for record in records:
-        try:
-            if not hasattr(record, "items"):
-                raise UnreadableError("the row is not an object with named fields")
-            builder.add(record if type(record) is dict else dict(record.items()))
-        except UnreadableError as error:
-            faults[builder.rows] = str(error)
-            builder.add({})
-    return builder.table().without(faults) if faults else builder.table()
-
-
 @lru_cache(maxsize=16)
 def _absence(name: str, unused: frozenset[str]) -> str:
     folded = {other.casefold(): other for other in sorted(unused)}
@@ -188,19 +168,10 @@ def _absence(name: str, unused: frozenset[str]) -> str:
 
 @kernel
 def _score_rows(
-    table: Floats,
-    kind: float,
-    impute: bool,
-    numbers: Floats,
-    bounds: Ints,
-    codes: Ints,
-    amounts: Floats,
-    places: Ints,
-    rows: Ints,
-    scores: Floats,
-    values: Floats,
+    table: Floats, kind: float, impute: bool, given: Given, places: Ints, rows: Ints, out: Floats
 ) -> int:
-    """Returns how many rows are scored."""
+    """`out` gets the scores and the predictions. Returns how many rows are scored."""
+    (numbers, bounds, codes, amounts), scores, values = given, out[0], out[1]
     slopes, fills, required = table[VALUE], table[FILL], table[REQUIRED]
     effects, scored = table[ABSENT_EFFECT], 0
     for row in range(len(scores)):

@@ -76,7 +76,7 @@ class AsWritten(Cells):
                 log.warning("In %s, the model has not seen %s.", quoted(column.name), quoted(label))
 
     def _numbers(self, text: pl.Series, feature: Feature, faults: dict[int, str]) -> pl.Series:
-        name, notation = text.name, feature.notation
+        name, shown, notation = text.name, quoted(text.name), feature.notation
         mark = self.source.decimal or notation.decimal
         is_ambiguous = text.str.contains(AMBIGUOUS)
         numbers = text.cast(pl.Float64, strict=False)
@@ -93,18 +93,14 @@ class AsWritten(Cells):
             if notation.unit:
                 for row in (~parts["unit"].is_in(["", notation.unit])).arg_true():
                     unit = quoted(notation.unit)
-                    faults[row] = (
-                        f"{quoted(name)} is {quoted(text[row])}, and was learned in {unit}."
-                    )
+                    faults[row] = f"{shown} is {quoted(text[row])}, and was learned in {unit}."
             plain = _either_spelling(parts, mark, notation.unit or None).alias(name)
             numbers = plain.cast(pl.Float64, strict=False)
         else:
             plain = text
         if mark and not self.source.decimal and not self._assumed and is_ambiguous.any():
             cell = text.filter(is_ambiguous)[0]
-            self._assumed = (
-                f"{quoted(name)} is {quoted(cell)}, read with the learned {quoted(mark)}"
-            )
+            self._assumed = f"{shown} is {quoted(cell)}, read with the learned {quoted(mark)}"
         if numbers.count() < plain.count() or faults:  # refused cells are shown as written
             return plain
         whole = plain.cast(pl.Int64, strict=False)

@@ -49,17 +49,13 @@ def read(source: Source, query: str, cells: Cells) -> Iterator[pl.DataFrame]:
 def _url(source: Source) -> "URL":
     from sqlalchemy import URL, exc, make_url
 
-    is_path = "://" not in source.location
+    where = source.location
     try:
-        url = (
-            URL.create("sqlite", database=source.location) if is_path else make_url(source.location)
-        )
+        url = make_url(where) if "://" in where else URL.create("sqlite", database=where)
     except (exc.ArgumentError, ValueError):
         url = None
     # After a bare @ the rest of a password would pass for the host, and show in the driver's error.
-    if url is None or (
-        url.password and source.location.count("@") > 1 + (url.username or "").count("@")
-    ):
+    if url is None or (url.password and where.count("@") > 1 + (url.username or "").count("@")):
         raise UsageError(
             f"{source.name}: write the URL as postgresql://user:password@host:5432/database, "
             "with %40 for an @ in the password."
@@ -81,9 +77,8 @@ def _flattened(source: Source, name: str, values: Sequence[Any]) -> Iterator[pl.
         for key in dict.fromkeys(key for fields in objects for key in fields):
             yield from _flattened(source, f"{name}.{key}", [fields.get(key) for fields in objects])
         if len(kinds) > 1:
-            yield from _flattened(
-                source, name, [None if isinstance(v, dict) else v for v in values]
-            )
+            others = [None if isinstance(value, dict) else value for value in values]
+            yield from _flattened(source, name, others)
     elif kinds == {int} and not (
         whole := pl.Series(name, values, pl.Int64, strict=False)
     ).null_count() > values.count(None):

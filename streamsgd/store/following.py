@@ -54,9 +54,8 @@ def is_in_step(model: Published) -> bool:
     if model.consensus is None:
         return True
     end = model.consensus.end
-    ends = (
-        (c.model.awaited, c.model.consensus and c.model.consensus.end) for c in model.checkpoints
-    )
+    parts = (checkpoint.model for checkpoint in model.checkpoints)
+    ends = ((part.awaited, part.consensus and part.consensus.end) for part in parts)
     return sum(any(e and e.epoch == end.epoch for e in own) for own in ends) >= end.partitions
 
 

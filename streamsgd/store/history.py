@@ -54,11 +54,10 @@ def versions(topics: Topics) -> list[ListedVersion]:
 def bases(store: ModelStore, version: Version, partitions: Container[int]) -> dict[int, Stored]:
     """For each partition, the latest checkpoint from which the log leads to this version."""
     return {
-        stored.head.partition: stored
+        head.partition: stored
         for stored in _archived(store)
-        if stored.head.partition in partitions
-        and stored.head.generation == version.generation
-        and stored.head.next_offset <= version.offset(stored.head.partition)
+        if (head := stored.head).partition in partitions and head.generation == version.generation
+        if head.next_offset <= version.offset(head.partition)
     }
 
 

@@ -31,7 +31,7 @@ def app_of(feed: Feed, access: Access) -> ASGIApp:
         is_prediction = scope["path"] == "/predict" and scope["method"] == "POST"
         return (predicting if is_prediction else others)(scope, receive, send)
 
-    return Guard(route, access, public)
+    return Guard(route, access.host, access.token, public)
 
 
 def _api(feed: Feed, metrics: ServingMetrics) -> FastAPI:

@@ -109,19 +109,15 @@ class Following:
 
     def _measure(self, cluster: Cluster) -> None:
         checkpoints = self.feed.served.model.checkpoints if self.feed.served else []
-        self._counts.append(
-            Count(time.monotonic(), sum(c.position.rows_learned for c in checkpoints))
-        )
+        rows = sum(c.position.rows_learned for c in checkpoints)
+        self._counts.append(Count(time.monotonic(), rows))
         self.feed.counts = tuple(self._counts)
         try:
             topic = cluster.describe(self._topics.input)
         except Denied:
             return  # serving needs no right to the input topic, and can do without the lag
         bounds = cluster.bounds(self._topics.input, range(topic.partitions)) if topic else {}
-        reached = {
-            checkpoint.position.partition: checkpoint.position.next_offset
-            for checkpoint in checkpoints
-        }
+        reached = {c.position.partition: c.position.next_offset for c in checkpoints}
         self.feed.lag = {
             partition: max(log_of.stable_end - reached.get(partition, log_of.start), 0)
             for partition, log_of in bounds.items()

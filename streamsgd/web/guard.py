@@ -29,10 +29,12 @@ class Access:
 class Guard:
     """Everything needs the token but the `public` paths, which hold nothing of the model."""
 
-    def __init__(self, app: ASGIApp, access: Access, public: Collection[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, host: str, token: str | None = None, public: Collection[str] = ()
+    ) -> None:
         self._app, self._public = app, public
-        self._token = (access.token or "").encode()
-        self._is_local = is_loopback(access.host)
+        self._token = (token or "").encode()
+        self._is_local = is_loopback(host)
         self._good_host = b"localhost"  # the last one, which spares parsing it again
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

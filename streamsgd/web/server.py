@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from streamsgd.web.app import app_of
 from streamsgd.web.feed import Feed, Following
@@ -15,14 +16,9 @@ _FINISH_S = 5  # for the requests that are under way
 _LEAVE_KAFKA_S = 1.0  # the follower only reads, so one that hangs in an outage can be left behind
 
 
-@contextmanager
-def serving(
-    source: Feed | Following, listener: socket.socket, access: Access, stop: threading.Event
-) -> Iterator[None]:
-    """Serve in threads until the block ends. A failure sets `stop`, and is raised at the end."""
-    feed = source.feed if isinstance(source, Following) else source
+def server_of(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
-        app_of(feed, access),
+        app,
         log_config=None,  # so that its lines have the format of ours
         access_log=False,
         lifespan="off",
@@ -32,7 +28,16 @@ def serving(
         timeout_keep_alive=75,  # longer than a load balancer's, which would meet closed sockets
         timeout_graceful_shutdown=_FINISH_S,
     )
-    server, ending = uvicorn.Server(config), threading.Event()
+    return uvicorn.Server(config)
+
+
+@contextmanager
+def serving(
+    source: Feed | Following, listener: socket.socket, access: Access, stop: threading.Event
+) -> Iterator[None]:
+    """Serve in threads until the block ends. A failure sets `stop`, and is raised at the end."""
+    feed = source.feed if isinstance(source, Following) else source
+    server, ending = server_of(app_of(feed, access)), threading.Event()
     failures: list[BaseException] = []
 
     def start(name: str, work: Callable[[], None]) -> threading.Thread:
@@ -48,9 +53,7 @@ def serving(
         return thread
 
     answering = start("http", lambda: server.run([listener]))
-    following = (
-        start("follow", lambda: source.run(ending)) if isinstance(source, Following) else None
-    )
+    following = isinstance(source, Following) and start("follow", lambda: source.run(ending))
     try:
         yield
     finally:

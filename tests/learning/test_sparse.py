@@ -76,3 +76,24 @@ def test_what_is_held_for_a_plan_is_bounded_in_bytes(count, monkeypatch):
         topic.send(part)
         assert sum(partition.held_bytes for partition in topic.partitions) < 100_000
     assert (topic.report().provisional, topic.report().rows_learned) == (False, 300)
+
+
+@pytest.mark.parametrize("spell", [bool, str, float])
+def test_a_sparse_number_is_the_same_however_it_is_spelled(spell):
+    def rows(spell):
+        flags = [{"q": spell(i // 50 % 2)} if i % 50 == 0 else {} for i in range(3000)]
+        return [{"x": i % 7, "y": i % 7 + i // 50 % 2 * len(q)} | q for i, q in enumerate(flags)]
+
+    plain, spelled = Model(), Model()
+    plain.learn_many(rows(int))
+    spelled.learn_many(rows(int)[:1500] + rows(spell)[1500:])
+    expected = plain.predict_many(rows(int)).tolist()
+    assert spelled.predict_many(rows(spell)).tolist() == expected
+    assert spelled.predict_one(rows(spell)[50]) == expected[50]
+    assert Topic().send(rows(spell)).report().coefficients["q"] == approx(1, abs=1e-3)
+
+
+def test_a_rare_date_is_told_by_all_of_its_sample():
+    dates = {i: {"ship_date": 20240101 + i % 27 if i else 0} for i in range(0, 3000, 50)}
+    rows = [{"x": i % 7, "y": i % 11} | dates.get(i, {}) for i in range(3000)]
+    assert list(Topic().send(rows).report().coefficients) == ["x"]

@@ -7,11 +7,10 @@ from pytest import approx
 
 from streamsgd import Model
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.model.export import Export, export_of
-from streamsgd.model.predictor import Predictor
+from streamsgd.model.export import Export
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
-from tests.service.make_fixtures import FIXTURES, PROBES, examples, learned_on
+from tests.service.make_fixtures import FIXTURES, PROBES, examples, learned_on, told_by
 
 CHECKPOINTS = sorted(FIXTURES.glob("format-*/*-*.json.zst"))
 EXPORTS = sorted(FIXTURES.glob("format-*/export*.json"))
@@ -41,9 +40,7 @@ def assert_learns_on(state: Checkpoint) -> None:
 def test_a_stored_checkpoint_is_the_model_that_its_release_reported_and_learns_on(file):
     told = json.loads(file.with_name("reports.json").read_bytes())[file.name.partition(".")[0]]
     state = Checkpoint.from_bytes(file.read_bytes())
-    model = Published([state])
-    predictions = Predictor(export_of(model)).predict_records(PROBES, impute=True).values
-    found = report_of(model).model_dump(mode="json") | {"predictions": predictions.tolist()}
+    found = told_by(state)
     assert [name for name, value in told.items() if not holds(found[name], value)] == []
     assert Checkpoint.from_bytes(state.to_bytes()).to_bytes() == state.to_bytes()
     assert_learns_on(state)

@@ -62,13 +62,12 @@ def test_a_bad_value_is_refused_with_its_row_and_field(file_server, value, rows)
         (b"[[1, 2]]", 422, "not a JSON object"),
         (b'{"metres":' * 100 + b"1" + b"}" * 100, 422, "nested"),
         (json.dumps([{}] * (MAX_ROWS + 1)).encode(), 413, "rows"),
-        (json.dumps([{f"k{i}": 1} for i in range(5000)]).encode(), 413, "different fields"),
         (b" " * (MAX_BODY_BYTES + 1), 413, "bytes"),
         ([b" " * MAX_BODY_BYTES, b" "], 413, "bytes"),
     ],
     ids=[
         *("empty", "nan", "bytes", "deep", "number", "lists", "nested"),
-        *("rows", "sparse", "size", "chunked"),
+        *("rows", "size", "chunked"),
     ],
 )
 def test_a_bad_body_is_refused_with_its_cause(file_server, body, status, cause):

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamsgd.compiled import Bytes, Flags, Ints, inlined, kernel
+from streamsgd.formats.binary import little_endian, varint
 
 DOUBLE, FLOAT, LONG, BOOLEAN, ENUM, STRING, DECIMAL, RECORD = range(8)
 ALWAYS_PRESENT = -1
@@ -40,7 +41,7 @@ def read_records(
                         step += 1
                     continue
             if field["kind"] == DOUBLE:
-                cell, at = _little_endian(data, at, end, 8)
+                cell, at = _fixed(data, at, end, 8)
             else:
                 cell, at = _value(data, at, end, field["kind"], field["size"])
             cells[row, np.uint64(step)] = cell
@@ -54,14 +55,14 @@ def read_records(
 @inlined
 def _value(data: Bytes, at: int, end: int, kind: int, size: int) -> tuple[int, int]:
     if kind == FLOAT:
-        return _little_endian(data, at, end, 4)
+        return _fixed(data, at, end, 4)
     if kind == RECORD:
         return _NAN, at
     if kind == BOOLEAN:
-        byte, at = _little_endian(data, at, end, 1)
+        byte, at = _fixed(data, at, end, 1)
         return byte, at if byte <= 1 else end + 1
     if kind == LONG:
-        return _long(data, at, end)
+        return varint(data, at, end)
     if kind == ENUM:
         return _index(data, at, end, size)
     if size == VARIABLE_SIZE:
@@ -78,30 +79,13 @@ def _value(data: Bytes, at: int, end: int, kind: int, size: int) -> tuple[int, i
 
 
 @inlined
-def _little_endian(data: Bytes, at: int, end: int, size: int) -> tuple[int, int]:
-    bits = 0
-    if at + size <= end:
-        for i in range(size):  # an unsigned index lets the compiler make this one load
-            bits |= int(data[np.uint64(at + i)]) << 8 * i
-    return bits, at + size
-
-
-@inlined
-def _long(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    zigzag = shift = 0
-    while at < end and shift < 64:
-        byte = data[np.uint64(at)]
-        zigzag |= (byte & 0x7F) << shift
-        at += 1
-        shift += 7
-        if byte < 0x80:
-            return (zigzag >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(zigzag & 1), at
-    return 0, end + 1
+def _fixed(data: Bytes, at: int, end: int, size: int) -> tuple[int, int]:
+    return little_endian(data, at, size) if at + size <= end else 0, at + size
 
 
 @inlined
 def _index(data: Bytes, at: int, end: int, limit: int) -> tuple[int, int]:
-    index, at = _long(data, at, end)
+    index, at = varint(data, at, end)
     return (index, at) if 0 <= index < limit else (0, end + 1)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamsgd.compiled import Bytes, Flags, Ints, kernel
 from streamsgd.errors import quoted
-from streamsgd.formats.json.plain import parse_object
+from streamsgd.formats.json.plain import parse_object, read_objects
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import UnreadableError, flatten
 from streamsgd.formats.table import NOWHERE, Cell, Fields, Table
@@ -32,14 +32,13 @@ def is_wrapped(message: Mapping[str, Any]) -> bool:
     return message.keys() == _KEYS and isinstance(message["schema"], dict | None)
 
 
-def are_bare(table: Table) -> Flags:
-    """The rows that are surely not wrapped, since they have a value under some other key."""
-    if not _KEYS.issubset(table.names):
-        return np.ones(table.rows, bool)
-    others = [name is not None and name.partition(".")[0] not in _KEYS for name in table.names]
-    return np.not_equal(
-        table.marks(np.array(others, int), np.zeros(len(table.text_fields), int)), 0
-    )
+def read_bare(bodies: Messages) -> tuple[Table, Flags]:
+    """A row is surely not wrapped if it has a value under some other key."""
+    table, is_right = read_objects(bodies)
+    if _KEYS.issubset(table.names):
+        others = [name is not None and name.partition(".")[0] not in _KEYS for name in table.names]
+        is_right &= table.marks(np.array(others, int), np.zeros(len(table.text_fields), int)) != 0
+    return table, is_right
 
 
 def payload_of(message: Mapping[str, Any]) -> Fields | None:
@@ -63,21 +62,13 @@ def payload_of(message: Mapping[str, Any]) -> Fields | None:
 class Wrapper:
     """The bytes before the payload, which all messages of one schema share."""
 
-    prefix: bytes
+    size: int
     scales: Scales
 
-    def wraps(self, messages: Messages) -> Flags:
-        found = np.empty(len(messages), bool)
-        prefix = np.frombuffer(self.prefix, np.uint8)
-        _find_wrapped(messages.data, messages.starts, messages.lengths, prefix, found)
-        return found
-
-    def payloads(self, wrapped: Messages) -> Messages:
-        lengths = wrapped.lengths - len(self.prefix) - len(b"}")
-        return replace(wrapped, starts=wrapped.starts + len(self.prefix), lengths=lengths)
-
-    def decode_decimals(self, table: Table, is_right: Flags) -> None:
-        """Make them numbers, in place. A row for which that does not work is no longer right."""
+    def read(self, wrapped: Messages) -> tuple[Table, Flags]:
+        """The payloads, with their decimals as numbers, and which of them are right."""
+        starts, lengths = wrapped.starts + self.size, wrapped.lengths - self.size - len(b"}")
+        table, is_right = read_objects(replace(wrapped, starts=starts, lengths=lengths))
         for name, scale in self.scales.items():
             source, scaling = (f"{name}.value", f"{name}.scale") if scale is None else (name, None)
             places = table.places(source)
@@ -96,6 +87,7 @@ class Wrapper:
                 table.fields[places[places != NOWHERE]] = table.names.index(source)
             renamed: dict[str | None, str | None] = {name: None, scaling: None, source: name}
             table.names = tuple(renamed.get(old, old) for old in table.names)
+        return table, is_right
 
 
 def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
@@ -104,7 +96,9 @@ def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
     for share in _PROBES:
         match = _BEFORE_PAYLOAD.match(messages.value(rows[int(share * len(rows))]) or b"")
         if match and (wrapper := _wrapper_of(match[0])):
-            wrapped = wrapper.wraps(messages.only(rows))
+            wrapped, prefix = np.empty(len(rows), bool), np.frombuffer(match[0], np.uint8)
+            own = messages.only(rows)
+            _find_wrapped(own.data, own.starts, own.lengths, prefix, wrapped)
             if wrapped.any():
                 yield wrapper, rows[wrapped]
             if wrapped.all():
@@ -117,7 +111,7 @@ def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
 def _wrapper_of(prefix: bytes) -> Wrapper | None:
     try:
         message = parse_object(prefix + b"{}}")
-        return Wrapper(prefix, _scales(message["schema"])) if is_wrapped(message) else None
+        return Wrapper(len(prefix), _scales(message["schema"])) if is_wrapped(message) else None
     except UnreadableError:
         return None
 

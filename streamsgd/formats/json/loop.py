@@ -7,9 +7,12 @@ long integers) for orjson to read and to check, and likewise the decimals that o
 give exactly. It gives up on any message that is at all unusual.
 """
 
+from typing import Any
+
 import numpy as np
 
-from streamsgd.compiled import ZERO, Bytes, Codes, Flags, Floats, Ints, inlined, kernel, routine
+from streamsgd.compiled import ZERO, Bytes, Codes, Flags, Ints, inlined, kernel, routine
+from streamsgd.formats.binary import little_endian
 from streamsgd.formats.format import MAX_MESSAGE_BYTES
 from streamsgd.formats.records import MAX_FIELDS, MAX_NESTING
 from streamsgd.formats.table import EXACT_INTEGERS
@@ -37,34 +40,12 @@ _A_TOKEN, _LONG_DECIMAL = np.inf, np.nan  # in place of a value
 
 
 @kernel
-def count_colons(data: Bytes, starts: Ints, lengths: Ints) -> int:
-    """From the first message to the last. Each key, and so each cell, needs one."""
-    first, end, count = len(data), 0, np.uint32(0)
-    for row in range(len(starts)):
-        first, end = min(first, starts[row]), max(end, starts[row] + lengths[row])
-    for at in range(first, end):
-        count = np.uint32(count + (data[np.uint64(at)] == _COLON))
-    return int(count)
-
-
-@kernel
-def scan(
-    data: Bytes,
-    starts: Ints,
-    lengths: Ints,
-    keys: Ints,
-    tokens: Ints,
-    indexes: Codes,
-    fields: Codes,
-    values: Floats,
-    bounds: Ints,
-    is_matched: Flags,
-    decimals: Ints,
-) -> tuple[int, int, int]:
+def scan(data: Bytes, starts: Ints, lengths: Ints, out: tuple[Any, ...]) -> tuple[int, int, int]:
     """Write a cell for each key of each message. Returns the counts of keys, tokens and decimals.
 
     A long decimal is noted as a token is, with its cell for its owner.
     """
+    keys, tokens, indexes, decimals, fields, values, bounds, is_matched = out
     key_count = token_count = ZERO + 1
     cell = decimal_count = ZERO
     for row in range(len(starts)):
@@ -192,20 +173,9 @@ def _byte(data: Bytes, at: int, end: int) -> int:
 @inlined
 def _word(data: Bytes, at: int) -> int:
     """Eight bytes, the first of them lowest. They may go past the message, but not the buffer."""
-    if at + 8 > len(data):
-        return _last_word(data, at)
-    word = 0
-    for i in range(8):  # an unsigned index lets the compiler make this one load
-        word |= int(data[np.uint64(at + i)]) << 8 * i
-    return word
-
-
-@routine
-def _last_word(data: Bytes, at: int) -> int:
-    word = 0
-    for i in range(len(data) - at):
-        word |= int(data[at + i]) << 8 * i
-    return word
+    if at + 8 <= len(data):
+        return little_endian(data, at, 8)
+    return little_endian(data, at, len(data) - at)
 
 
 @inlined

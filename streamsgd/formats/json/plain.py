@@ -47,17 +47,17 @@ def _mended(match: re.Match[bytes]) -> bytes:
 def read_objects(bodies: Messages) -> tuple[Table, Flags]:
     """A row for each body, and which of them are right."""
     data, rows = bodies.data, len(bodies)
-    most = loop.count_colons(data, bodies.starts, bodies.lengths) + 2
+    first, ends = bodies.starts.min(initial=len(data)), bodies.starts + bodies.lengths
+    used = data[first : ends.max(initial=0)]
+    most = int(np.count_nonzero(used == ord(":"))) + 2  # each key, and so each cell, needs one
     keys = np.empty((min(most, _MOST_KEYS), loop.KEY_COLUMNS), np.int64)
     tokens, decimals = (np.empty((most, loop.TOKEN_COLUMNS), np.int64) for _ in range(2))
     keys[0] = tokens[0] = 0
     indexes = np.zeros((2, 1 << len(keys).bit_length()), np.int32)
     fields, values = np.empty(most, np.int32), np.empty(most)
     bounds, is_right = np.zeros(rows + 1, np.int64), np.empty(rows, bool)
-    key_count, token_count, decimal_count = loop.scan(
-        data, bodies.starts, bodies.lengths, keys, tokens, indexes,
-        fields, values, bounds, is_right, decimals,
-    )  # fmt: skip
+    out = keys, tokens, indexes, decimals, fields, values, bounds, is_right
+    key_count, token_count, decimal_count = loop.scan(data, bodies.starts, bodies.lengths, out)
     keys, tokens, decimals = keys[1:key_count], tokens[1:token_count], decimals[:decimal_count]
     names = _names(*_parsed(data, keys), keys[:, loop.OWNER].tolist())
     bad_texts = np.empty(len(tokens), bool)

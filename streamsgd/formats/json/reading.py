@@ -4,7 +4,7 @@ import numpy as np
 
 from streamsgd.compiled import Ints
 from streamsgd.formats.json import connect
-from streamsgd.formats.json.plain import parse_object, read_objects
+from streamsgd.formats.json.plain import parse_object
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import flatten
 from streamsgd.formats.table import Fields, Table, joined
@@ -19,11 +19,7 @@ class Json:
         parts, left = [], []
         for wrapper, rows in connect.by_wrapper(bodies):
             own = bodies.only(rows)
-            table, is_right = read_objects(wrapper.payloads(own) if wrapper else own)
-            if wrapper:
-                wrapper.decode_decimals(table, is_right)
-            else:
-                is_right &= connect.are_bare(table)
+            table, is_right = wrapper.read(own) if wrapper else connect.read_bare(own)
             parts.append((rows, table))
             left.append(rows[~is_right])
         return joined(parts, len(bodies)), np.concatenate(left)

@@ -1,4 +1,4 @@
-"""Computing in lanes changes the speed, and nothing else."""
+"""The arithmetic of one row: its products, and its scaling."""
 
 import os
 import subprocess
@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from streamsgd.features.plain import plain_examples
 from streamsgd.learning import examples
 from streamsgd.learning.examples import ScaledRow
-from streamsgd.learning.scaler import CENTRE, Scaler, scale_dense
+from streamsgd.learning.scaler import CENTRE, Scaler, scale_rows
 from tests.support.kernels import callable_
 
 add_scaled, dot = callable_(examples.add_scaled), callable_(examples.dot)
@@ -39,7 +40,9 @@ def awkward_numbers(rows):
 def scaled_in_parts(numbers, cuts, standardize=True):
     scaler, scaled = Scaler.empty(standardize, numbers.shape[1] + 1), np.empty_like(numbers)
     for given, out in zip(np.split(numbers, cuts), np.split(scaled, cuts), strict=True):
-        scale_dense(scaler.moments, standardize, True, given, out)
+        ones = np.ones(len(given))
+        rows = plain_examples(given, ones, ones).placed(np.empty(0, int), 12)._replace(scaled=out)
+        scale_rows(scaler.moments, standardize, True, 12, tuple(rows))
     return scaler, scaled
 
 
