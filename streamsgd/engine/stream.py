@@ -24,12 +24,13 @@ class LiveEpochs:
         snapshot = learner.clone()
         now = self._last = Point.of(snapshot, cost)
         target = Target(state.model.scores.target_mean, state.model.scores.target_deviation)
-        moves = now.standard_moves(before, default_epsilon(learner, target))
+        moved = now.moved_since(before)
+        moves = now.standard_moves(before, default_epsilon(learner, target), moved)
         replayed = state.model.consensus.epochs[-1].epoch if state.model.consensus else 0
         stream.epochs += 1
         summary = EpochSummary(
             epoch=replayed + stream.epochs,
-            drift=now.moved_since(before).max(),
+            drift=moved.max(),
             cost=cost,
             shortfall=learner.optimizer.end_live_epoch(learner.problem()),
         )

@@ -1,6 +1,6 @@
 """How far theta has moved, and how much of that chance would explain."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,14 +33,15 @@ class Point(NamedTuple):
         before = Move(earlier.coordinates, now).theta(earlier.theta) if earlier else 0.0
         return np.abs(now.to_terms(self.theta - before))
 
-    def standard_moves(self, earlier: "Point | None", floor: float) -> float:
+    def standard_moves(self, earlier: "Point | None", floor: float, moved: Any = None) -> float:
         """The largest move of a term, in standard errors. Infinite if the model is another one."""
         if earlier is None or self.changes > earlier.changes:
             return np.inf
         if self.coordinates.is_term.sum() > earlier.coordinates.is_term.sum():
             return np.inf
+        moved = self.moved_since(earlier) if moved is None else moved
         # Data without noise has no standard errors, and rounding must not pass for drift.
-        return float((self.moved_since(earlier) / np.maximum(self.uncertainty, floor / 100)).max())
+        return float((moved / np.maximum(self.uncertainty, floor / 100)).max())
 
 
 class Target(NamedTuple):

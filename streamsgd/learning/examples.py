@@ -135,7 +135,7 @@ def add_scaled(theta: Floats, step: float, x: ScaledRow) -> None:
     """`theta += step * x`."""
     theta[0] += step
     for j in range(len(x.dense)):
-        theta[j + 1] += x.dense[j] * step
+        theta[np.uint64(j + 1)] += x.dense[j] * step
     for k in range(x.start, x.end):
         theta[x.slots[k]] += x.values[k] * step
 

@@ -18,6 +18,7 @@ _YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
 # The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
 # them, and their weights.
 _WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
+_SQUARED = losses.Loss.named("squared", 0.5).values  # a constant, so that tests of it compile away
 WORK_ROWS, SPARE_ROWS = _WEIGHTS + 1, 3
 
 
@@ -54,13 +55,11 @@ def update(
     for k in range(TOGETHER):
         for place in range(leading, len(triangle) - 1):
             reaches[k, place] = 1.0  # that of the intercept and of any indicator
-    is_new = len(fit.anchor) == 0
+    is_new, loss = len(fit.anchor) == 0, _SQUARED if spare is None else fit.loss
     while start < end:
         is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
-        is_alone = (
-            is_young or (is_new and not losses.is_quadratic(fit.loss)) or start + TOGETHER > end
-        )
+        is_alone = is_young or (is_new and spare is not None) or start + TOGETHER > end
         is_alone = is_alone or (fit.is_tracked and is_change_near(fit.status, TOGETHER))
         size = 1 if is_alone else TOGETHER
         mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
@@ -73,7 +72,7 @@ def update(
         for k in range(size):
             # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
             score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
-            if _note_score(fit, rows, start + k, score):
+            if _note_score(fit, loss, rows, start + k, score):
                 return start + k + 1, True
         start += size
     return end, False
@@ -130,15 +129,15 @@ def _score(fit: _Arrays, rows: Rows, i: int, k: int) -> float:
 
 
 @inlined
-def _note_score(fit: _Arrays, rows: Rows, i: int, score: float) -> bool:
+def _note_score(fit: _Arrays, loss: Floats, rows: Rows, i: int, score: float) -> bool:
     """Write down the score that was served, and its cost. Tells whether the world has changed."""
     y, changed = rows.target[i], False
     if fit.is_tracked:
         x = row_at(rows, i)
-        score, changed = track((fit.corrections, fit.status), fit.loss, x, score, y, rows.terms)
+        score, changed = track((fit.corrections, fit.status), loss, x, score, y, rows.terms)
     if len(fit.anchor) == 0:
-        score = losses.within_certainty(fit.loss, score)
-    rows.scores[i], rows.costs[i] = score, losses.evaluate(fit.loss, score, y)[0]
+        score = losses.within_certainty(loss, score)
+    rows.scores[i], rows.costs[i] = score, losses.evaluate(loss, score, y)[0]
     return changed
 
 

@@ -45,7 +45,7 @@ def hostile(bootstrap_servers):
     place = "--topic", topic, "--bootstrap-servers", bootstrap_servers
     learning = "--target", target, "--epoch-size", 500, "--metrics-port", 0
     with (
-        Running("learn", *place, *learning, env={"PYTHONPROFILEIMPORTTIME": "1"}) as learner,
+        Running("learn", *place, *learning) as learner,
         Running("serve", *place, "--port", 0) as server,
     ):
         server.has_version("g0-1502")

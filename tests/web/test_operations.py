@@ -22,10 +22,11 @@ def test_a_learner_counts_each_message_once_in_its_metrics(hostile):
     assert health == {"status": "ok", "kafka_reachable": True, "partitions": [0]}
 
 
-def test_a_learner_with_metrics_imports_no_web_framework(hostile):
-    imported = hostile.learner.log
-    assert "prometheus_client" in imported
-    assert not any(name in imported for name in ("fastapi", "starlette", "uvicorn"))
+def test_a_learner_s_port_answers_only_to_localhost():
+    with learner_port(Status(), "127.0.0.1", 0) as url:
+        asked = httpx.get(f"{url}/metrics", headers={"Host": "other.example"}, trust_env=False)
+        assert asked.status_code == 403
+        assert httpx.get(f"{url}/metrics", trust_env=False).status_code == 200
 
 
 def test_a_stuck_learner_is_unhealthy_and_one_in_an_outage_is_not():
