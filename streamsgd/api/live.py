@@ -24,7 +24,6 @@ class LiveScorer(RowScorer):
     def __init__(self, learner: Learner, target: str) -> None:
         problem, self.learner, self._optimizer = learner.problem(), learner, learner.optimizer
         self._measure, self._table = problem.coordinates.refresh, ScoringTable(problem.coordinates)
-        self._corrected = learner.tracker.corrected
         self._theta = learner.optimizer.theta_source(problem)
         super().__init__(learner.layout, self._table.table, learner.loss.kind, target)
 
@@ -34,7 +33,7 @@ class LiveScorer(RowScorer):
 
     def refresh(self) -> None:
         self._measure()
-        self._table.fill(self._corrected(self._theta()))
+        self._table.fill(self._theta())
 
 
 class PlainRows:
@@ -44,12 +43,13 @@ class PlainRows:
         learner, layout, state = scorer.learner, scorer.layout, partition.state
         numbers, target = np.empty((1, layout.dense)), np.empty(1)
         row = plain_examples(numbers, target, np.ones(1)).placed(np.empty(0, int), layout.size)
-        self._steps = learner.steps(row, True, unchecked)
+        self._steps = learner.steps(row, unchecked)
         self._steps.append(state.model.scores.adder(learner.loss.kind, row, np.empty(1), unchecked))
         self._score, self._packed = scorer.bound_to(numbers), scorer.plain.packed
         self._numbers: Any = numbers.data.cast("B")
         self._y: Any = target.data
-        self._partition, self._room, self._learned = partition, partition.room_in_epoch(), 0
+        self._training = partition.training
+        self._room, self._learned = self._training.room_in_epoch(), 0
         self._target, plan = state.settings.target, state.features.plan
         self._labels = plan and plan.labels
         self._lowest = max(learner.loss.traits.lowest_target, -MAX_MAGNITUDE)
@@ -86,8 +86,8 @@ class PlainRows:
 
     def settle(self) -> None:
         """Bring the partition's counts up to date, before or after it learns by other means."""
-        self._partition.count_learned(self._learned)
-        self._room, self._learned = self._partition.room_in_epoch(), 0
+        self._training.count_learned(self._learned)
+        self._room, self._learned = self._training.room_in_epoch(), 0
 
 
 @lru_cache(maxsize=16, typed=True)

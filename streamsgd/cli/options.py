@@ -75,6 +75,9 @@ class ModelOptions:
         None
     )
     standardize: Annotated[bool, Option(help="Scale numbers to mean 0 and deviation 1.")] = True
+    forgetting: Annotated[
+        Literal["auto", "never"], Option(help="Whether a live model follows a change in the data.")
+    ] = "auto"
     epsilon: Epsilon = None
     epoch_size: Annotated[int, Option(help="Messages in a live partition's epoch.")] = 10_000
     window: Annotated[int, Option(help="Rows in the rolling cost.")] = 1000

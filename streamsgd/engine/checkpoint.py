@@ -1,16 +1,18 @@
 """The whole truth about one input partition. docs/checkpoints.md describes how it is stored."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import zstandard
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
+from streamsgd.engine.feature_state import FeatureState
 from streamsgd.engine.log import EpochEnd
 from streamsgd.engine.migration import FORMAT, migrated
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
-from streamsgd.features.plan import Plan, Role
-from streamsgd.formats.messages import Messages
+from streamsgd.features.plan import Plan
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State
@@ -44,6 +46,20 @@ class OpenEpoch(State):
     end: EpochEnd | None = None  # once set, the partition waits for the others
 
 
+class Change(State):
+    """The message at which the model began to follow a change in the data."""
+
+    offset: int
+    time_ms: int  # its timestamp; 0 for a row that never was a message
+
+
+def time_of(timestamp_ms: int) -> datetime | None:
+    """None for a message without a timestamp, or with one that no calendar has."""
+    with suppress(OverflowError, ValueError, OSError):
+        return datetime.fromtimestamp(timestamp_ms // 1000, UTC) if timestamp_ms > 0 else None
+    return None
+
+
 class Stream(State):
     """The rows that belong to no replay."""
 
@@ -55,27 +71,6 @@ class Stream(State):
     settled: bool = False
     changed_ms: int = 0  # the timestamp of the message that showed the last change
     marks_ms: tuple[int, int] = (0, 0)  # those of two recent rows, a fixed distance apart
-
-
-class Held(State):
-    """The first messages, kept until there is a plan to learn them by."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    values: list[bytes | None] = []
-    offsets: list[int] = []
-    timestamps_ms: list[int] = []
-    reported: list[int] = []  # offsets that are in the rejected topic already
-
-    def add(self, messages: Messages) -> None:
-        self.values.extend(messages.value(row) for row in range(len(messages)))
-        self.offsets.extend(messages.offsets.tolist())
-        self.timestamps_ms.extend(messages.timestamps_ms.tolist())
-
-    def messages(self) -> Messages:
-        messages = Messages.of(self.values)
-        messages.offsets[:], messages.timestamps_ms[:] = self.offsets, self.timestamps_ms
-        return messages
 
 
 class Origin(State):
@@ -105,20 +100,6 @@ class Position(State):
     rewind: Rewind | None = None
 
 
-class FeatureState(State):
-    """What the fields of a message are taken for."""
-
-    plan: Plan | None = None
-    late_roles: dict[str, Role] = {}  # of fields that the plan does not name
-    held: Held = Field(default_factory=Held)
-
-    @property
-    def roles(self) -> dict[str, Role]:
-        """Of every field so far. There must be a plan."""
-        assert self.plan
-        return self.plan.roles | self.late_roles
-
-
 class ModelState(State):
     """What has been learned, and how well."""
 
@@ -128,6 +109,8 @@ class ModelState(State):
     consensus: Consensus | None = None
     is_consensus: bool = False  # whether the learner knows nothing that the consensus does not
     stream: Stream = Field(default_factory=Stream)
+    changes: int = 0
+    latest_changes: list[Change] = []
 
     @property
     def awaited(self) -> EpochEnd | None:

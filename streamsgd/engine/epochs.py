@@ -42,7 +42,7 @@ def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
     sums = np.sum([m.scores.sums[0] for m in models], axis=0)
     problem = learner.problem()
     stride = learner.optimizer.end_epoch(problem, float(sums[COST]))
-    reached = Point(problem.coordinates, stride.proposal, stride.proposal, 0)
+    reached = Point(problem.coordinates, stride.proposal, stride.proposal)
     summary = EpochSummary(
         epoch=before.epochs[-1].epoch + 1 if before else 1,
         drift=reached.moved_since(Point.of(before.learner, 0.0) if before else None).max(),

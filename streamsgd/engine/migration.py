@@ -54,12 +54,12 @@ def _from_1(old: Document) -> Document:
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
         _drop_padding(learner)
         _make_late_numbers_sparse(learner)
+        del learner["tracker"]
+        learner["optimizer"].pop("forgotten", None)
     return {"settings": old.pop("settings"), "position": old, **new}
 
 
 def _drop_padding(learner: Document) -> None:
-    tracker = learner["tracker"]
-    tracker["corrections"] = dump_array(load_array(tracker["corrections"])[:, :-8])
     for name in ("factor", "earlier", "forgotten"):
         if factor := learner["optimizer"].get(name):
             triangle = load_array(factor["triangle"])
@@ -75,8 +75,8 @@ def _make_late_numbers_sparse(learner: Document) -> None:
         return
     count, shift, centre, sums = load_array(learner["scaler"]["moments"])[:4, first:end]
     means = shift + centre + sums / count.clip(min=1e-300)
-    owners = (learner["tracker"], optimizer, optimizer.get("newton") or {})
-    for owner, name in product(owners, ("corrections", "theta", "thetas", "anchor", "best")):
+    owners = (optimizer, optimizer.get("newton") or {})
+    for owner, name in product(owners, ("theta", "thetas", "anchor", "best")):
         if name in owner:
             thetas = load_array(owner[name])
             thetas[..., 0] += thetas[..., first:end] @ means

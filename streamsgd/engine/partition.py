@@ -8,17 +8,17 @@ from typing import TypeVar
 import numpy as np
 
 from streamsgd.engine import planning
-from streamsgd.engine.checkpoint import Checkpoint, Consensus, Held, OpenEpoch, Stream
+from streamsgd.engine.checkpoint import Checkpoint, Consensus, OpenEpoch, Stream
+from streamsgd.engine.feature_state import Held
 from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, decoded
 from streamsgd.engine.planning import GuessSchedule, Sample
 from streamsgd.engine.progress import Output
-from streamsgd.engine.stream import LiveEpochs
+from streamsgd.engine.training import Training
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import Plan, decide, role_of
 from streamsgd.formats.decoder import Decoder
-from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.learner import Learner
 
 AnEntry = TypeVar("AnEntry", bound=Entry)
@@ -38,7 +38,7 @@ class Partition:
         self._position, self._features, self._model = state.position, state.features, state.model
         self.decoder = decoder
         self._encoder: Encoder | None = None
-        self._live_epochs = LiveEpochs(state)
+        self.training = Training(state)
         self.held_bytes = sum(len(value or b"") for value in state.features.held.values)
         self._samples: dict[int, Sample] = {}
         self._schedule: GuessSchedule | None = None
@@ -162,65 +162,21 @@ class Partition:
         """For a partition that has its plan, and nothing unread or awaited."""
         position, table = self._position, batch.table
         encoded, messages = self._encode(batch), len(table.starts)
-        if epoch := self._model.epoch:
-            epoch.messages += messages
-            self._update(encoded.examples, epoch.live and not self._learner().repeating)
-        else:
-            self._learn_live(encoded, batch)
-        rejected = len(table.faults) + len(encoded.faults)
-        position.rows_learned += len(encoded.rows)
+        absurd = self.training.learn(encoded, batch, self.output)
+        learned = len(encoded.rows) - len(absurd)
+        rejected = len(table.faults) + len(encoded.faults) + len(absurd)
+        position.rows_learned += learned
         position.rows_rejected += rejected
-        position.rows_skipped += messages - len(encoded.rows) - rejected
+        position.rows_skipped += messages - learned - rejected
         position.next_offset = max(position.next_offset, batch.next_offset)
         if rejected:
             reasons = {row: fault.reason for row, fault in encoded.faults.items()}
-            reasons.update(table.faults)
+            reasons.update(table.faults | absurd)
             rows = np.array(sorted(reasons))
             rows = rows[~np.isin(batch.offsets()[rows], list(reported))] if reported else rows
             self.output.rejected.append(
                 (batch.messages_at(rows), [reasons[r] for r in rows.tolist()])
             )
-
-    def room_in_epoch(self) -> int:
-        """How many live rows can come before more than an update follows one."""
-        model, size = self._model, self.state.settings.epoch_size
-        return 0 if model.is_consensus else size - 1 - model.stream.messages % size
-
-    def count_learned(self, rows: int) -> None:
-        """For live rows within that room, which a caller has given to the learner itself."""
-        self._model.stream.messages += rows
-        self._model.stream.rows += rows
-        self._position.next_offset += rows
-        self._position.rows_learned += rows
-
-    def _learn_live(self, encoded: Featurized, batch: Batch) -> None:
-        """Learn rows that no replay sent. Their epochs are so many messages."""
-        model, stream, size = self._model, self._model.stream, self.state.settings.epoch_size
-        learner, messages = self._learner(), len(batch.table.starts)
-        start = done = 0
-        while start < messages:
-            end = min(start + size - stream.messages % size, messages)
-            upto = len(encoded.rows) if end == messages else int(encoded.rows.searchsorted(end))
-            if upto > done:
-                if model.is_consensus:
-                    learner.go_live()
-                    model.is_consensus = False
-                changes = learner.tracker.changes if batch.messages else 0
-                self._update(encoded.examples.part(done, upto), live=True)
-                if batch.messages:
-                    times = batch.messages.timestamps_ms, encoded.rows[done:upto]
-                    self._live_epochs.note_times(*times, learner.tracker.changes > changes)
-                stream.rows += upto - done
-            stream.messages += end - start
-            if stream.messages % size == 0 and (summary := self._live_epochs.end()):
-                self.output.epochs.append(summary)
-            start, done = end, upto
-
-    def _update(self, examples: Examples, live: bool) -> None:
-        self._learner().learn(examples, live, self._features.late_roles, self._note_scores)
-
-    def _note_scores(self, rows: Rows) -> None:
-        self.output.costs.append(self._model.scores.add(self._learner().loss.kind, rows))
 
     # A replay's epochs
 
@@ -238,9 +194,7 @@ class Partition:
             numbers = {name for name, role in features.roles.items() if role.kind == "number"}
             known = {n: (c.mean, c.deviation) for n, c in record.columns.items() if n in numbers}
             learner.fix_scaling(known)
-        learner.begin_epoch(repeats, record.rows // record.partitions)
-        model.scores.end_epoch(replaces=False)
-        model.epoch, model.is_consensus = OpenEpoch(live=record.live), repeats
+        self.training.begin_epoch(record, repeats)
 
     def _end_epoch(self, record: EpochEnd) -> None:
         if self._features.plan is None:  # the log begins part way through a replay
@@ -254,7 +208,7 @@ class Partition:
         self._go_on_from(consensus)
         self._model.scores.end_epoch(replaces=True)
         self._model.stream = Stream()
-        self._live_epochs = LiveEpochs(self.state)
+        self.training = Training(self.state)
         self.output.epochs.append(consensus.epochs[-1])
 
     def _go_on_from(self, consensus: Consensus) -> None:

@@ -9,7 +9,7 @@ import orjson
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
-from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
+from streamsgd.engine.checkpoint import Change, Checkpoint, EpochSummary
 from streamsgd.formats.messages import Messages
 
 KEPT_BYTES = 500_000  # of a rejected message; more would not fit in a record
@@ -61,6 +61,7 @@ class Output:
 
     costs: list[Floats] = field(default_factory=list)
     epochs: list[EpochSummary] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     rejected: list[tuple[Messages, list[str]]] = field(default_factory=list)
 
     def progress(self, state: Checkpoint, from_offset: int) -> Progress:

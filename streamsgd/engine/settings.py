@@ -49,6 +49,7 @@ class Settings(Columns):
     l1: NonNegative = 0.0
     l2: NonNegative | None = None
     standardize: bool = True
+    forgetting: Literal["auto", "never"] = "auto"
     epsilon: Positive | None = None
     epoch_size: Annotated[int, Field(ge=1)] = 10_000
     window: Annotated[int, Field(ge=1, le=100_000)] = 1000

@@ -1,6 +1,5 @@
 """The epochs of rows that no replay sent, and the times that tell fresh evidence from stale."""
 
-from streamsgd.compiled import Ints
 from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
 from streamsgd.engine.epochs import KEPT_SUMMARIES
 from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
@@ -38,25 +37,3 @@ class LiveEpochs:
         stream.snapshots = [*stream.snapshots[-1:], snapshot]
         stream.summaries = [*stream.summaries, summary][-KEPT_SUMMARIES:]
         return summary
-
-    def note_times(self, timestamps_ms: Ints, rows: Ints, changed: bool) -> None:
-        """Keep what `is_stale` needs of the rows that were just learned, and not yet counted."""
-        stream, learner = self._state.model.stream, self._state.model.learner
-        assert learner
-        if changed:
-            stream.changed_ms = timestamps_ms.item(rows[-1 - learner.tracker.rows_since_change])
-        marks = timestamps_ms[rows[-stream.rows % MARK_ROWS :: MARK_ROWS]].tolist()
-        older, newer = [*stream.marks_ms, *marks][-2:]
-        stream.marks_ms = older, newer
-
-
-def is_stale(state: Checkpoint, changed_ms: int) -> bool:
-    """Whether this partition's evidence is from before a change that another one saw then.
-
-    Some hundreds of rows since, with no change of its own, clear it.
-    """
-    if not state.model.learner or not changed_ms or state.model.stream.changed_ms == changed_ms:
-        return False
-    tracker = state.model.learner.tracker
-    is_young = tracker.changes > 0 and tracker.rows_since_change <= 2 * MARK_ROWS
-    return not is_young and state.model.stream.marks_ms[0] <= changed_ms

@@ -15,12 +15,10 @@ from streamsgd.learning.examples import Rows, dot, row_at, squared_length
 from streamsgd.learning.merging import Move, weighted_mean
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.state import Array, widened
-from streamsgd.learning.tracker import Tracked, Tracker, track
 
 # The precision that a coefficient starts with: among thousands of categories, most matter little.
 _PRIOR = 3.0
 _PATIENCE = 20.0  # the precision, for each feature of a row, from which steps shrink more slowly
-_KEPT_AFTER_CHANGE = 3.0  # the most precision that a coefficient keeps, in priors
 Amount = TypeVar("Amount", float, Floats)
 
 
@@ -35,14 +33,11 @@ class Adaptive(Optimizer):
     def empty(cls) -> Self:
         return cls(theta=np.zeros(1), precision=np.zeros(1))
 
-    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, bind: Bind) -> Step:
         loss, l2 = problem.loss, problem.penalty.l2
         if self.precision[0] == 0:
             self.theta[0] = losses.first_score(loss.kind, rows.target[0])
-        adapt = bind(
-            _adapt, self.theta, self.precision, self.priors, l2, loss.values,
-            tracker and (tracker.corrections, tracker.status), tuple(rows),
-        )  # fmt: skip
+        adapt = bind(_adapt, self.theta, self.precision, self.priors, l2, loss.values, tuple(rows))
         return lambda: setattr(self, "prior", adapt())
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
@@ -94,19 +89,15 @@ class Adaptive(Optimizer):
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         return Stride(self.estimate(problem, 0.0).theta)
 
-    def forget(self) -> None:
-        _forget(self.precision, self.prior)
+    def restarted(self, problem: Problem) -> Self:
+        fresh, common = self.clone(), slice(1 + problem.coordinates.layout.dense)
+        fresh.precision[:], fresh.theta[common], fresh.priors = 0.0, 0.0, 1.0
+        return fresh
 
 
 @inlined
 def prior_of(loss: Floats, l2: float) -> float:
     return _PRIOR * losses.unit_curvature(loss) + l2
-
-
-@kernel
-def _forget(precision: Floats, prior: float) -> None:
-    for slot in range(len(precision)):
-        precision[slot] = min(precision[slot], _KEPT_AFTER_CHANGE * prior)
 
 
 @inlined
@@ -131,7 +122,6 @@ def _adapt(
     priors: float,
     l2: float,
     loss: Floats,
-    tracked: Tracked | None,
     given: tuple[Any, ...],
 ) -> float:
     """Returns the prior as of the last row."""
@@ -165,9 +155,5 @@ def _adapt(
             theta[slot] += step * value * _rate(precision[slot], prior, patience)
             precision[slot] += learned * value * value
 
-        if tracked is not None:
-            scores[i], changed = track(tracked, loss, row, score, y, rows.terms)
-            if changed:
-                _forget(precision, prior)
         rows.costs[i] = losses.evaluate(loss, scores[i], y)[0]
     return prior_of(loss, l2)

@@ -19,13 +19,12 @@ class Point(NamedTuple):
     coordinates: Coordinates
     theta: Floats
     uncertainty: Floats
-    changes: int
 
     @classmethod
     def of(cls, learner: Learner, cost: float) -> "Point":
         problem = learner.problem()
         theta, uncertainty, *_ = learner.estimate(problem, cost)
-        return cls(problem.coordinates, theta, uncertainty, learner.tracker.changes)
+        return cls(problem.coordinates, theta, uncertainty)
 
     def moved_since(self, earlier: "Point | None") -> Floats:
         """By how much each term has changed, both being on today's scaling."""
@@ -35,7 +34,7 @@ class Point(NamedTuple):
 
     def standard_moves(self, earlier: "Point | None", floor: float, moved: Any = None) -> float:
         """The largest move of a term, in standard errors. Infinite if the model is another one."""
-        if earlier is None or self.changes > earlier.changes:
+        if earlier is None:
             return np.inf
         if self.coordinates.is_term.sum() > earlier.coordinates.is_term.sum():
             return np.inf

@@ -22,7 +22,6 @@ from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
 from streamsgd.learning.state import State, widened
-from streamsgd.learning.tracker import SLOWEST_TERMS, Tracker
 
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
@@ -46,7 +45,6 @@ class Learner(State):
     max_terms: int  # past this the adaptive optimizer takes over from the second-order one
     max_categories: int  # past this a column is hashed
     layout: Layout = Field(default_factory=Layout)
-    tracker: Tracker = Field(default_factory=Tracker.empty)
     dropped: list[str] = []  # columns that turned out to be ids
     repeating: bool = False  # whether these rows have been seen before
 
@@ -59,8 +57,7 @@ class Learner(State):
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         """The model that is served."""
-        estimate = self.optimizer.estimate(problem, cost)
-        return estimate._replace(theta=self.tracker.corrected(estimate.theta))
+        return self.optimizer.estimate(problem, cost)
 
     def expect(self, dense: Iterable[str]) -> None:
         """Name the numbers that most rows will have. For a learner with no rows."""
@@ -75,7 +72,7 @@ class Learner(State):
         for name, slot in self.layout.number_slots.items():
             self.scaler.moments[[SHIFT, FIXED], slot] = statistics.get(name, (0, 0))
 
-    def learn(self, examples: Examples, live: bool, unvetted: Collection[str], note: Note) -> None:
+    def learn(self, examples: Examples, unvetted: Collection[str], note: Note) -> None:
         """Learn in order.
 
         `unvetted` names columns of categories that nobody has checked for being ids.
@@ -85,7 +82,7 @@ class Learner(State):
                 examples = examples.without(self.dropped)
             slots, arrivals = self._place(examples)
             if not arrivals:
-                self._learn_placed(examples, slots, self.layout.size, live, note)
+                self._learn_placed(examples, slots, self.layout.size, note)
                 return
             overflow = self._first_overflow(arrivals)
             end = rows if overflow is None else overflow.row
@@ -94,7 +91,7 @@ class Learner(State):
             self._admit(arrivals)
             slots, _ = self._place(examples.part(0, end))
             for first, stop, terms in stretches:
-                self._learn_placed(examples.part(first, stop), slots, terms, live, note)
+                self._learn_placed(examples.part(first, stop), slots, terms, note)
             if overflow:
                 self._make_room(overflow, unvetted)
             examples = examples.part(end, rows)
@@ -117,26 +114,23 @@ class Learner(State):
         A batch's features get their slots all at once, and no row may learn otherwise for that.
         """
         size = self.layout.size
-        counted = arrivals[: max(self.max_terms - size, SLOWEST_TERMS - size, 0)]  # more is alike
+        counted = arrivals[: max(self.max_terms - size, 0)]  # more is alike
         bounds = pairwise([0, *(arrival.row for arrival in counted), end])
         return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
 
-    def _learn_placed(
-        self, examples: Examples, slots: Ints, terms: int, live: bool, note: Note
-    ) -> None:
+    def _learn_placed(self, examples: Examples, slots: Ints, terms: int, note: Note) -> None:
         count, most = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
         for start in range(0, count, most):
             rows = examples.part(start, min(start + most, count)).placed(slots, terms)
-            for step in self.steps(rows, live, partial):
+            for step in self.steps(rows, partial):
                 step()
             note(rows)
 
-    def steps(self, rows: Rows, live: bool, bind: Bind) -> list[Step]:
+    def steps(self, rows: Rows, bind: Bind) -> list[Step]:
         """What learns rows whose features have their slots; and again, if the rows are refilled."""
         how = self.scaler.moments, self.scaler.standardize, not self.repeating
         scale = bind(scale_rows, *how, self.layout.first_indicator, tuple(rows))
-        tracker = self.tracker if live else None
-        return [scale, self.optimizer.updater(rows, self.problem(), tracker, bind)]
+        return [scale, self.optimizer.updater(rows, self.problem(), bind)]
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
         if not arrivals:
@@ -151,7 +145,6 @@ class Learner(State):
         if count:
             self.optimizer.widen(at, count)
             self.scaler.moments = widened(self.scaler.moments, at, count)
-            self.tracker.corrections = widened(self.tracker.corrections, at, count)
 
     def _first_overflow(self, arrivals: Sequence[Arrival]) -> _Overflow | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})
@@ -193,7 +186,6 @@ class Learner(State):
         if not repeats:
             self.loss.reopen()
         self.repeating = repeats
-        self.tracker = Tracker.empty(self.layout.size)
         self.optimizer.begin_epoch(repeats, dataset_rows)
 
     def go_live(self) -> None:
@@ -229,14 +221,12 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
     parts = [(learner.optimizer, move) for learner, move in zip(learners, moves, strict=True)]
     loss = first.loss.clone()
     loss.values[SPREAD:STAGES] = np.mean([x.loss.values[SPREAD:STAGES] for x in learners], axis=0)
-    trackers = [(learner.tracker, move) for learner, move in zip(learners, moves, strict=True)]
     return first.model_copy(
         update={
             "loss": loss,
             "optimizer": type(parts[0][0]).merged(parts),  # type: ignore[arg-type]
             "scaler": coordinates.scaler,
             "layout": coordinates.layout,
-            "tracker": Tracker.merged(trackers),
             "dropped": dropped,
         }
     )

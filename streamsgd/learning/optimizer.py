@@ -16,7 +16,6 @@ from streamsgd.learning.losses import Loss
 from streamsgd.learning.merging import Move
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import State
-from streamsgd.learning.tracker import Tracker
 
 
 @dataclass(slots=True)
@@ -50,7 +49,7 @@ class Optimizer(State):
     has_rate: ClassVar[bool] = False
 
     @abstractmethod
-    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, bind: Bind) -> Step:
         """What makes one update for each row, in order."""
 
     @abstractmethod
@@ -100,10 +99,6 @@ class Optimizer(State):
     def arrange(self, layout: Layout, leader: str | None = None) -> None:
         """Follow a new layout, or put another column first."""
 
-    def of_all_rows(self, problem: Problem) -> Floats | None:
-        """The theta of a learner that never forgets, if this one has forgotten and still knows."""
-        return None
-
     def end_live_epoch(self, problem: Problem) -> float:
         """The shortfall that so many rows of a stream have shown."""
         return 0.0
@@ -111,8 +106,13 @@ class Optimizer(State):
     def go_live(self) -> None:
         """Rows that belong to no replay follow."""
 
-    def forget(self) -> None:
-        """The world has changed: keep what is known only as a starting point."""
+    def restarted(self, problem: Problem) -> "Optimizer":
+        """One for after a change, which keeps only a weak prior for features that few rows have.
+
+        Those stay as they were until rows say otherwise. Of the intercept and the dense numbers
+        nothing may be left, since their units can have changed.
+        """
+        raise NotImplementedError
 
 
 def jitter(rates: Floats, noise: float) -> Floats:

@@ -10,7 +10,6 @@ from streamsgd.learning.factor import eliminate_others, score_and_variance, weig
 from streamsgd.learning.layout import FIRST_INDICATOR, GAP
 from streamsgd.learning.rotations import TOGETHER, rotate_at, rotate_in, rotate_together
 from streamsgd.learning.scaler import FIXED, SHIFT
-from streamsgd.learning.tracker import is_change_near, track
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
 _YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
@@ -35,22 +34,14 @@ class _Arrays(NamedTuple):
     links: Ints
     moments: Floats
     loss: Floats
-    is_tracked: bool
-    corrections: Floats
-    status: Floats
     work: Floats
 
 
 @kernel
-def update(
-    model: tuple[Any, ...], given: tuple[Any, ...], spare: Floats | None, start: int
-) -> tuple[int, bool]:
-    """Learn rows from `start` on, up to the end or a change. Returns the next row, and which.
-
-    `spare` has SPARE_ROWS. A quadratic loss needs none, and then a third less has to be compiled.
-    """
+def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Floats | None) -> None:
+    """`spare` has SPARE_ROWS. A quadratic loss needs none, and then a third less is compiled."""
     fit, rows = _Arrays(*model), Rows(*given)  # Numba is slow to take named tuples from Python
-    triangle, leading, end = fit.triangle, fit.leading, len(rows.target)
+    triangle, leading, start, end = fit.triangle, fit.leading, 0, len(rows.target)
     waiting, reaches, weights = fit.work[:_REACHES], fit.work[_REACHES:_WEIGHTS], fit.work[_WEIGHTS]
     for k in range(TOGETHER):
         for place in range(leading, len(triangle) - 1):
@@ -60,7 +51,6 @@ def update(
         is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
         is_alone = is_young or (is_new and spare is not None) or start + TOGETHER > end
-        is_alone = is_alone or (fit.is_tracked and is_change_near(fit.status, TOGETHER))
         size = 1 if is_alone else TOGETHER
         mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
         for k in range(size):
@@ -72,10 +62,8 @@ def update(
         for k in range(size):
             # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
             score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
-            if _note_score(fit, loss, rows, start + k, score):
-                return start + k + 1, True
+            _note_score(fit, loss, rows, start + k, score)
         start += size
-    return end, False
 
 
 @inlined
@@ -129,16 +117,10 @@ def _score(fit: _Arrays, rows: Rows, i: int, k: int) -> float:
 
 
 @inlined
-def _note_score(fit: _Arrays, loss: Floats, rows: Rows, i: int, score: float) -> bool:
-    """Write down the score that was served, and its cost. Tells whether the world has changed."""
-    y, changed = rows.target[i], False
-    if fit.is_tracked:
-        x = row_at(rows, i)
-        score, changed = track((fit.corrections, fit.status), loss, x, score, y, rows.terms)
+def _note_score(fit: _Arrays, loss: Floats, rows: Rows, i: int, score: float) -> None:
     if len(fit.anchor) == 0:
         score = losses.within_certainty(loss, score)
-    rows.scores[i], rows.costs[i] = score, losses.evaluate(loss, score, y)[0]
-    return changed
+    rows.scores[i], rows.costs[i] = score, losses.evaluate(loss, score, rows.target[i])[0]
 
 
 @inlined

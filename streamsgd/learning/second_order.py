@@ -15,6 +15,7 @@ import numpy as np
 from streamsgd.compiled import Bind, Floats, Step
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
+from streamsgd.learning.coordinates import FACTOR
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
 from streamsgd.learning.layout import Layout
@@ -24,9 +25,9 @@ from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
 from streamsgd.learning.rotations import TOGETHER
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
-from streamsgd.learning.tracker import NO_TRACKER, Tracker
 
 _FEWEST_LEADING = 8
+_KEPT_ROWS = 0.1  # the evidence that a category or a sparse number keeps through a change
 _MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
 
 
@@ -44,7 +45,6 @@ class SecondOrder(Optimizer):
     is_exact: ClassVar[bool] = True
     factor: Factor  # of this epoch's rows, or of the stream since it last changed
     earlier: Factor | None = None  # of what came before the dataset that is being replayed
-    forgotten: Factor | None = None  # of the stream before it last changed
     offset: float | None = None  # taken off every score, as a column's first value is off it
     newton: Newton | None = None
     leader: str | None = None  # the column whose categories lead in the factors
@@ -53,27 +53,19 @@ class SecondOrder(Optimizer):
     def empty(cls) -> Self:
         return cls(factor=Factor.empty(1))
 
-    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, bind: Bind) -> Step:
         if self.offset is None:
             self.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
-        factor, coordinates, watcher = self.factor, problem.coordinates, tracker or NO_TRACKER
+        factor, coordinates = self.factor, problem.coordinates
         width = max(len(factor.triangle), TOGETHER)
         model = (
             factor.triangle, factor.places, factor.leading, factor.largest, factor.count,
             self.offset, self.newton.anchor if self.newton else np.empty(0),
             coordinates.layout.links, coordinates.scaler.moments, problem.loss.values,
-            bool(tracker), watcher.corrections, watcher.status, np.zeros((WORK_ROWS, width)),
+            np.zeros((WORK_ROWS, width)),
         )  # fmt: skip
         spare = None if problem.loss.traits.is_quadratic else np.zeros((SPARE_ROWS, width))
-        from_the_start = bind(update, model, tuple(rows), spare, 0)
-
-        def step() -> None:
-            done, has_changed = from_the_start()
-            while has_changed:
-                self.forget()
-                done, has_changed = update(model, tuple(rows), spare, done)
-
-        return step
+        return bind(update, model, tuple(rows), spare)
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         if newton := self.newton:
@@ -100,12 +92,6 @@ class SecondOrder(Optimizer):
         variances = np.square(solution.variance_root).sum(axis=1)
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
 
-    def of_all_rows(self, problem: Problem) -> Floats | None:
-        if self.forgotten is None:
-            return None
-        evidence = _summed(_summed(self.factor, self.earlier), self.forgotten)
-        return problem.coordinates.from_terms(self._solve(evidence, problem).terms)
-
     def for_many_terms(self, problem: Problem) -> Adaptive:
         """What a diagonal method can keep of this."""
         coordinates, evidence = problem.coordinates, _summed(self.factor, self.earlier)
@@ -125,7 +111,7 @@ class SecondOrder(Optimizer):
         return solution
 
     def widen(self, at: int, count: int) -> None:
-        for factor in filter(None, (self.factor, self.earlier, self.forgotten)):
+        for factor in filter(None, (self.factor, self.earlier)):
             factor.widen(at, count)
         if self.newton:
             self.newton.anchor = widened(self.newton.anchor, at, count)
@@ -138,14 +124,14 @@ class SecondOrder(Optimizer):
     def arrange(self, layout: Layout, leader: str | None = None) -> None:
         self.leader = leader or self.leader
         if self.leader in layout.labels:
-            for factor in filter(None, (self.factor, self.earlier, self.forgotten)):
+            for factor in filter(None, (self.factor, self.earlier)):
                 factor.lead_with(layout.slots(self.leader))
 
     @classmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
         first, first_move = parts[0]
         merged = cls(factor=Factor.empty(first_move.target.layout.size), offset=first.offset)
-        for name in ("factor", "earlier", "forgotten"):
+        for name in ("factor", "earlier"):
             for part, move in parts:
                 if (factor := getattr(part, name)) is None:
                     continue
@@ -168,13 +154,11 @@ class SecondOrder(Optimizer):
         return merged
 
     def scale(self, share: float) -> None:
-        for factor in filter(None, (self.factor, self.earlier, self.forgotten)):
+        for factor in filter(None, (self.factor, self.earlier)):
             factor.scale(share)
 
     def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
         """A row seen twice is not more evidence, so each epoch fills a fresh factor."""
-        if repeats and self.earlier is None:
-            self.forgotten = None
         if not repeats:
             self.go_live()
             self.earlier = self.factor if self.factor.rows else None
@@ -221,14 +205,17 @@ class SecondOrder(Optimizer):
         errors = fitted - rows[:, -1]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
-    def forget(self) -> None:
-        """Keep one row's worth, so that what the new rows say nothing about stays as it was."""
-        self.go_live()
-        kept = 1 / max(self.factor.rows, 1.0)
-        rest = self.factor.clone()
-        rest.scale(1 - kept)
-        self.forgotten = _summed(rest, self.forgotten)
-        self.factor.scale(kept)
+    def restarted(self, problem: Problem) -> Self:
+        coordinates, old, fresh = problem.coordinates, self.factor, self.factor.emptied()
+        factors, theta = coordinates.units[FACTOR], self.theta_source(problem)()
+        is_kept = (coordinates.scaler.counts > 0) & (factors > 0) & (theta != 0)
+        slots = np.flatnonzero(is_kept)
+        slots = slots[slots > coordinates.layout.dense]
+        curvature = weight_and_mean(old.triangle, old.leading)[0] / max(old.rows, 1.0)
+        places, scales = fresh.places[slots], factors[slots]
+        fresh.triangle[places, places] = _KEPT_ROWS * curvature / (scales * scales)
+        fresh.triangle[places, -1] = theta[slots] * scales
+        return type(self)(factor=fresh, leader=self.leader)
 
 
 def _summed(factor: Factor, other: Factor | None) -> Factor:

@@ -13,7 +13,6 @@ from streamsgd.learning.losses import evaluate, follow_spread
 from streamsgd.learning.merging import Move, weighted_mean
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.state import Array, widened
-from streamsgd.learning.tracker import Tracker
 
 RateSchedule = Literal["constant", "inverse-sqrt", "inverse"]
 DECAY_ROWS = 10_000  # a decaying rate is alpha / (1 + rows / DECAY_ROWS) ** power
@@ -37,7 +36,7 @@ class Sgd(Optimizer):
         pace = np.array([alpha, _POWERS[schedule], averaged, 0, 0, 0, 0, 0, 0], float)
         return cls(thetas=np.zeros((3, 1)), pace=pace)
 
-    def updater(self, rows: Rows, problem: Problem, tracker: Tracker | None, bind: Bind) -> Step:
+    def updater(self, rows: Rows, problem: Problem, bind: Bind) -> Step:
         penalty, loss = problem.penalty, problem.loss.values
         return bind(_descend, self.thetas, self.pace, loss, penalty.l1, penalty.l2, tuple(rows))
 

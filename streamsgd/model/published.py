@@ -9,7 +9,6 @@ from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import consensus_at
 from streamsgd.engine.partition import pooled, with_plan
-from streamsgd.engine.stream import is_stale
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
 from streamsgd.formats.decoder import Decoder
@@ -74,18 +73,17 @@ class Published:
 
     def _merged(self, fresh: Sequence[Learner]) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
-        changed_ms = max(checkpoint.model.stream.changed_ms for checkpoint in self.checkpoints)
         parts = list(zip(self._fresh, fresh, strict=True))
         if consensus := self.consensus:
             share = consensus.learner.share(consensus.end.partitions)
             parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
-        learners = []
-        for checkpoint, learner in parts:
-            if is_stale(checkpoint, changed_ms):
-                learner = learner.clone()
-                learner.optimizer.forget()
-            learners.append(learner)
+        learners = [learner for _, learner in parts]
         return merged(learners or [self.settings.new_learner(self.plan, None)])
+
+    @cached_property
+    def whole(self) -> Learner | None:
+        """The learner that has forgotten nothing, unless that is the one that is served."""
+        return None
 
     @cached_property
     def problem(self) -> Problem:
@@ -205,7 +203,7 @@ class Published:
     @property
     def _point(self) -> Point:
         theta, uncertainty, *_ = self.estimate
-        return Point(self.problem.coordinates, theta, uncertainty, self.learner.tracker.changes)
+        return Point(self.problem.coordinates, theta, uncertainty)
 
     def _partitions_disagree(self) -> bool:
         """An average of plain SGD's thetas is a model only if they are all the same one."""

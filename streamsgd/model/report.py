@@ -1,10 +1,12 @@
 """What users are told about a model."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import numpy as np
 from pydantic import BaseModel
 
+from streamsgd.engine.checkpoint import time_of
 from streamsgd.errors import quoted
 from streamsgd.features.plan import Reason
 from streamsgd.learning.scores import metrics
@@ -24,6 +26,12 @@ class PartitionReport(BaseModel):
     partition: int
     next_offset: int
     rows_learned: int
+
+
+class ChangeReport(BaseModel):
+    partition: int
+    offset: int
+    time: datetime | None  # that message's timestamp
 
 
 class Fit(BaseModel):
@@ -56,6 +64,7 @@ class Report(BaseModel):
     baseline_scores: dict[str, float]
     first_epoch_scores: dict[str, float] | None
     changes: int
+    latest_changes: list[ChangeReport]
     without_forgetting: Fit | None
     columns: dict[str, ColumnReport]
     notes: list[str]
@@ -93,7 +102,8 @@ def report_of(model: Published) -> Report:
         baseline_scores=baseline_scores,
         first_epoch_scores=model.consensus
         and metrics(learner.loss.kind, model.consensus.first_sums)[0],
-        changes=learner.tracker.changes,
+        changes=sum(checkpoint.model.changes for checkpoint in checkpoints),
+        latest_changes=_latest_changes(model),
         without_forgetting=_without_forgetting(model),
         columns=columns,
         notes=list(_notes(model, found, columns)),
@@ -107,10 +117,7 @@ def knows_covariance(model: Published) -> bool:
     """The textbook formula needs a likelihood, more rows than terms, and no lasso."""
     learner, estimate = model.learner, model.estimate
     is_textbook = learner.loss.traits.is_likelihood and not learner.penalty.l1
-    is_own = learner.tracker.served() is None
-    return bool(
-        estimate.solution and learner.rows and estimate.noise < 1e200 and is_textbook and is_own
-    )
+    return bool(estimate.solution and learner.rows and estimate.noise < 1e200 and is_textbook)
 
 
 def _standard_errors(model: Published, found: Coefficients) -> dict[str, float]:
@@ -124,11 +131,23 @@ def _standard_errors(model: Published, found: Coefficients) -> dict[str, float]:
     return {"intercept": errors[0]} | named
 
 
+def _latest_changes(model: Published) -> list[ChangeReport]:
+    changes = sorted(
+        (change.time_ms, checkpoint.position.partition, change.offset)
+        for checkpoint in model.checkpoints
+        for change in checkpoint.model.latest_changes
+    )
+    return [
+        ChangeReport(partition=partition, offset=offset, time=time_of(time_ms))
+        for time_ms, partition, offset in changes
+    ]
+
+
 def _without_forgetting(model: Published) -> Fit | None:
-    theta = model.learner.optimizer.of_all_rows(model.problem)
-    if theta is None:
+    if model.whole is None:
         return None
-    found = Coefficients(model.problem.coordinates, theta)
+    problem = model.whole.problem()
+    found = Coefficients(problem.coordinates, model.whole.optimizer.theta_source(problem)())
     return Fit(intercept=found.values[0], coefficients=found.named(found.values))
 
 
@@ -155,7 +174,7 @@ def _notes(
         yield "The model is provisional: its loss and column types are guessed from the first rows."
     if learner.optimizer.name != settings.optimizer:
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
-    if changes := learner.tracker.changes:
+    if changes := sum(checkpoint.model.changes for checkpoint in model.checkpoints):
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."
     if not_features := [n for n, r in model.roles.items() if r.reason is Reason.NOT_IN_FEATURES]:
         yield f"Not in --features, so left out: {_listed(not_features)}."

@@ -7,7 +7,7 @@ from collections import deque
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
-from streamsgd.engine.checkpoint import Checkpoint, Position
+from streamsgd.engine.checkpoint import Checkpoint, Position, time_of
 from streamsgd.engine.log import Entry
 from streamsgd.engine.partition import Partition, with_plan
 from streamsgd.engine.progress import Output, Progress
@@ -114,6 +114,7 @@ class Owner:
         self._rejections += records
         self.rejected_bytes += sum(map(len, records))
         self._warn_of(output)
+        self._tell_changes(output)
         output.rejected.clear()
 
     def commit(self, reader: GroupReader, senders: Executor) -> None:
@@ -193,3 +194,12 @@ class Owner:
                 self._topics.input, self.number, first[0].offsets[0], printable(first[1][0]),
                 self._topics.rejected, f", with {others:,} more" * bool(others),
             )  # fmt: skip
+
+    def _tell_changes(self, output: Output) -> None:
+        for change in output.changes:
+            log.info(
+                "%s[%d] offset %d: the data has changed (at %s), and the model follows.",
+                self._topics.input, self.number, change.offset,
+                time_of(change.time_ms) or "an unknown time",
+            )  # fmt: skip
+        output.changes.clear()
