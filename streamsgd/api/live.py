@@ -14,7 +14,7 @@ from streamsgd.features.plain import plain_examples
 from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.records import cell_of
 from streamsgd.learning.learner import Learner
-from streamsgd.model.coefficients import ScoringTable
+from streamsgd.learning.scoring import ScoringTable
 from streamsgd.model.scorer import RowScorer
 
 
@@ -22,18 +22,13 @@ class LiveScorer(RowScorer):
     """It is good for as long as the learner only learns live rows, in the same layout."""
 
     def __init__(self, learner: Learner, target: str) -> None:
-        problem, self.learner, self._optimizer = learner.problem(), learner, learner.optimizer
-        self._measure, self._table = problem.coordinates.refresh, ScoringTable(problem.coordinates)
-        self._theta = learner.optimizer.theta_source(problem)
-        super().__init__(learner.layout, self._table.table, learner.loss.kind, target)
+        self.learner, self._optimizer, table = learner, learner.optimizer, ScoringTable(learner)
+        self.refresh = table.refresh
+        super().__init__(learner.layout, table.table, learner.loss.kind, target)
 
     def follows(self, learner: Learner | None) -> bool:
         own = self.learner
         return learner is own and own.layout is self.layout and own.optimizer is self._optimizer
-
-    def refresh(self) -> None:
-        self._measure()
-        self._table.fill(self._theta())
 
 
 class PlainRows:

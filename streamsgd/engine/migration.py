@@ -55,6 +55,7 @@ def _from_1(old: Document) -> Document:
         _drop_padding(learner)
         _make_late_numbers_sparse(learner)
         del learner["tracker"]
+        learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
         learner["optimizer"].pop("forgotten", None)
     return {"settings": old.pop("settings"), "position": old, **new}
 

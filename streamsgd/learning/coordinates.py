@@ -99,6 +99,15 @@ def _measure(moments: Floats, standardize: bool, links: Ints, units: Floats) -> 
 
 
 @kernel
+def to_own_units(terms: Floats, units: Floats, values: Floats) -> None:
+    intercept = terms[0]
+    for slot in range(1, len(terms)):
+        values[slot] = terms[slot] * units[FACTOR, slot]
+        intercept -= values[slot] * units[CENTRE, slot]
+    values[0] = intercept
+
+
+@kernel
 def _rebase(given: Floats, links: Ints, rebased: Floats) -> None:
     """Move each baseline's coefficient into the intercept."""
     for slot in range(len(given)):

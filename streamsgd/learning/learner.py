@@ -47,6 +47,7 @@ class Learner(State):
     layout: Layout = Field(default_factory=Layout)
     dropped: list[str] = []  # columns that turned out to be ids
     repeating: bool = False  # whether these rows have been seen before
+    largest_target: float = 0.0  # kept only where predictions are rates, which it limits
 
     @property
     def rows(self) -> float:
@@ -130,7 +131,13 @@ class Learner(State):
         """What learns rows whose features have their slots; and again, if the rows are refilled."""
         how = self.scaler.moments, self.scaler.standardize, not self.repeating
         scale = bind(scale_rows, *how, self.layout.first_indicator, tuple(rows))
-        return [scale, self.optimizer.updater(rows, self.problem(), bind)]
+        steps = [scale, self.optimizer.updater(rows, self.problem(), bind)]
+        if self.loss.traits.link == "exp":
+            steps.append(partial(self._note_largest, rows))
+        return steps
+
+    def _note_largest(self, rows: Rows) -> None:
+        self.largest_target = float(rows.target.max(initial=self.largest_target))
 
     def _admit(self, arrivals: Sequence[Arrival]) -> None:
         if not arrivals:
@@ -228,6 +235,7 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
             "scaler": coordinates.scaler,
             "layout": coordinates.layout,
             "dropped": dropped,
+            "largest_target": max(learner.largest_target for learner in learners),
         }
     )
 

@@ -30,6 +30,15 @@ class Traits(NamedTuple):
         """Whether scores lack the target's units. Then a feature can drive them to infinity."""
         return self.link != "identity"
 
+    def score_limit(self, largest_target: float) -> float:
+        """No score above this is served, and no logit below its negative.
+
+        A link would turn one outlying feature into a certainty, or into an astronomical rate.
+        """
+        if self.link == "exp":
+            return math.log(2 * largest_target + 1)
+        return _CERTAIN if self.link == "logistic" else math.inf
+
 
 TRAITS: dict[LossName, Traits] = {
     "squared": Traits(_SQUARED, is_quadratic=True, is_least_squares=True, is_likelihood=True),

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import math
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -16,12 +17,12 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.layout import HASH_BUCKETS, Layout
 from streamsgd.learning.losses import Link, LossName
-from streamsgd.model.coefficients import FILL, REQUIRED, VALUE, ScoringTable, sum_absent
+from streamsgd.learning.scoring import FILL, LIMIT, REQUIRED, VALUE, ScoringTable, sum_absent
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
 from streamsgd.sources.source import Notation
 
-FORMAT = 1
+FORMAT = 2
 _MOST_TERMS_WITH_COVARIANCE = 300
 
 
@@ -58,6 +59,7 @@ class Export(BaseModel):
     target: str
     loss: LossName
     link: Link
+    score_limit: float | None = None  # format 1 has none
     labels: tuple[str, str] | None
     intercept: float
     numbers: dict[str, Number]
@@ -103,6 +105,7 @@ class Export(BaseModel):
         places += [(value, 0.0, False) for c in columns for value in c.coefficients.values()]
         places += [(c.unseen, c.missing, c.required) for c in columns]
         table = np.vstack((np.transpose(places), np.zeros(len(places)))).copy(order="C")
+        table[LIMIT] = math.inf if self.score_limit is None else self.score_limit
         sum_absent(layout.links, table)
         return layout, table
 
@@ -127,7 +130,7 @@ def require_rows(model: Published) -> Published:
 
 def export_of(model: Published, with_state: bool = True) -> Export:
     coordinates = model.problem.coordinates
-    layout, table = coordinates.layout, ScoringTable(coordinates).fill(model.estimate.theta)
+    layout, table = coordinates.layout, ScoringTable(model.learner).fill(model.estimate.theta)
     values, means, required = table[[VALUE, FILL, REQUIRED]].tolist()
     uncertainty, term_of = _uncertainty(model)
     numbers = {
@@ -152,6 +155,7 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         target=model.settings.target,
         loss=model.plan.loss,
         link=model.learner.loss.traits.link,
+        score_limit=table[LIMIT] if table[LIMIT] < math.inf else None,
         labels=model.plan.labels,
         intercept=values[0],
         numbers=numbers,

@@ -10,6 +10,7 @@ from streamsgd.compiled import Floats, Ints, kernel
 from streamsgd.learning.examples import Examples, Given
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.losses import mean_of
+from streamsgd.learning.scoring import limited
 from streamsgd.model.export import Export
 
 _LEVEL = 0.95
@@ -19,8 +20,8 @@ _MANY_DEGREES = 300  # from here on a series in their inverse is exact to ten di
 
 
 class Intervals:
-    def __init__(self, export: Export, layout: Layout, kind: int) -> None:
-        self._export, self._layout, self._kind = export, layout, float(kind)
+    def __init__(self, export: Export, layout: Layout, kind: int, limit: float) -> None:
+        self._export, self._layout, self._kind, self._limit = export, layout, float(kind), limit
 
     def around(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
         ends, work = np.empty((len(scores), 2)), np.empty((2, len(self._model[0])))
@@ -55,6 +56,7 @@ class Intervals:
             uncertainty.noise_variance,
             _NORMAL if degrees is None else student_quantile(round(degrees)),
             self._kind,
+            self._limit,
         )
 
 
@@ -62,7 +64,7 @@ class Intervals:
 def _bound(
     model: tuple[Any, ...], given: Given, places: Ints, scores: Floats, work: Floats, ends: Floats
 ) -> None:
-    upper, means, of_numbers, of_places, noise_variance, quantile, kind = model
+    upper, means, of_numbers, of_places, noise_variance, quantile, kind, limit = model
     (numbers, bounds, codes, amounts), x, product = given, work[0], work[1]
     for row in range(len(scores)):
         for term in range(len(x)):
@@ -81,8 +83,8 @@ def _bound(
                 product[np.uint64(k)] += value * upper[term, np.uint64(k)]
             variance += value * product[term]
         reach = min(quantile * math.sqrt(max(variance, 0.0) + noise_variance), _LARGEST)
-        ends[row, 0] = mean_of(kind, scores[row] - reach)
-        ends[row, 1] = mean_of(kind, scores[row] + reach)
+        ends[row, 0] = mean_of(kind, limited(kind, limit, scores[row] - reach))
+        ends[row, 1] = mean_of(kind, limited(kind, limit, scores[row] + reach))
 
 
 def student_quantile(degrees: int) -> float:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamsgd.learning.losses import TRAITS
+from streamsgd.learning.scoring import LIMIT
 from streamsgd.model.export import Export
 from streamsgd.model.intervals import Intervals
 from streamsgd.model.scorer import RowScorer
@@ -14,7 +15,8 @@ class Predictor(RowScorer):
     def __init__(self, export: Export) -> None:
         self.export = export
         (layout, table), kind = export.tabulated(), TRAITS[export.loss].kind
-        bounder = Intervals(export, layout, kind).around if export.uncertainty else None
+        intervals = Intervals(export, layout, kind, table[LIMIT])
+        bounder = intervals.around if export.uncertainty else None
         super().__init__(layout, table, kind, export.target, bounder)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, kernel, unchecked
+from streamsgd.compiled import Floats, Ints, unchecked
 from streamsgd.errors import UsageError, quoted
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.loop import CATEGORY, SPARSE
@@ -18,10 +18,9 @@ from streamsgd.features.plain import PlainReader, plain_examples
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
-from streamsgd.learning.examples import ABSENT, Examples, Given
+from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.layout import Layout
-from streamsgd.learning.losses import mean_of
-from streamsgd.model.coefficients import ABSENT_EFFECT, FILL, REQUIRED, VALUE
+from streamsgd.learning.scoring import REQUIRED, score_rows
 
 _NO_PLACES = np.empty(0, np.int64)
 
@@ -105,7 +104,7 @@ class RowScorer:
         """What scores one row of dense numbers, whatever they then are. NaN if it refuses."""
         given, out = plain_examples(numbers).arrays, np.empty((2, 1))
         rule = self.table, self._kind, False
-        score = unchecked(_score_rows, *rule, given, _NO_PLACES, np.arange(1), out)
+        score = unchecked(score_rows, *rule, given, _NO_PLACES, np.arange(1), out)
         return lambda: out.item(1) if score() else math.nan
 
     def _try(self, table: Table, impute: bool) -> tuple[Predictions, Iterator[PredictionError]]:
@@ -123,7 +122,7 @@ class RowScorer:
         """For these of so many rows. Also tells how many were scored."""
         places = self._place(examples) if examples.features else _NO_PLACES
         given, out = examples.arrays, np.empty((2, count))
-        scored = _score_rows(self.table, self._kind, bool(impute), given, places, rows, out)
+        scored = score_rows(self.table, self._kind, bool(impute), given, places, rows, out)
         return Predictions(out[1], out[0], examples, rows, places, self._bounder), scored
 
     def _place(self, examples: Examples) -> Ints:
@@ -164,28 +163,3 @@ def _absence(name: str, unused: frozenset[str]) -> str:
     near = get_close_matches(name.casefold(), folded, n=1)
     hint = f" Did you mean {quoted(name)} by {quoted(folded[near[0]])}?" if near else ""
     return f"{quoted(name)} is missing, and every row that the model learned had it.{hint}"
-
-
-@kernel
-def _score_rows(
-    table: Floats, kind: float, impute: bool, given: Given, places: Ints, rows: Ints, out: Floats
-) -> int:
-    """`out` gets the scores and the predictions. Returns how many rows are scored."""
-    (numbers, bounds, codes, amounts), scores, values = given, out[0], out[1]
-    slopes, fills, required = table[VALUE], table[FILL], table[REQUIRED]
-    effects, scored = table[ABSENT_EFFECT], 0
-    for row in range(len(scores)):
-        scores[row] = values[row] = np.nan
-    for i, row in enumerate(rows):
-        score, absent = effects[0], required[0]
-        for slot, number in enumerate(numbers[i], 1):
-            score += slopes[slot] * (number if number == number else fills[slot])
-            absent -= required[slot] if number == number else 0.0
-        for k in range(bounds[i], bounds[i + 1]):
-            place = places[codes[k]]
-            score += slopes[place] * amounts[k] - effects[place]
-            absent -= required[place]
-        if abs(score) < np.inf and (impute or not absent):
-            scores[row], values[row] = score, mean_of(kind, score)
-            scored += 1
-    return scored

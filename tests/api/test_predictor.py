@@ -128,7 +128,7 @@ def test_values_mean_what_they_meant_in_learning():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(json.dumps({"format": 2}), "Upgrade"), ("{}", "not a streamsgd"), ("a,b", "not a streamsgd")],
+    [(json.dumps({"format": 3}), "Upgrade"), ("{}", "not a streamsgd"), ("a,b", "not a streamsgd")],
 )
 def test_a_newer_or_foreign_file_is_refused(tmp_path, text, message):
     (path := tmp_path / "model.json").write_text(text)

@@ -1,0 +1,125 @@
+"""From a learner to the table that it is served by, and from that table to a row's score."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.learning.coordinates import MEAN, SEEN, is_always_present, to_own_units
+from streamsgd.learning.examples import Given
+from streamsgd.learning.layout import BASELINE, COLUMN, FIRST_INDICATOR, FIRST_SPARSE
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.losses import has_classes, mean_of
+from streamsgd.learning.scaler import COUNT
+
+# The rows of a scoring table. It has a place for each slot and then, for each column of categories,
+# one for all those that are unseen. FILL is a number's mean, and there the effect of the column
+# being missing. REQUIRED marks what every learned row had.
+VALUE, FILL, REQUIRED, ABSENT_EFFECT = range(4)
+LIMIT = FILL, 0  # of a score; the intercept is never missing, so its place is free
+
+
+class ScoringTable:
+    """All that scoring needs, and a model file holds. It is empty until it is filled."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner, self._problem = learner, learner.problem()
+        layout, self._coordinates = learner.layout, self._problem.coordinates
+        self.table = np.empty((4, layout.size + len(layout.labels)))
+        self._tabulate = partial(
+            _tabulate, self._coordinates.units, learner.scaler.moments, layout.links, self.table
+        )
+        self._score_limit = learner.loss.traits.score_limit
+
+    def fill(self, theta: Floats) -> Floats:
+        limit = self._score_limit(self._learner.largest_target)
+        self._tabulate(self._coordinates.to_terms(theta), limit)
+        return self.table
+
+    def refresh(self) -> Floats:
+        """Fill it by the learner as it is now, which may since have learned live rows."""
+        self._coordinates.refresh()
+        return self.fill(self._theta())
+
+    @cached_property
+    def _theta(self) -> Callable[[], Floats]:
+        return self._learner.optimizer.theta_source(self._problem)
+
+
+@kernel
+def score_rows(
+    table: Floats, kind: float, impute: bool, given: Given, places: Ints, rows: Ints, out: Floats
+) -> int:
+    """`out` gets the scores and the predictions, at `rows`. Returns how many rows are scored."""
+    (numbers, bounds, codes, amounts), scores, values = given, out[0], out[1]
+    slopes, fills, required = table[VALUE], table[FILL], table[REQUIRED]
+    effects, limit, scored = table[ABSENT_EFFECT], table[LIMIT], 0
+    for row in range(len(scores)):
+        scores[row] = values[row] = np.nan
+    for i, row in enumerate(rows):
+        score, absent = effects[0], required[0]
+        for slot, number in enumerate(numbers[i], 1):
+            score += slopes[slot] * (number if number == number else fills[slot])
+            absent -= required[slot] if number == number else 0.0
+        for k in range(bounds[i], bounds[i + 1]):
+            place = places[codes[k]]
+            score += slopes[place] * amounts[k] - effects[place]
+            absent -= required[place]
+        if abs(score) < np.inf and (impute or not absent):
+            score = limited(kind, limit, score)
+            scores[row], values[row] = score, mean_of(kind, score)
+            scored += 1
+    return scored
+
+
+@inlined
+def limited(kind: float, limit: float, score: float) -> float:
+    return max(min(score, limit), -limit) if has_classes(kind) else min(score, limit)
+
+
+@kernel
+def _tabulate(
+    units: Floats, moments: Floats, links: Ints, table: Floats, terms: Floats, limit: float
+) -> None:
+    for row in range(len(table)):
+        for place in range(table.shape[1]):
+            table[row, place] = 0.0
+    values, counts, last = table[VALUE], moments[COUNT], len(terms) - 1
+    table[LIMIT] = limit
+    to_own_units(terms, units, values)
+    for slot in range(1, links[FIRST_INDICATOR]):
+        table[FILL, slot] = units[MEAN, slot]
+        table[REQUIRED, slot] = is_always_present(counts[slot], counts[0])
+    for slot in range(links[FIRST_INDICATOR], len(terms)):
+        column = links[COLUMN, slot]
+        if slot == links[BASELINE, column]:  # which holds the coefficient of being missing
+            table[FILL, last + column], values[slot] = values[slot], 0.0
+        elif links[BASELINE, column]:
+            values[last + column] += values[slot] * counts[slot] / (units[SEEN, column] or 1.0)
+    for column in range(1, len(values) - last):
+        if is_always_present(units[SEEN, column], counts[0]):
+            table[REQUIRED, last + column], table[FILL, last + column] = True, values[last + column]
+    sum_absent(links, table)
+
+
+@kernel
+def sum_absent(links: Ints, table: Floats) -> None:
+    """Complete a table, so that a row costs only what it holds.
+
+    The intercept's place gets the score of a row without pairs, and how many features are required.
+    Each pair takes back its own ABSENT_EFFECT.
+    """
+    effects, required, size = table[ABSENT_EFFECT], table[REQUIRED], links.shape[1]
+    for slot in range(links[FIRST_SPARSE], links[FIRST_INDICATOR]):
+        effects[slot] = table[VALUE, slot] * table[FILL, slot]
+    for place in range(size, len(effects)):
+        effects[place] = table[FILL, place]
+    effects[0] = table[VALUE, 0]
+    for place in range(1, len(effects)):
+        effects[0] += effects[place]
+        required[0] += required[place]
+    for slot in range(links[FIRST_INDICATOR], size):
+        column = links[COLUMN, slot]
+        if column:
+            effects[slot], required[slot] = effects[size - 1 + column], required[size - 1 + column]
