@@ -43,9 +43,10 @@ def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
     problem = learner.problem()
     stride = learner.optimizer.end_epoch(problem, float(sums[COST]))
     reached = Point(problem.coordinates, stride.proposal, stride.proposal)
+    began = Point.of(before.learner, 0.0) if before else None
     summary = EpochSummary(
         epoch=before.epochs[-1].epoch + 1 if before else 1,
-        drift=reached.moved_since(Point.of(before.learner, 0.0) if before else None).max(),
+        drift=reached.moved_since(began, with_strays=True).max(),
         cost=sums[COST] / (sums[WEIGHT] or 1),
         shortfall=stride.shortfall,
         whole=all(m.epoch and m.awaited and m.epoch.messages == m.awaited.rows for m in models),

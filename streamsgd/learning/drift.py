@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamsgd.compiled import Floats
-from streamsgd.learning.coordinates import Coordinates
+from streamsgd.learning.coordinates import IS_STRAY, Coordinates
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.merging import Move
 
@@ -26,17 +26,22 @@ class Point(NamedTuple):
         theta, uncertainty, *_ = learner.estimate(problem, cost)
         return cls(problem.coordinates, theta, uncertainty)
 
-    def moved_since(self, earlier: "Point | None") -> Floats:
-        """By how much each term has changed, both being on today's scaling."""
+    def moved_since(self, earlier: "Point | None", with_strays: bool = False) -> Floats:
+        """By how much each term has changed, both being on today's scaling.
+
+        On a stream each row of a stray category moves its term, and that says nothing of the model.
+        """
         now = self.coordinates
         before = Move(earlier.coordinates, now).theta(earlier.theta) if earlier else 0.0
-        return np.abs(now.to_terms(self.theta - before))
+        moved = np.abs(now.to_terms(self.theta - before))
+        return moved if with_strays else np.where(now.units[IS_STRAY], 0.0, moved)
 
     def standard_moves(self, earlier: "Point | None", floor: float, moved: Any = None) -> float:
         """The largest move of a term, in standard errors. Infinite if the model is another one."""
         if earlier is None:
             return np.inf
-        if self.coordinates.is_term.sum() > earlier.coordinates.is_term.sum():
+        is_stray = self.coordinates.units[IS_STRAY] > 0
+        if (self.coordinates.is_term & ~is_stray).sum() > earlier.coordinates.is_term.sum():
             return np.inf
         moved = self.moved_since(earlier) if moved is None else moved
         # Data without noise has no standard errors, and rounding must not pass for drift.

@@ -17,10 +17,11 @@ from streamsgd.learning.state import State
 
 HASH_BUCKETS = 1 << 20
 # The rows of `Layout.links`. GAP is by a number's slot, NUMBER by a gap's and COLUMN, which counts
-# from 1, by a category's. BASELINE is by that count: the slot of the column's alphabetically first
-# category, unless it is hashed. All are 0 where there is no such thing. The intercept needs none,
-# so its place has the first slots of the sparse numbers and of the indicators.
-GAP, NUMBER, COLUMN, BASELINE = range(4)
+# from 1, by a category's. FIRST_LABEL is by that count: the slot of the column's alphabetically
+# first category, unless it is hashed. NEXT_LABEL leads from each such slot to the next. All are 0
+# where there is no such thing. The intercept needs none, so its place has the first slots of the
+# sparse numbers and of the indicators.
+GAP, NUMBER, COLUMN, FIRST_LABEL, NEXT_LABEL = range(5)
 FIRST_SPARSE, FIRST_INDICATOR = (GAP, 0), (NUMBER, 0)
 
 
@@ -63,7 +64,7 @@ class Layout(State):
     @cached_property
     def links(self) -> Ints:
         """What kernels need to know of it."""
-        links = np.zeros((4, self.size), np.int64)
+        links = np.zeros((5, self.size), np.int64)
         links[FIRST_SPARSE], links[FIRST_INDICATOR] = 1 + self.dense, self.first_indicator
         for name, index in self.gaps.items():
             number, gap = self.number_slots[name], self.first_indicator + index
@@ -71,7 +72,8 @@ class Layout(State):
         for count, (column, known) in enumerate(self.labels.items(), start=1):
             links[COLUMN, self.slots(column)] = count
             if column not in self.hashed:
-                links[BASELINE, count] = self.first_indicator + known[min(known)]
+                slots = np.array([known[label] for label in sorted(known)]) + self.first_indicator
+                links[FIRST_LABEL, count], links[NEXT_LABEL, slots[:-1]] = slots[0], slots[1:]
         return links
 
     def slots(self, column: str) -> Ints:

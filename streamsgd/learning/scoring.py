@@ -6,9 +6,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel
-from streamsgd.learning.coordinates import MEAN, SEEN, is_always_present, to_own_units
+from streamsgd.learning.coordinates import BASELINE, MEAN, SEEN, is_always_present, to_own_units
 from streamsgd.learning.examples import Given
-from streamsgd.learning.layout import BASELINE, COLUMN, FIRST_INDICATOR, FIRST_SPARSE
+from streamsgd.learning.layout import COLUMN, FIRST_INDICATOR, FIRST_SPARSE
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import has_classes, mean_of
 from streamsgd.learning.scaler import COUNT
@@ -93,9 +93,9 @@ def _tabulate(
         table[REQUIRED, slot] = is_always_present(counts[slot], counts[0])
     for slot in range(links[FIRST_INDICATOR], len(terms)):
         column = links[COLUMN, slot]
-        if slot == links[BASELINE, column]:  # which holds the coefficient of being missing
+        if slot == units[BASELINE, column]:  # which holds the coefficient of being missing
             table[FILL, last + column], values[slot] = values[slot], 0.0
-        elif links[BASELINE, column]:
+        elif units[BASELINE, column]:
             values[last + column] += values[slot] * counts[slot] / (units[SEEN, column] or 1.0)
     for column in range(1, len(values) - last):
         if is_always_present(units[SEEN, column], counts[0]):

@@ -27,11 +27,11 @@ class Coefficients:
         layout = self._coordinates.layout
         slots = dict(layout.number_slots)
         is_term = self._coordinates.is_term
-        for column in sorted(layout.labels.keys() - set(layout.hashed)):
-            baseline, *others = sorted(layout.labels[column].items())
-            slots |= {f"{column}={label}": layout.first_indicator + i for label, i in others}
-            if is_term[slot := layout.first_indicator + baseline[1]]:
-                slots[f"{column}={MISSING}"] = slot
+        for column, baseline in sorted(self._coordinates.baselines.items()):
+            known = sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True))
+            slots |= {f"{column}={label}": slot for label, slot in known if slot != baseline}
+            if is_term[baseline]:
+                slots[f"{column}={MISSING}"] = baseline
         return slots
 
     def named(self, values: Floats) -> dict[str, float]:

@@ -15,6 +15,7 @@ from streamsgd.engine.checkpoint import Checkpoint, CorruptError
 from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
+from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import HASH_BUCKETS, Layout
 from streamsgd.learning.losses import Link, LossName
 from streamsgd.learning.scoring import FILL, LIMIT, REQUIRED, VALUE, ScoringTable, sum_absent
@@ -172,17 +173,16 @@ def _category(
     slots = dict(sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True)))
     values, seen = table[VALUE, list(slots.values())], counts[list(slots.values())]
     shares = dict(zip(slots, (seen / (seen.sum() or 1)).tolist(), strict=True))
-    terms = {label: term_of[slot] for label, slot in slots.items() if slot in term_of}
-    is_hashed = column in layout.hashed
-    missing_term = None if is_hashed else terms.pop(min(slots), None)
+    baseline = coordinates.baselines.get(column, ABSENT)
+    terms = {label: term_of[s] for label, s in slots.items() if s in term_of and s != baseline}
     return Category(
         coefficients=dict(zip(slots, values.tolist(), strict=True)),
         missing=table[FILL, place],
         unseen=table[VALUE, place],
         required=bool(table[REQUIRED, place]),
-        hash_buckets=HASH_BUCKETS if is_hashed else None,
+        hash_buckets=HASH_BUCKETS if column in layout.hashed else None,
         terms=terms,
-        missing_term=missing_term,
+        missing_term=term_of.get(baseline),
         shares={label: shares[label] for label in terms},
     )
 
