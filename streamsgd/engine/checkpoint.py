@@ -16,6 +16,7 @@ from streamsgd.features.plan import Plan
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State
+from streamsgd.learning.tracker import Tracker
 
 
 class EpochSummary(State):
@@ -42,6 +43,7 @@ class OpenEpoch(State):
     """A replay's epoch that has begun."""
 
     live: bool = False
+    limits: dict[str, tuple[float, float]] = {}  # a mean and a reach, of columns with absurd values
     messages: int = 0
     end: EpochEnd | None = None  # once set, the partition waits for the others
 
@@ -69,8 +71,9 @@ class Stream(State):
     snapshots: list[Learner] = []  # at the last two epoch ends
     summaries: list[EpochSummary] = []  # the latest few
     settled: bool = False
-    changed_ms: int = 0  # the timestamp of the message that showed the last change
-    marks_ms: tuple[int, int] = (0, 0)  # those of two recent rows, a fixed distance apart
+    changed_ms: int = 0  # the timestamp of the last change
+    changed_epochs: int | None = None  # how many had ended by then
+    marks_ms: dict[int, int] = {}  # timestamps by row, ever fewer the longer ago
 
 
 class Origin(State):
@@ -104,6 +107,7 @@ class ModelState(State):
     """What has been learned, and how well."""
 
     learner: Learner | None = None
+    tracker: Tracker | None = None  # of a live stream
     scores: Scores
     epoch: OpenEpoch | None = None
     consensus: Consensus | None = None

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any
 
+import numpy as np
 import orjson
 from pydantic import BaseModel
 
@@ -54,10 +55,37 @@ def _from_1(old: Document) -> Document:
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
         _drop_padding(learner)
         _make_late_numbers_sparse(learner)
+        _count_values(learner)
+    _from_1_changes(model)
+    for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
         del learner["tracker"]
         learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
         learner["optimizer"].pop("forgotten", None)
     return {"settings": old.pop("settings"), "position": old, **new}
+
+
+def _count_values(learner: Document) -> None:
+    """The largest deviation is unknown, so it is taken to be as large as can be."""
+    moments = load_array(learner["scaler"]["moments"])
+    values, peaks = moments[0] * (np.arange(moments.shape[1]) > 0), np.sqrt(moments[4])
+    values[1 + len(learner["layout"]["numbers"]) :] = 0
+    learner["scaler"]["moments"] = dump_array(np.vstack((moments, values, peaks)))
+
+
+def _from_1_changes(model: Document) -> None:
+    """A learner counted its changes, and its optimizer kept what it had forgotten."""
+    stream, learner = model["stream"], model["learner"]
+    newer = (stream["rows"] - 1) // 256 * 256
+    marks = zip((newer - 256, newer), stream["marks_ms"], strict=True)
+    stream["marks_ms"] = {str(row): time_ms for row, time_ms in marks if time_ms}
+    if learner is None:
+        return
+    model["changes"] = int(load_array(learner["tracker"]["status"])[5])
+    optimizer = learner["optimizer"]
+    if (forgotten := optimizer.pop("forgotten", None)) and not optimizer["earlier"]:
+        whole = {name: value for name, value in learner.items() if name != "tracker"}
+        whole["optimizer"] = optimizer | {"factor": forgotten, "earlier": optimizer["factor"]}
+        model["tracker"] = {"whole": {"learner": whole}}
 
 
 def _drop_padding(learner: Document) -> None:

@@ -1,11 +1,9 @@
-"""The epochs of rows that no replay sent, and the times that tell fresh evidence from stale."""
+"""The epochs of rows that no replay sent."""
 
 from streamsgd.engine.checkpoint import Checkpoint, EpochSummary
 from streamsgd.engine.epochs import KEPT_SUMMARIES
 from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
 from streamsgd.learning.scores import COST, WEIGHT
-
-MARK_ROWS = 256
 
 
 class LiveEpochs:

@@ -1,11 +1,32 @@
 """Gives a partition's examples to its model, in a replay's epochs or as a live stream."""
 
-from streamsgd.engine.checkpoint import Checkpoint, OpenEpoch
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamsgd.compiled import Ints
+from streamsgd.engine import recency
+from streamsgd.engine.checkpoint import Change, Checkpoint, OpenEpoch
 from streamsgd.engine.log import Batch, EpochStart
 from streamsgd.engine.progress import Output
 from streamsgd.engine.stream import LiveEpochs
+from streamsgd.errors import quoted
 from streamsgd.features.featurizer import Featurized
-from streamsgd.learning.examples import Examples, Rows
+from streamsgd.learning import absurd
+from streamsgd.learning.examples import ABSENT, Examples, Rows
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.tracker import Tracker
+
+_KEPT_CHANGES = 20
+
+
+@dataclass(slots=True)
+class _Lesson:
+    """A batch while it is being learned."""
+
+    batch: Batch
+    output: Output
+    rejected: dict[int, str] = field(default_factory=dict)  # by the table's row
 
 
 class Training:
@@ -15,26 +36,36 @@ class Training:
         self._state, self._model = state, state.model
         self._live_epochs = LiveEpochs(state)
 
+    @property
+    def _learner(self) -> Learner:
+        assert self._model.learner
+        return self._model.learner
+
     def begin_epoch(self, record: EpochStart, repeats: bool) -> None:
         model = self._model
-        assert model.learner
-        model.learner.begin_epoch(repeats, record.rows // record.partitions)
+        self._learner.begin_epoch(repeats, record.rows // record.partitions)
         model.scores.end_epoch(replaces=False)
-        model.epoch, model.is_consensus = OpenEpoch(live=record.live), repeats
+        limits = {name: (c.mean, c.reach) for name, c in record.columns.items() if c.reach}
+        model.epoch, model.is_consensus = OpenEpoch(live=record.live, limits=limits), repeats
+        model.tracker = None
 
     def learn(self, encoded: Featurized, batch: Batch, output: Output) -> dict[int, str]:
         """Returns, by the table's row, why some of the examples were too absurd to learn."""
+        lesson = _Lesson(batch, output)
         if epoch := self._model.epoch:
             epoch.messages += len(batch.table.starts)
-            self._update(encoded.examples, output)
+            examples, rows = self._within(epoch, encoded, lesson)
+            self._update(examples, rows, lesson, epoch.live and not self._learner.repeating)
         else:
-            self._learn_live(encoded, batch, output)
-        return {}
+            self._learn_live(encoded, lesson)
+        return lesson.rejected
 
-    def room_in_epoch(self) -> int:
+    def room(self) -> int:
         """How many live rows can come before more than an update follows one."""
         model, size = self._model, self._state.settings.epoch_size
-        return 0 if model.is_consensus else size - 1 - model.stream.messages % size
+        if model.is_consensus or (model.tracker is None and not self._learner.optimizer.has_rate):
+            return 0
+        return size - 1 - model.stream.messages % size
 
     def count_learned(self, rows: int) -> None:
         """For live rows within that room, which a caller has given to the learner itself."""
@@ -43,30 +74,80 @@ class Training:
         self._state.position.next_offset += rows
         self._state.position.rows_learned += rows
 
-    def _learn_live(self, encoded: Featurized, batch: Batch, output: Output) -> None:
+    def _learn_live(self, encoded: Featurized, lesson: _Lesson) -> None:
         """Learn rows that no replay sent. Their epochs are so many messages."""
         model, stream, size = self._model, self._model.stream, self._state.settings.epoch_size
-        messages, start, done = len(batch.table.starts), 0, 0
-        assert model.learner
+        messages, start, done = len(lesson.batch.table.starts), 0, 0
         while start < messages:
             end = min(start + size - stream.messages % size, messages)
             upto = len(encoded.rows) if end == messages else int(encoded.rows.searchsorted(end))
             if upto > done:
                 if model.is_consensus:
-                    model.learner.go_live()
+                    self._learner.go_live()
                     model.is_consensus = False
-                self._update(encoded.examples.part(done, upto), output)
+                self._update(encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True)
                 stream.rows += upto - done
             stream.messages += end - start
             if stream.messages % size == 0 and (summary := self._live_epochs.end()):
-                output.epochs.append(summary)
+                lesson.output.epochs.append(summary)
             start, done = end, upto
+        if (stamped := lesson.batch.messages) and done:
+            times = stamped.timestamps_ms
+            recency.mark(stream, times if done == messages else times[encoded.rows])
 
-    def _update(self, examples: Examples, output: Output) -> None:
-        learner, scores = self._model.learner, self._model.scores
-        assert learner
+    def _update(self, examples: Examples, rows: Ints, lesson: _Lesson, is_live: bool) -> None:
+        model, unvetted = self._model, self._state.features.late_roles
 
-        def note(rows: Rows) -> None:
-            output.costs.append(scores.add(learner.loss.kind, rows))
+        def note(scored: Rows) -> None:
+            lesson.output.costs.append(model.scores.add(self._learner.loss.kind, scored))
 
-        learner.learn(examples, self._state.features.late_roles, note)
+        if not is_live or self._learner.optimizer.has_rate:
+            self._learner.learn(examples, unvetted, note)
+            return
+        while len(rows):
+            tracker = model.tracker = model.tracker or Tracker()
+            if not tracker.alarm.due:
+                served = tracker.review(self._learner, self._state.settings.forgetting == "auto")
+                if served is not model.learner:
+                    model.learner = served
+                    self._note_change(rows.item(0), lesson)
+            taken, found = tracker.learn(self._learner, examples, unvetted, note)
+            if found and tracker.frozen:
+                self._reject(found, tracker.frozen.layout.numbers, rows, lesson)
+            examples, rows = examples.part(taken, len(rows)), rows[taken:]
+
+    def _note_change(self, row: int, lesson: _Lesson) -> None:
+        model, messages = self._model, lesson.batch.messages
+        time_ms = messages.timestamps_ms.item(row) if messages else 0
+        change = Change(offset=lesson.batch.offsets().item(row), time_ms=time_ms)
+        model.changes += 1
+        model.latest_changes = [*model.latest_changes, change][-_KEPT_CHANGES:]
+        model.stream.changed_ms, model.stream.changed_epochs = time_ms, model.stream.epochs
+        lesson.output.changes.append(change)
+
+    def _within(self, epoch: OpenEpoch, encoded: Featurized, lesson: _Lesson) -> tuple[Examples, Ints]:
+        """The examples and their rows, but for those that the dataset record calls absurd."""
+        examples, layout = encoded.examples, self._learner.layout
+        if not epoch.limits:
+            return examples, encoded.rows
+        names = list(dict.fromkeys([*layout.numbers[: layout.dense], *epoch.limits]))
+        places = {(name, ""): place for place, name in enumerate(names, start=1)}
+        by_code = np.full(max(examples.features, default=0) + 1, len(names) + 1)
+        by_code[[*examples.features]] = [places.get(f, len(names) + 1) for f in examples.features.values()]
+        limits = np.array([epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]).T.copy()
+        if self._learner.loss.traits.has_classes:
+            limits[1, absurd.TARGET] = np.inf
+        culprits = np.empty(len(examples), np.int64)
+        absurd.mark(examples.arrays, examples.target, by_code, limits, culprits)
+        self._reject(absurd.described(examples, by_code, culprits, limits), names, encoded.rows, lesson)
+        return examples.only(culprits == ABSENT), encoded.rows[culprits == ABSENT]
+
+    def _reject(
+        self, found: dict[int, absurd.Absurdity], numbers: list[str], rows: Ints, lesson: _Lesson
+    ) -> None:
+        for row, (place, value, mean) in found.items():
+            name = numbers[place - 1] if place else self._state.settings.target
+            lesson.rejected[rows.item(row)] = (
+                f"{quoted(name)} is {value:.10g}, absurdly far from its other values, whose mean "
+                f"is {mean:.4g}"
+            )

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from streamsgd.compiled import Floats
 from streamsgd.formats.table import LIST, Cell, Table
 from streamsgd.formats.text import as_numbers, label_of, spelled
+from streamsgd.learning import absurd
 from streamsgd.sources.source import Notation
 
 MAX_MAGNITUDE = 1e100
@@ -55,6 +56,7 @@ class Profile(BaseModel):
     numbers: int = 0  # of the values present; the rest are words
     mean: float = 0.0
     deviation: float = 0.0
+    reach: float | None = None  # from the mean, if some values are beyond it and so absurd
     common: dict[str, int] | None = {}  # every value with its count, or None if there are many
     # The rest is known for text, and for numbers under a name such as an id has.
     sampled: int = 0
@@ -116,6 +118,7 @@ class _Survey:
     def __init__(self) -> None:
         self._found = Profile()
         self._shift = self._mean = self._squares = 0.0
+        self._ends, self._far = (math.inf, -math.inf), np.empty(0)  # those far out are set aside
         self._common: Counter[str] | None = Counter()
         self._sample: list[pl.Series] = []
         self._words: list[pl.Series] = []
@@ -123,8 +126,14 @@ class _Survey:
     def add_numbers(self, values: Floats) -> None:
         if math.isnan(values.sum()):
             values = values[~np.isnan(values)]
+        if len(values) and (is_far := absurd.among(values)) is not None:
+            self._far, values = np.append(self._far, values[is_far]), values[~is_far]
+        self._count(values)
+
+    def _count(self, values: Floats) -> None:
         if not len(values):
             return
+        self._ends = min(self._ends[0], values.min()), max(self._ends[1], values.max())
         before = self._found.numbers
         self._shift = self._shift if before else values.item(0)
         centred = values - self._shift
@@ -158,8 +167,19 @@ class _Survey:
         common.pop("", None)
         self._common = common if len(common) <= _MOST_COMMON else None
 
+    def _judge_far(self) -> None:
+        """By the whole column. Absurd values don't count."""
+        found, mean = self._found, self._shift + self._mean
+        known = found.numbers, self._squares, max(mean - self._ends[0], self._ends[1] - mean)
+        reach = float(absurd.reach_of(*np.array(known)))
+        is_absurd = np.abs(self._far - mean) > reach
+        self._count(self._far[~is_absurd])
+        found.reach = reach if is_absurd.any() else None
+
     def finish(self) -> Profile:
         found = self._found
+        if len(self._far):
+            self._judge_far()
         found.mean = self._shift + self._mean
         found.deviation = math.sqrt(self._squares / max(found.numbers - 1, 1))
         found.common = None if self._common is None else dict(sorted(self._common.items()))

@@ -1,12 +1,12 @@
 """What the learner is given: rows of dense numbers and sparse pairs, all of them fit to learn."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
 
 ABSENT = -1
 _ONE, _TWO, _THREE = np.arange(1, 4, dtype=np.uint64)
@@ -26,6 +26,7 @@ class Examples:
     target: Floats
     weight: Floats
     complete: bool  # whether no dense number is missing
+    found: dict[int, tuple[object, Ints]] = field(default_factory=dict)  # see `Layout.find`
 
     def __len__(self) -> int:
         return len(self.target)
@@ -40,6 +41,16 @@ class Examples:
         return Examples(
             self.numbers[start:end], self.bounds[start : end + 1], self.codes, self.values,
             self.features, self.target[start:end], self.weight[start:end], self.complete,
+            self.found,
+        )  # fmt: skip
+
+    def only(self, is_kept: Flags) -> "Examples":
+        counts, own = np.diff(self.bounds), slice(*self.bounds[[0, -1]])
+        pairs = is_kept.repeat(counts)
+        return Examples(
+            self.numbers[is_kept], np.append(0, counts[is_kept].cumsum()), self.codes[own][pairs],
+            self.values[own][pairs], self.features, self.target[is_kept], self.weight[is_kept],
+            self.complete, self.found,
         )  # fmt: skip
 
     def without(self, columns: Collection[str]) -> "Examples":
@@ -61,11 +72,11 @@ class Examples:
             self.target, self.weight, scores[0], scores[1], terms,
         )  # fmt: skip
 
-    def first_rows(self) -> tuple[list[int], Ints]:
-        """The codes that occur, and by code the row at which each first does."""
-        first_rows = np.full(max(self.features) + 1, ABSENT)
+    def first_rows(self, codes: int) -> Ints:
+        """For each of so many codes, the row at which it first occurs, or ABSENT."""
+        first_rows = np.full(codes, ABSENT)
         _find_first_rows(self.bounds, self.codes, first_rows)
-        return (first_rows != ABSENT).nonzero()[0].tolist(), first_rows
+        return first_rows
 
 
 class Rows(NamedTuple):

@@ -91,14 +91,26 @@ class Layout(State):
         index = self.labels[column].get(self.key(column, label)) if column in self.labels else None
         return ABSENT if index is None else self.first_indicator + index
 
+    def find(self, examples: Examples) -> tuple[Ints, dict[int, int]]:
+        """The slot of each code that occurs; and for those that are ABSENT, their first rows.
+
+        A batch's parts share the slots, so that it looks up no feature twice. Leave them as they are.
+        """
+        if id(self) not in examples.found:
+            examples.found[id(self)] = self, np.full(max(examples.features) + 1, ABSENT)
+        _, slots = examples.found[id(self)]
+        first_rows = examples.first_rows(len(slots))
+        codes = np.flatnonzero((first_rows != ABSENT) & (slots < 0))
+        slots[codes] = [self.slot(examples.features[code]) for code in codes.tolist()]
+        codes = codes[slots[codes] == ABSENT]
+        return slots, dict(zip(codes.tolist(), first_rows[codes].tolist(), strict=True))
+
     def place(self, examples: Examples, with_gaps: bool) -> tuple[Ints, list[Arrival]]:
         """The slot of each code, and the features that have none."""
-        codes, first_rows = examples.first_rows()
-        slots = np.empty_like(first_rows)
-        slots[codes] = found = [self.slot(examples.features[code]) for code in codes]
+        slots, absent = self.find(examples)
         new: dict[Feature, int] = {}
-        for code in (code for code, slot in zip(codes, found, strict=True) if slot == ABSENT):
-            (column, label), row = examples.features[code], first_rows.item(code)
+        for code, row in absent.items():
+            column, label = examples.features[code]
             key = column, label and self.key(column, label)
             new[key] = min(row, new.get(key, row))
         arrivals = [Arrival(row, "label" if key[1] else "sparse", *key) for key, row in new.items()]

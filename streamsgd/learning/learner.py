@@ -53,6 +53,10 @@ class Learner(State):
     def rows(self) -> float:
         return self.scaler.counts.item(0)
 
+    @property
+    def rows_at_once(self) -> int:
+        return _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
+
     def problem(self) -> Problem:
         return Problem(Coordinates(self.layout, self.scaler), self.loss, self.penalty)
 
@@ -120,7 +124,7 @@ class Learner(State):
         return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
 
     def _learn_placed(self, examples: Examples, slots: Ints, terms: int, note: Note) -> None:
-        count, most = len(examples.target), _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
+        count, most = len(examples.target), self.rows_at_once
         for start in range(0, count, most):
             rows = examples.part(start, min(start + most, count)).placed(slots, terms)
             for step in self.steps(rows, partial):
@@ -200,7 +204,15 @@ class Learner(State):
         self.loss.reopen()
         self.optimizer.go_live()
 
-    def share(self, parts: int) -> Self:
+    def restarted(self) -> "Learner":
+        """One that goes on with these features, and next to none of the evidence."""
+        fresh = self.clone()
+        fresh.optimizer = self.optimizer.restarted(self.problem())  # type: ignore[assignment]
+        fresh.scaler.restart(self.layout.dense)
+        fresh.loss.values[SPREAD:] = 0.0
+        return fresh
+
+    def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""
         part = self.clone()
         part.optimizer.scale(1 / parts)

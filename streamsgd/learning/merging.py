@@ -81,14 +81,16 @@ def united(
 
 def _pool(moments: Floats, slots: Ints, other: Floats) -> None:
     """Add another learner's means and deviations; a dataset record's stay as they are."""
-    count, more = moments[moment.COUNT, slots], other[moment.COUNT]
+    count, more = moments[moment.VALUES, slots], other[moment.VALUES]
     own = np.where(count == 0, other, moments[:, slots])
     pooled = (count > 0) & (own[moment.FIXED] == 0)
     share = np.divide(more, count + more, out=np.zeros(len(slots)), where=pooled)
     apart = other[moment.SHIFT] - own[moment.SHIFT] + other[moment.CENTRE] - own[moment.CENTRE]
     own[moment.CENTRE] += apart * share
     own[moment.SQUARES] += (share > 0) * other[moment.SQUARES] + apart * apart * count * share
-    moments[moment.SHIFT : moment.FACTOR, slots] = own[moment.SHIFT : moment.FACTOR]
+    own[moment.VALUES_LIMIT] = 0
+    own[moment.VALUES], own[moment.PEAK] = count + more, np.maximum(own, other)[moment.PEAK]
+    moments[moment.SHIFT :, slots] = own[moment.SHIFT :]
 
 
 def _keys(old: Layout, new: Layout, column: str) -> list[str]:

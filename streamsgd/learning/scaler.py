@@ -12,8 +12,10 @@ from streamsgd.learning.state import Array, State
 # CENTRE is the mean as of the last refresh, of the number less SHIFT, its first value, so that a
 # large offset costs no digits. SUM and SQUARES are of the distances from it. FIXED is a deviation
 # from a dataset record, whose mean is then SHIFT. Rows are scaled by CENTRE and FACTOR, which are
-# refreshed when COUNT or SQUARES pass their limits.
-COUNT, SHIFT, CENTRE, SUM, SQUARES, FIXED, FACTOR, COUNT_LIMIT, SQUARES_LIMIT = range(9)
+# refreshed when VALUES or SQUARES pass their limits. COUNT is of the rows that had the slot, and
+# VALUES of those that the moments cover. PEAK is the largest distance.
+COUNT, SHIFT, CENTRE, SUM, SQUARES, FIXED, FACTOR, VALUES_LIMIT, SQUARES_LIMIT = range(9)
+VALUES, PEAK = 9, 10
 
 _ROUNDING = 1e-15  # a deviation below this share of the values is no variation
 # A refresh takes a root and divisions. It follows each of a number's first values, and then
@@ -28,7 +30,7 @@ class Scaler(State):
 
     @classmethod
     def empty(cls, standardize: bool, size: int = 1) -> Self:
-        return cls(moments=np.zeros((9, size)), standardize=standardize)
+        return cls(moments=np.zeros((PEAK + 1, size)), standardize=standardize)
 
     @property
     def counts(self) -> Floats:
@@ -41,8 +43,15 @@ class Scaler(State):
         return shifts
 
     def scale(self, share: float) -> None:
-        self.moments[[COUNT, SUM, SQUARES]] *= share
-        self.moments[COUNT_LIMIT] = 0
+        self.moments[[COUNT, VALUES, SUM, SQUARES]] *= share
+        self.moments[VALUES_LIMIT] = 0
+
+    def restart(self, dense: int) -> None:
+        """Forget what the dense numbers were like, since their units can have changed."""
+        moments = self.moments[:, 1 : 1 + dense]
+        is_free = moments[FIXED] == 0
+        moments[SHIFT] += moments[CENTRE]
+        moments[CENTRE:, is_free] = 0.0
 
     def refreshed(self) -> Floats:
         """A copy of the moments in which CENTRE is the mean, and SQUARES are about it."""
@@ -87,7 +96,7 @@ def _scale(
 ) -> None:
     """One number's values. Its moments stay in registers from one refresh to the next."""
     own, is_free = moments[:, slot], moments[FIXED, slot] == 0
-    count, shift, centre, sums, squares, _, factor, count_limit, squares_limit = own
+    rows, shift, centre, sums, squares, _, factor, count_limit, squares_limit, count, peak = own
     for i, value in enumerate(values):
         if value != value:
             scaled[i] = 0.0 if standardize or (is_free and count == 0) else shift + centre
@@ -96,31 +105,31 @@ def _scale(
             if count == 0:
                 shift = own[SHIFT] = value + 0.0  # a zero's sign depends on how it was decoded
             change = value - shift - centre
-            sums, squares = sums + change, squares + change * change
-        count += observe
+            sums, squares, peak = sums + change, squares + change * change, max(peak, abs(change))
+        rows, count = rows + observe, count + observe
         if count > count_limit or squares > squares_limit:
-            own[COUNT], own[SUM], own[SQUARES] = count, sums, squares
+            own[VALUES], own[SUM], own[SQUARES] = count, sums, squares
             _refresh(moments, slot)
-            _, _, centre, sums, squares, _, factor, count_limit, squares_limit = own
+            _, _, centre, sums, squares, _, factor, count_limit, squares_limit, _, _ = own
         scaled[i] = (value - shift - centre) * factor if standardize else value
-    own[COUNT], own[SUM], own[SQUARES] = count, sums, squares
+    own[COUNT], own[VALUES], own[SUM], own[SQUARES], own[PEAK] = rows, count, sums, squares, peak
 
 
 @routine
 def _refresh(moments: Floats, slot: int) -> None:
-    count = moments[COUNT, slot]
+    count = moments[VALUES, slot]
     centre, squares, deviation = statistics(moments, slot)
     moments[CENTRE, slot], moments[SUM, slot], moments[SQUARES, slot] = centre, 0.0, squares
     moments[FACTOR, slot] = 1 / deviation if deviation > 0 else 0.0
     moments[SQUARES_LIMIT, slot] = squares * (1 + _REFRESH_GROWTH)
     steps = math.floor(count / _REFRESH_VALUES) + 1
-    moments[COUNT_LIMIT, slot] = 0.0 if count < _FIRST_VALUES else steps * _REFRESH_VALUES
+    moments[VALUES_LIMIT, slot] = 0.0 if count < _FIRST_VALUES else steps * _REFRESH_VALUES
 
 
 @inlined
 def statistics(moments: Floats, slot: int) -> tuple[float, float, float]:
     """The mean less the shift, the squares about the mean, and the deviation."""
-    count, sums = moments[COUNT, slot], moments[SUM, slot]
+    count, sums = moments[VALUES, slot], moments[SUM, slot]
     move = sums / count if sums else 0.0
     squares = max(moments[SQUARES, slot] - sums * move, 0.0)
     deviation = math.sqrt(squares / max(count - 1, 1.0)) + moments[FIXED, slot]

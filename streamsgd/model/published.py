@@ -9,12 +9,15 @@ from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import consensus_at
 from streamsgd.engine.partition import pooled, with_plan
+from streamsgd.engine.recency import say_of
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
 from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
+from streamsgd.learning.rival import Rival
+from streamsgd.learning.tracker import Tracker
 from streamsgd.model.verdict import Verdict, judge
 
 
@@ -71,19 +74,35 @@ class Published:
             return self.consensus.learner
         return self._merged([c.model.learner for c in self._fresh if c.model.learner])
 
-    def _merged(self, fresh: Sequence[Learner]) -> Learner:
+    def _merged(self, fresh: Sequence[Learner], keeps_all: bool = False) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
         parts = list(zip(self._fresh, fresh, strict=True))
         if consensus := self.consensus:
             share = consensus.learner.share(consensus.end.partitions)
             parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
         learners = [learner for _, learner in parts]
+        if not keeps_all and any(checkpoint.model.changes for checkpoint in self.checkpoints):
+            learners = [_with_say(learner, self._says[c.position.partition]) for c, learner in parts]
         return merged(learners or [self.settings.new_learner(self.plan, None)])
 
     @cached_property
     def whole(self) -> Learner | None:
         """The learner that has forgotten nothing, unless that is the one that is served."""
-        return None
+        models = [checkpoint.model for checkpoint in self._fresh or self.checkpoints]
+        wholes = [m.tracker.whole.learner if m.tracker and m.tracker.whole else None for m in models]
+        if not any(wholes):
+            return None
+        learners = [whole or m.learner for whole, m in zip(wholes, models, strict=True)]
+        known = list(filter(None, learners))
+        return self._merged(known, keeps_all=True) if self._fresh else merged(known)
+
+    @cached_property
+    def _says(self) -> dict[int, float]:
+        models = {checkpoint.position.partition: checkpoint.model for checkpoint in self.checkpoints}
+        return {
+            partition: say_of(own, [other for other in models.values() if other is not own])
+            for partition, own in models.items()
+        }
 
     @cached_property
     def problem(self) -> Problem:
@@ -188,9 +207,15 @@ class Published:
             whole.model.consensus, whole.model.stream = None, Stream()
             whole.model.learner.go_live()
             whole.model.is_consensus = False
+            whole.model.tracker = self.whole and Tracker(whole=Rival(learner=self.whole.clone()))
+            whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
         return whole
 
     def _is_still(self) -> bool:
+        for checkpoint in self._fresh:
+            stream, say = checkpoint.model.stream, self._says[checkpoint.position.partition]
+            if stream.changed_epochs is not None and stream.epochs < stream.changed_epochs + 2 and say > 0.5:
+                return False
         before, after = self._snapshots
         floor = default_epsilon(self.learner, self.target)
         if self._point.standard_moves(after, floor) > WITHDRAWING_MOVE:
@@ -212,6 +237,10 @@ class Published:
         own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
         floor = default_epsilon(self.learner, self.target)
         return any(self._point.standard_moves(point, floor) > 2 for point in own)
+
+
+def _with_say(learner: Learner, say: float) -> Learner:
+    return learner if say == 1 else learner.share(1 / say) if say else learner.restarted()
 
 
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:

@@ -1,0 +1,104 @@
+"""Values so far from the rest of their column that learning one would undo all the others."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.compiled import Flags, Floats, Ints, kernel, routine
+from streamsgd.learning import scaler
+from streamsgd.learning.examples import ABSENT, Examples, Given
+
+TARGET = 0  # its place among the limits, where the numbers have their slots
+_FEWEST_VALUES = 16  # that say what a column is like
+_HARM, _THIN_TAIL = 100.0, 100.0
+ORDINARY_FOR_ONE = 8  # with fewer ordinary values than so many for each, absurd ones are data
+_GLANCE = 256  # values
+
+
+class Absurdity(NamedTuple):
+    place: int
+    value: float
+    mean: float  # of its column
+
+
+def reach_of(count: Floats, squares: Floats, peak: Floats) -> Floats:
+    """How far from the mean a value may lie, given the squared and the largest deviations so far.
+
+    Absurd is measured by harm: the value's square is over 100 times the sum of all the others.
+    Where a few values make up most of that sum, as with revenue or an amount that is mostly 0,
+    the next may well dwarf them, and the reach is up to 100 times longer.
+    """
+    with np.errstate(all="ignore"):
+        reach = np.sqrt(_HARM * squares) * np.hypot(1, _THIN_TAIL * (peak * peak / squares))
+    return np.where((count >= _FEWEST_VALUES) & (reach > 0), reach, np.inf)
+
+
+def limits_of(moments: Floats, target: tuple[float, float, float, float]) -> Floats:
+    """A mean and a reach for each place, given the target's count, mean, squares and peak."""
+    known = moments[[scaler.VALUES, scaler.CENTRE, scaler.SQUARES, scaler.PEAK]]
+    known[1] += moments[scaler.SHIFT]
+    known[:, TARGET] = target
+    counts, means, squares, peaks = known
+    return np.array([means, reach_of(counts, squares, peaks)])
+
+
+def among(values: Floats) -> Flags | None:
+    """Those of a file's values that are beyond the reach of all the nearer ones, if any are."""
+    glance = np.sort(values[:: len(values) // _GLANCE + 1])
+    low, middle, high = glance[[len(glance) // 4, len(glance) // 2, len(glance) * 3 // 4]]
+    if values.max() - values.min() <= (high - low) * len(values) ** 0.5:
+        return None
+    distances = np.abs(values - middle)
+    varied = np.sort(distances[distances > 0])
+    nearer = np.arange(1, len(varied))
+    reaches = reach_of(nearer, np.square(varied[:-1]).cumsum(), varied[:-1])
+    are_few = nearer >= ORDINARY_FOR_ONE * (len(varied) - nearer)
+    beyond = varied[1:][(varied[1:] > reaches) & are_few]
+    return distances >= beyond[0] if len(beyond) else None
+
+
+@routine
+def value_at(given: Given, target: Floats, places: Ints, row: int, place: int) -> float:
+    """NaN if the row has none there."""
+    numbers, bounds, codes, values = given
+    if place <= numbers.shape[1]:
+        return float(numbers[row, place - 1] if place else target[row])
+    for k in range(bounds[row], bounds[row + 1]):
+        if places[codes[k]] == place:
+            return float(values[k])
+    return np.nan
+
+
+def described(
+    examples: Examples, places: Ints, culprits: Ints, limits: Floats
+) -> dict[int, Absurdity]:
+    """By row, the values that `mark` has found."""
+    value_of = partial(value_at, examples.arrays, examples.target, places)
+    rows = np.flatnonzero(culprits != ABSENT)
+    return {
+        row: Absurdity(place, value_of(row, place), limits.item(0, place))
+        for row, place in zip(rows.tolist(), culprits[rows].tolist(), strict=True)
+    }
+
+
+@kernel
+def mark(given: Given, target: Floats, places: Ints, limits: Floats, culprits: Ints) -> int:
+    """`culprits` gets the place of each row's absurd value, or ABSENT. Returns how many have one.
+
+    `places` is by code.
+    """
+    (numbers, bounds, codes, values), means, reaches = given, limits[0], limits[1]
+    count, dense_means, dense_reaches = 0, means[1:], reaches[1:]
+    for i in range(len(target)):
+        row, culprit = numbers[i], ABSENT
+        for j in range(len(row)):
+            is_absurd = abs(row[j] - dense_means[j]) > dense_reaches[j]
+            culprit = max(culprit, j + 1 if is_absurd else ABSENT)
+        for k in range(bounds[i], bounds[i + 1]):
+            place = places[codes[k]]
+            if place < len(means) and abs(values[k] - means[place]) > reaches[place]:
+                culprit = place
+        culprits[i] = TARGET if abs(target[i] - means[TARGET]) > reaches[TARGET] else culprit
+        count += culprits[i] != ABSENT
+    return count

@@ -1,0 +1,239 @@
+"""Signs that the data may have changed. An alarm only starts a trial, so a false one is cheap.
+
+There are two, and neither assumes anything of the noise or that the model is the true one:
+
+- Page's CUSUM on rows that cost far more than is usual, which notices a sharp change in a few rows.
+- A score test, at three time scales: the loss's gradient has mean zero for as long as the rows are
+  like those that were learned. It notices slow and mild changes.
+"""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from streamsgd.compiled import Bind, Floats, Ints, Step, inlined, kernel, routine
+from streamsgd.learning.absurd import ORDINARY_FOR_ONE, value_at
+from streamsgd.learning.examples import ABSENT, Examples
+from streamsgd.learning.losses import evaluate
+from streamsgd.learning.state import Array, State
+
+
+class Cause(IntEnum):
+    NONE, GRADIENT, SURPRISES, ABSURD_VALUES = range(4)
+
+
+# The status. DUE counts down the rows until the next review, and CAUSE says why that came early.
+_ROWS, _DUE, _CAUSE, _CAUTION = range(4)
+# All else is since the model last changed. Two CUSUMs; and the scored rows, with their sums.
+_SURPRISE, _ABSURDITY, _SCORED, _SLOPES, _CURVATURE = range(4, 9)
+# The open tick's largest cost and its sum of scores; and what is usual of those.
+_DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
+# The place of the last absurd value, and the last ordinary value there.
+_SUSPECT, _ORDINARY_VALUE = 13, 14
+# The targets: how many, their mean as of the last review, and sums of the distances from that.
+_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(15, 20)
+
+_TICK = 64  # rows between score tests
+_MAXIMA = 7  # the median of so many ticks' largest costs is exceeded by about 1% of the rows
+# Log-likelihood ratios, for half the rows being that dear: of an ordinary row, of a dear one, and
+# of one that is a hundred times dearer still.
+_ORDINARY, _DEAR, _FAR_DEARER = -0.7, 3.9, 8.0
+_SURPRISING = 24.0
+_DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
+_SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
+_ABSURD_RUN = 64.0
+_MORE_CAUTION = 1.5
+_BUCKETS = 16  # that the categories and sparse numbers share
+# The rows of `gradients`: a sum and a sum of squares for the open tick and for each time scale,
+# and the sum of squares of all ticks.
+_OPEN, _SCALES, _LIFETIME = 0, 2, 2 + 2 * len(_DECAYS)
+
+
+class Alarm(State):
+    status: Array = Field(default_factory=lambda: np.zeros(_PEAK + 1))
+    maxima: Array = Field(default_factory=lambda: np.zeros(_MAXIMA))
+    # By the intercept, the score itself, each dense number and each bucket.
+    gradients: Array = Field(default_factory=lambda: np.zeros((_LIFETIME + 1, 0)))
+
+    @property
+    def rows(self) -> float:
+        return self.status.item(_ROWS)
+
+    @property
+    def due(self) -> int:
+        return int(self.status.item(_DUE))
+
+    @property
+    def is_calm(self) -> bool:
+        return not self.status.item(_SURPRISE)
+
+    @property
+    def noise(self) -> float:
+        """What turns a cost into a log-likelihood, in the long run."""
+        return self.status.item(_SLOPES) / (self.status.item(_CURVATURE) or 1.0)
+
+    def restart(self, dense: int) -> None:
+        """For another model, whose errors will be of another size."""
+        self.status[_SURPRISE:], self.status[_CAUTION] = 0.0, 1.0
+        self.gradients = np.zeros((_LIFETIME + 1, 2 + dense + _BUCKETS))
+        self.maxima[:] = self.status[_USUAL_COST] = np.inf
+
+    def was_false(self) -> None:
+        """Some streams are always like this, and trials cost time. So the next one takes more."""
+        self.status[_CAUTION] *= _MORE_CAUTION
+
+    def take_cause(self) -> Cause:
+        """Why it was raised, if it was. The same signs will not raise it again."""
+        cause, self.status[_CAUSE] = Cause(int(self.status[_CAUSE])), Cause.NONE
+        if cause:
+            self.gradients[:_LIFETIME] = 0.0
+        if cause > Cause.GRADIENT:
+            self.maxima[:] = self.status[_USUAL_COST] = np.inf
+            self.status[_SURPRISE] = 0.0
+        return cause
+
+    def begin_block(self, rows: int) -> tuple[float, float, float, float]:
+        """Returns the target's count, mean, squared deviations and largest deviation."""
+        count, mean, sums, squares, peak = self.status[_TARGETS:].tolist()
+        move = sums / (count or 1.0)
+        mean, squares = mean + move, squares - sums * move
+        self.status[_DUE], self.status[_MEAN:_PEAK] = rows, (mean, 0.0, squares)
+        return count, mean, squares, peak
+
+    def listener(
+        self, loss: Floats, means: Floats, examples: Examples, found: tuple[Ints, Ints, Floats], bind: Bind
+    ) -> Step:
+        """What takes in rows until a review is due, and tells how many.
+
+        `found` has the places of the codes, and each row's absurd place and score.
+        """
+        own = self.status, self.maxima, self.gradients
+        rows = examples.arrays, examples.target, examples.weight
+        return bind(_listen, own, loss, means, rows, found)
+
+
+@kernel
+def _listen(
+    own: tuple[Floats, ...], loss: Floats, means: Floats, rows: Any, found: Any
+) -> int:
+    (status, maxima, gradients), (places, culprits, scores) = own, found
+    given, target, weight = rows
+    numbers, bounds, codes, values = given
+    sums, squares, first_bucket = gradients[_OPEN], gradients[_OPEN + 1], 2 + numbers.shape[1]
+    dense_sums, dense_squares, dense_means = sums[2:], squares[2:], means[1:]
+    for i in range(len(target)):
+        if status[_DUE] <= 0:
+            return i
+        if culprits[i] != ABSENT:
+            status[_ABSURDITY] = min(status[_ABSURDITY] + 1, _ABSURD_RUN)
+            status[_SUSPECT] = culprits[i]
+            _raise_if(status[_ABSURDITY] >= _ABSURD_RUN, status, Cause.ABSURD_VALUES.value)
+            continue
+        status[_ROWS] += 1
+        status[_DUE] -= 1
+        if status[_ABSURDITY]:
+            _note_ordinary(status, value_at(given, target, places, i, int(status[_SUSPECT])))
+        _note_target(status, target[i])
+        if scores[i] != scores[i]:
+            continue
+        cost, slope, curvature = evaluate(loss, scores[i], target[i])
+        slope *= weight[i]
+        if status[_SCORED] == 0:
+            status[_USUAL_SCORE] = scores[i]
+        status[_SCORED] += 1
+        status[_SLOPES] += slope * slope
+        status[_CURVATURE] += curvature * weight[i]
+        status[_SCORES] += scores[i]
+        _note_cost(status, cost)
+        _add(sums, squares, 0, slope)
+        _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
+        for j, value in enumerate(numbers[i]):
+            _add(dense_sums, dense_squares, j, slope * (value - dense_means[j] if value == value else 0.0))
+        for k in range(bounds[i], bounds[i + 1]):
+            place = places[codes[k]]
+            value = values[k] - means[place] if place < len(means) else 1.0
+            _add(sums, squares, first_bucket + place % _BUCKETS, slope * value)
+        if int(status[_SCORED]) % _TICK == 0:
+            _end_tick(status, maxima, gradients)
+    return len(target)
+
+
+@inlined
+def _add(sums: Floats, squares: Floats, direction: int, gradient: float) -> None:
+    sums[np.uint64(direction)] += gradient
+    squares[np.uint64(direction)] += gradient * gradient
+
+
+@inlined
+def _raise_if(is_raised: bool, status: Floats, cause: int) -> None:
+    if is_raised:
+        status[_DUE], status[_CAUSE] = 0.0, max(status[_CAUSE], cause)
+
+
+@inlined
+def _note_ordinary(status: Floats, value: float) -> None:
+    """Only a value that differs from the last speaks for the old scale: zeros fit any."""
+    if value == value and value != status[_ORDINARY_VALUE]:
+        status[_ABSURDITY] = max(status[_ABSURDITY] - 1 / ORDINARY_FOR_ONE, 0.0)
+        status[_ORDINARY_VALUE] = value + 0.0
+
+
+@inlined
+def _note_target(status: Floats, target: float) -> None:
+    if status[_TARGETS] == 0:
+        status[_MEAN] = target + 0.0
+    apart = target - status[_MEAN]
+    status[_TARGETS] += 1
+    status[_SUM] += apart
+    status[_SQUARES] += apart * apart
+    status[_PEAK] = max(status[_PEAK], abs(apart))
+
+
+@inlined
+def _note_cost(status: Floats, cost: float) -> None:
+    status[_DEAREST] = max(status[_DEAREST], cost)
+    if cost > status[_USUAL_COST]:
+        status[_SURPRISE] += _FAR_DEARER if cost > 100 * status[_USUAL_COST] else _DEAR
+        _raise_if(status[_SURPRISE] >= _SURPRISING * status[_CAUTION], status, Cause.SURPRISES.value)
+    elif status[_SURPRISE] > 0:
+        status[_SURPRISE] = max(status[_SURPRISE] + _ORDINARY, 0.0)
+
+
+@routine
+def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
+    ticks = status[_SCORED] / _TICK
+    maxima[int(ticks) % _MAXIMA] = status[_DEAREST]
+    status[_USUAL_COST] = _median(maxima)
+    status[_USUAL_SCORE] = status[_SCORES] / _TICK
+    status[_DEAREST] = status[_SCORES] = 0.0
+    sums, squares, lifetime = gradients[_OPEN], gradients[_OPEN + 1], gradients[_LIFETIME]
+    limit = (_SIGNIFICANT + 2 * math.log(len(sums))) * status[_CAUTION]
+    for j in range(len(sums)):
+        lifetime[j] += squares[j]
+    significant = 0
+    for scale, decay in enumerate(_DECAYS):
+        total, variance = gradients[_SCALES + 2 * scale], gradients[_SCALES + 2 * scale + 1]
+        # Where a few large errors balance many small ones, most windows have none of them and
+        # far too small a variance. So it is at least the long run's.
+        share = 1 / (ticks * max(1 - decay * decay, 1 / ticks))
+        for j in range(len(sums)):
+            total[j] = decay * total[j] + sums[j]
+            variance[j] = decay * decay * variance[j] + squares[j]
+            significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
+    for j in range(len(sums)):
+        sums[j] = squares[j] = 0.0
+    _raise_if(significant > 0, status, Cause.GRADIENT.value)
+
+
+@inlined
+def _median(values: Floats) -> float:
+    median = np.inf
+    for value in values:
+        not_above = 0
+        for other in values:
+            not_above += other <= value
+        median = min(median, value if 2 * not_above > len(values) else np.inf)
+    return median

@@ -1,0 +1,56 @@
+"""A model as it was served a little while ago."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamsgd.compiled import Bind, Floats, Ints
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.layout import Layout
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.losses import KIND
+from streamsgd.learning.scoring import ScoringTable, score_rows
+from streamsgd.learning.state import Array, State
+
+_NO_PLACES = np.empty(0, np.int64)
+
+
+class Frozen(State):
+    """Scoring a row a moment before it is learned rewards a model for echoing the last few labels,
+    which no caller can use. So rows are scored by this, with the code that serves.
+    """
+
+    layout: Layout
+    table: Array  # with one more place, for features that it has never met
+    loss: Array
+
+    def clone(self) -> Self:
+        return self
+
+    @classmethod
+    def of(cls, learner: Learner) -> Self:
+        table = ScoringTable(learner).refresh() if learner.rows else np.full((4, 1), np.nan)
+        table = np.concatenate((table, np.zeros((len(table), 1))), axis=1)
+        return cls(layout=learner.layout, table=table, loss=learner.loss.values.copy())
+
+    def places(self, examples: Examples) -> Ints:
+        """By code, each feature's place in the table."""
+        if not examples.features:
+            return _NO_PLACES
+        slots, absent = self.layout.find(examples)
+        places, unknown = slots.copy(), self.table.shape[1] - 1
+        for code in absent:
+            places[code] = self._unseen.get(examples.features[code][0], unknown)
+        return places
+
+    def scorer(self, examples: Examples, places: Ints, bind: Bind) -> tuple[Floats, Callable[[], int]]:
+        """An array for the scores, and what fills it. They are NaN before there is a model."""
+        out, rows = np.empty((2, len(examples))), np.arange(len(examples))
+        rule = self.table, self.loss.item(KIND), True
+        return out[0], bind(score_rows, *rule, examples.arrays, places, rows, out)
+
+    @cached_property
+    def _unseen(self) -> dict[str, int]:
+        return {column: place for place, column in enumerate(self.layout.labels, self.layout.size)}

@@ -1,0 +1,80 @@
+"""A learner that is not served, and how its predictions compare with those that are."""
+
+import math
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from streamsgd.compiled import Bind, Floats, Step, kernel
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.frozen import Frozen
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.losses import evaluate
+from streamsgd.learning.state import Array, State
+
+# A tally, since the rival last trailed. GAIN is the cost that it would have saved, and LATEST that
+# since the last review. SQUARES is of the gains of runs of equal targets, but for the open RUN.
+_ROWS, _GAIN, _LATEST, _SQUARES, _RUN, _TARGET, _SLOPES, _CURVATURE = range(8)
+_STANDARD_ERRORS = 3.0
+_LOG_LIKELIHOOD = 8.0
+_ROUNDING = 1e-18  # of a squared score: the least noise, or data without any would seem to change
+
+
+class Rival(State):
+    learner: Learner
+    frozen: Frozen | None = None
+    tally: Array = Field(default_factory=lambda: np.zeros(_CURVATURE + 1))
+
+    @property
+    def lead_rows(self) -> float:
+        """For how many rows it has been ahead."""
+        return self.tally.item(_ROWS) if self.tally[_GAIN] > 0 else 0.0
+
+    @property
+    def latest_gain(self) -> float:
+        return self.tally.item(_LATEST)
+
+    @property
+    def noise(self) -> float:
+        return self.tally.item(_SLOPES) / (self.tally.item(_CURVATURE) or 1.0)
+
+    def wins(self, usual_noise: float) -> bool:
+        """Whether its gain is beyond its own standard error, and large beside the noise.
+
+        A run of equal targets counts as one observation. Labels are often confirmed in batches,
+        and neither a batch of positives nor the wait for the next one says that anything changed.
+        """
+        _, gain, _, squares, run, *_ = self.tally.tolist()
+        is_sure = gain > _STANDARD_ERRORS * math.sqrt(squares + run * run)
+        return is_sure and gain > _LOG_LIKELIHOOD * max(self.noise, usual_noise)
+
+    def begin_block(self, anew: bool) -> None:
+        """As in a CUSUM, a rival that trails starts again."""
+        self.tally[slice(None) if anew or not self.lead_rows else _LATEST] = 0.0
+
+    def comparers(self, examples: Examples, served: Floats, bind: Bind) -> list[Step]:
+        """What scores the rows, and tallies that against the scores that were served."""
+        assert self.frozen
+        scores, score = self.frozen.scorer(examples, self.frozen.places(examples), bind)
+        rows = served, scores, examples.target, examples.weight
+        return [score, bind(_compare, self.tally, self.frozen.loss, rows)]
+
+
+@kernel
+def _compare(tally: Floats, loss: Floats, rows: Any) -> None:
+    served, own, target, weight = rows
+    for i, y in enumerate(target):
+        cost, slope, curvature = evaluate(loss, own[i], y)
+        gain = weight[i] * (evaluate(loss, served[i], y)[0] - cost)
+        if gain != gain:
+            continue
+        if y != tally[_TARGET]:
+            tally[_SQUARES] += tally[_RUN] * tally[_RUN]
+            tally[_RUN], tally[_TARGET] = 0.0, y
+        tally[_ROWS] += 1
+        tally[_GAIN] += gain
+        tally[_LATEST] += gain
+        tally[_RUN] += gain
+        tally[_SLOPES] += weight[i] ** 2 * (slope * slope + _ROUNDING * (curvature * own[i]) ** 2)
+        tally[_CURVATURE] += weight[i] * curvature

@@ -1,0 +1,181 @@
+"""Follows concept drift on a live stream, by trials between whole learners.
+
+Rows come in blocks. At the review between two blocks each learner is frozen, and its frozen copy
+scores the next block. An alarm starts a trial, in which the served learner has up to three rivals:
+
+- the challenger, which has learned only the rows since the alarm;
+- the fallback, a copy from before the alarm, for when the cause was a short bad stretch;
+- the whole, which has learned every row. It exists from the first change on.
+
+A rival that clearly predicts later rows better is served from then on, and that is a change.
+Nothing else alters what is served, so a false alarm throws nothing away.
+"""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from streamsgd.compiled import Bind, Floats, Ints, Step
+from streamsgd.learning import absurd
+from streamsgd.learning.alarm import Alarm, Cause
+from streamsgd.learning.examples import ABSENT, Examples, Rows
+from streamsgd.learning.frozen import Frozen
+from streamsgd.learning.learner import Learner, Note
+from streamsgd.learning.rival import Rival
+from streamsgd.learning.state import Array, State
+
+# A block is a third of the rows since the last alarm, so that its model is never much out of date.
+_SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
+_TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
+_OVERTIME = 4  # trials, for a rival that is ahead; and after a change, for the fallback
+
+
+class Screening(NamedTuple):
+    """Arrays for some rows, and the steps that fill them."""
+
+    places: Ints
+    culprits: Ints
+    scores: Floats
+    mark_absurd: Step  # tells how many rows are
+    score: Step
+    listen: Step  # tells how many rows come before the next review
+
+
+class Tracker(State):
+    alarm: Alarm = Field(default_factory=Alarm)
+    frozen: Frozen | None = None
+    limits: Array = Field(default_factory=lambda: np.zeros((2, 0)))  # of values that are not absurd
+    challenger: Rival | None = None
+    fallback: Rival | None = None
+    whole: Rival | None = None
+    alarmed_at: float = 0.0  # the rows that had come by then
+    is_on_trial: bool = False
+    has_changed: bool = False  # in this trial
+    noise: float = 0.0  # before the trial, or of its last winner
+
+    @property
+    def rivals(self) -> list[Rival]:
+        rivals = self.whole, self.fallback if self.is_on_trial else None, self.challenger
+        return [rival for rival in rivals if rival]
+
+    @property
+    def learning_rivals(self) -> list[Learner]:
+        return [rival.learner for rival in (self.whole, self.challenger) if rival]
+
+    # Within a block
+
+    def learn(
+        self, learner: Learner, examples: Examples, unvetted: Collection[str], note: Note
+    ) -> tuple[int, dict[int, absurd.Absurdity]]:
+        """Learn rows until a review is due. Returns how many were taken, and the absurd ones."""
+        examples = examples.part(0, min(len(examples), self.alarm.due, learner.rows_at_once))
+        screening = self.screening(examples, partial)
+        has_absurd = screening.mark_absurd()
+        screening.score()
+        taken: int = screening.listen()  # type: ignore[assignment]
+        examples, culprits = examples.part(0, taken), screening.culprits[:taken]
+        scores, found = screening.scores[:taken], {}
+        if has_absurd:
+            found = absurd.described(examples, screening.places, culprits, self.limits)
+            examples, scores = examples.only(culprits == ABSENT), scores[culprits == ABSENT]
+
+        for rival in self.rivals:
+            for step in rival.comparers(examples, scores, partial):
+                step()
+        for other in self.learning_rivals:
+            other.learn(examples, unvetted, lambda rows: None)
+
+        def note_as_served(rows: Rows) -> None:
+            nonlocal scores
+            served, scores = scores[: len(rows.target)], scores[len(rows.target) :]
+            note(rows._replace(scores=served))
+
+        learner.learn(examples, unvetted, note_as_served)
+        return taken, found
+
+    def followers(self, plain: Examples, scores: Floats, bind: Bind) -> list[Step]:
+        """What the rivals do with rows that have only dense numbers, once those are scored."""
+        steps = [step for rival in self.rivals for step in rival.comparers(plain, scores, bind)]
+        for other in self.learning_rivals:
+            steps += other.steps(plain.placed(np.empty(0, int), other.layout.size), bind)
+        return steps
+
+    def screening(self, examples: Examples, bind: Bind) -> Screening:
+        assert self.frozen
+        places, culprits = self.frozen.places(examples), np.empty(len(examples), np.int64)
+        mark = bind(absurd.mark, examples.arrays, examples.target, places, self.limits, culprits)
+        scores, score = self.frozen.scorer(examples, places, bind)
+        found = places, culprits, scores
+        listen = self.alarm.listener(self.frozen.loss, self.limits[0], examples, found, bind)
+        return Screening(*found, mark, score, listen)
+
+    # Between blocks
+
+    def review(self, learner: Learner, forgets: bool) -> Learner:
+        """Begin the next block. Returns the learner that is served from now on."""
+        cause, rows = self.alarm.take_cause(), self.alarm.rows - self.alarmed_at
+        if winners := [rival for rival in self.rivals if rival.wins(self.noise)]:
+            learner = self._promote(max(winners, key=lambda rival: rival.latest_gain), learner)
+        elif forgets and cause and self._is_news(cause, rows):
+            self._begin_trial(learner)
+        elif self.is_on_trial:
+            self._end_trial_if_over(rows / (_TRIAL_ROWS + _TRIAL_ROWS_A_TERM * learner.layout.size))
+        self._freeze(learner, forgets, anew=bool(winners))
+        if cause == Cause.ABSURD_VALUES:  # they go on, so they are the new normal
+            self.limits[1] = np.inf
+        return learner
+
+    def _is_news(self, cause: Cause, rows: float) -> bool:
+        """The signs of a change go on while it is on trial. Only sharper ones are another."""
+        return self.challenger is None or (cause > Cause.GRADIENT and rows > 4 * _SHORTEST_BLOCK)
+
+    def _begin_trial(self, learner: Learner) -> None:
+        self.challenger = Rival(learner=learner.restarted())
+        self.alarmed_at, self.is_on_trial = self.alarm.rows, True
+
+    def _promote(self, winner: Rival, served: Learner) -> Learner:
+        if winner is self.whole:
+            self.whole = None
+        elif self.whole is None:
+            self.whole = Rival(learner=served)
+        if winner is self.challenger:
+            self.challenger = None
+        elif winner is self.fallback:
+            self.fallback = None
+        self.has_changed, self.noise = self.is_on_trial, winner.noise
+        self.alarm.restart(winner.learner.layout.dense)
+        return winner.learner
+
+    def _end_trial_if_over(self, trials: float) -> None:
+        """`trials` is how long it has gone on, in the usual length of one."""
+        if self.challenger and trials > (_OVERTIME if self.challenger.lead_rows else 1):
+            self.challenger = None
+            self.alarm.was_false()
+        is_wanted = self.fallback and (self.has_changed or self.fallback.lead_rows)
+        if not self.challenger and (trials > _OVERTIME or not is_wanted):
+            self.is_on_trial = self.has_changed = False
+
+    def _freeze(self, learner: Learner, forgets: bool, anew: bool) -> None:
+        alarm, before = self.alarm, self.frozen
+        self.frozen = Frozen.of(learner)
+        if before is None:
+            alarm.restart(learner.layout.dense)
+        if forgets and learner.rows and alarm.is_calm and not self.is_on_trial:
+            self.fallback = Rival(learner=learner.clone(), frozen=self.frozen)
+            self.noise = alarm.noise
+        for rival in self.rivals:
+            rival.frozen = rival.frozen if rival is self.fallback else Frozen.of(rival.learner)
+            rival.begin_block(anew)
+
+        longest = _LONGEST_BLOCK
+        if before and before.layout.size != learner.layout.size:
+            longest = max(_LONGEST_WITH_NEW_FEATURES, _TRIAL_ROWS_A_TERM * learner.layout.size)
+        shortest = _SHORTEST_BLOCK if self.alarmed_at else 1
+        rows = int(min(max((alarm.rows - self.alarmed_at) / 3, shortest), longest))
+        moments = learner.scaler.refreshed()[:, : learner.layout.first_indicator]
+        self.limits = absurd.limits_of(moments, alarm.begin_block(rows))
+        if learner.loss.traits.has_classes:
+            self.limits[1, absurd.TARGET] = np.inf
