@@ -35,19 +35,30 @@ class PlainRows:
     """Gives plain records to the usual kernels, which are bound to one row's arrays."""
 
     def __init__(self, partition: Partition, scorer: LiveScorer) -> None:
-        learner, layout, state = scorer.learner, scorer.layout, partition.state
-        numbers, target = np.empty((1, layout.dense)), np.empty(1)
-        row = plain_examples(numbers, target, np.ones(1)).placed(np.empty(0, int), layout.size)
-        self._steps = learner.steps(row, unchecked)
-        self._steps.append(state.model.scores.adder(learner.loss.kind, row, np.empty(1), unchecked))
+        learner, state = scorer.learner, partition.state
+        numbers, target = np.empty((1, scorer.layout.dense)), np.empty(1)
+        self._row, self._learner = plain_examples(numbers, target, np.ones(1)), learner
         self._score, self._packed = scorer.bound_to(numbers), scorer.plain.packed
         self._numbers: Any = numbers.data.cast("B")
         self._y: Any = target.data
-        self._training = partition.training
-        self._room, self._learned = self._training.room_in_epoch(), 0
+        self._model, self._training = state.model, partition.training
+        self._room, self._learned = self._training.room(), 0
+        self._bind()
         self._target, plan = state.settings.target, state.features.plan
         self._labels = plan and plan.labels
         self._lowest = max(learner.loss.traits.lowest_target, -MAX_MAGNITUDE)
+
+    def _bind(self) -> None:
+        """The steps are good until the tracker's next review."""
+        learner, tracker = self._learner, self._model.tracker
+        row = self._row.placed(np.empty(0, int), learner.layout.size)
+        self._frozen, self._screening = tracker and tracker.frozen, None
+        self._steps = learner.steps(row, unchecked)
+        if tracker and tracker.frozen:
+            self._screening = tracker.screening(self._row, unchecked)
+            self._steps += tracker.followers(self._row, self._screening.scores, unchecked)
+            row = row._replace(scores=self._screening.scores)
+        self._steps.append(self._model.scores.adder(learner.loss.kind, row, np.empty(1), unchecked))
 
     @staticmethod
     def suit(partition: Partition, learner: Learner) -> bool:
@@ -74,6 +85,10 @@ class PlainRows:
         if not (isinstance(y, (float, int)) and self._lowest <= y <= MAX_MAGNITUDE):
             return False
         self._numbers[:], self._y[0] = packed, y
+        if screening := self._screening:
+            screening.score()
+            if screening.mark_absurd() or not screening.listen():
+                return False
         for step in self._steps:
             step()
         self._learned += 1
@@ -82,7 +97,9 @@ class PlainRows:
     def settle(self) -> None:
         """Bring the partition's counts up to date, before or after it learns by other means."""
         self._training.count_learned(self._learned)
-        self._room, self._learned = self._training.room_in_epoch(), 0
+        self._room, self._learned = self._training.room(), 0
+        if (tracker := self._model.tracker) and tracker.frozen is not self._frozen:
+            self._bind()
 
 
 @lru_cache(maxsize=16, typed=True)

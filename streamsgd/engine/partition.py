@@ -171,7 +171,7 @@ class Partition:
         position.next_offset = max(position.next_offset, batch.next_offset)
         if rejected:
             reasons = {row: fault.reason for row, fault in encoded.faults.items()}
-            reasons.update(table.faults | absurd)
+            reasons |= {**table.faults, **absurd}
             rows = np.array(sorted(reasons))
             rows = rows[~np.isin(batch.offsets()[rows], list(reported))] if reported else rows
             self.output.rejected.append(

@@ -28,15 +28,19 @@ def mark(stream: Stream, timestamps_ms: Ints) -> None:
 
 def rows_after(stream: Stream, time_ms: int) -> int:
     """At least so many have come."""
-    return stream.rows - min((r for r, ms in stream.marks_ms.items() if ms > time_ms), default=stream.rows)
+    return stream.rows - min(
+        (r for r, ms in stream.marks_ms.items() if ms > time_ms), default=stream.rows
+    )
 
 
 def say_of(own: ModelState, others: Sequence[ModelState]) -> float:
-    """The share of its evidence that counts. It is 0 if all is from before a change in the topic."""
+    """The share of its evidence that counts. 0 if all is from before a change of the topic."""
     if not own.stream.marks_ms or not own.learner:
         return 1.0
     marks = own.stream.marks_ms
-    cleared_ms = marks[max((r for r in marks if r <= own.stream.rows - _CLEARING_ROWS), default=min(marks))]
+    cleared_ms = marks[
+        max((r for r in marks if r <= own.stream.rows - _CLEARING_ROWS), default=min(marks))
+    ]
     witnesses = [o for o in others if o.stream.changed_ms and o.stream.changed_ms >= cleared_ms]
     if not witnesses and not own.stream.changed_ms:
         return 1.0

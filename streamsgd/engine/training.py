@@ -63,9 +63,10 @@ class Training:
     def room(self) -> int:
         """How many live rows can come before more than an update follows one."""
         model, size = self._model, self._state.settings.epoch_size
-        if model.is_consensus or (model.tracker is None and not self._learner.optimizer.has_rate):
-            return 0
-        return size - 1 - model.stream.messages % size
+        is_watched = self._learner.optimizer.has_rate or (model.tracker and model.tracker.frozen)
+        return (
+            size - 1 - model.stream.messages % size if is_watched and not model.is_consensus else 0
+        )
 
     def count_learned(self, rows: int) -> None:
         """For live rows within that room, which a caller has given to the learner itself."""
@@ -85,7 +86,9 @@ class Training:
                 if model.is_consensus:
                     self._learner.go_live()
                     model.is_consensus = False
-                self._update(encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True)
+                self._update(
+                    encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True
+                )
                 stream.rows += upto - done
             stream.messages += end - start
             if stream.messages % size == 0 and (summary := self._live_epochs.end()):
@@ -125,7 +128,9 @@ class Training:
         model.stream.changed_ms, model.stream.changed_epochs = time_ms, model.stream.epochs
         lesson.output.changes.append(change)
 
-    def _within(self, epoch: OpenEpoch, encoded: Featurized, lesson: _Lesson) -> tuple[Examples, Ints]:
+    def _within(
+        self, epoch: OpenEpoch, encoded: Featurized, lesson: _Lesson
+    ) -> tuple[Examples, Ints]:
         """The examples and their rows, but for those that the dataset record calls absurd."""
         examples, layout = encoded.examples, self._learner.layout
         if not epoch.limits:
@@ -133,13 +138,19 @@ class Training:
         names = list(dict.fromkeys([*layout.numbers[: layout.dense], *epoch.limits]))
         places = {(name, ""): place for place, name in enumerate(names, start=1)}
         by_code = np.full(max(examples.features, default=0) + 1, len(names) + 1)
-        by_code[[*examples.features]] = [places.get(f, len(names) + 1) for f in examples.features.values()]
-        limits = np.array([epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]).T.copy()
+        by_code[[*examples.features]] = [
+            places.get(f, len(names) + 1) for f in examples.features.values()
+        ]
+        limits = np.array(
+            [epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]
+        ).T.copy()
         if self._learner.loss.traits.has_classes:
             limits[1, absurd.TARGET] = np.inf
         culprits = np.empty(len(examples), np.int64)
         absurd.mark(examples.arrays, examples.target, by_code, limits, culprits)
-        self._reject(absurd.described(examples, by_code, culprits, limits), names, encoded.rows, lesson)
+        self._reject(
+            absurd.described(examples, by_code, culprits, limits), names, encoded.rows, lesson
+        )
         return examples.only(culprits == ABSENT), encoded.rows[culprits == ABSENT]
 
     def _reject(

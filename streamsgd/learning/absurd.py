@@ -51,7 +51,7 @@ def among(values: Floats) -> Flags | None:
         return None
     distances = np.abs(values - middle)
     varied = np.sort(distances[distances > 0])
-    nearer = np.arange(1, len(varied))
+    nearer = np.arange(1.0, len(varied))
     reaches = reach_of(nearer, np.square(varied[:-1]).cumsum(), varied[:-1])
     are_few = nearer >= ORDINARY_FOR_ONE * (len(varied) - nearer)
     beyond = varied[1:][(varied[1:] > reaches) & are_few]

@@ -104,7 +104,12 @@ class Alarm(State):
         return count, mean, squares, peak
 
     def listener(
-        self, loss: Floats, means: Floats, examples: Examples, found: tuple[Ints, Ints, Floats], bind: Bind
+        self,
+        loss: Floats,
+        means: Floats,
+        examples: Examples,
+        found: tuple[Ints, Ints, Floats],
+        bind: Bind,
     ) -> Step:
         """What takes in rows until a review is due, and tells how many.
 
@@ -116,9 +121,7 @@ class Alarm(State):
 
 
 @kernel
-def _listen(
-    own: tuple[Floats, ...], loss: Floats, means: Floats, rows: Any, found: Any
-) -> int:
+def _listen(own: tuple[Floats, ...], loss: Floats, means: Floats, rows: Any, found: Any) -> int:
     (status, maxima, gradients), (places, culprits, scores) = own, found
     given, target, weight = rows
     numbers, bounds, codes, values = given
@@ -151,7 +154,12 @@ def _listen(
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
         for j, value in enumerate(numbers[i]):
-            _add(dense_sums, dense_squares, j, slope * (value - dense_means[j] if value == value else 0.0))
+            _add(
+                dense_sums,
+                dense_squares,
+                j,
+                slope * (value - dense_means[j] if value == value else 0.0),
+            )
         for k in range(bounds[i], bounds[i + 1]):
             place = places[codes[k]]
             value = values[k] - means[place] if place < len(means) else 1.0
@@ -197,7 +205,9 @@ def _note_cost(status: Floats, cost: float) -> None:
     status[_DEAREST] = max(status[_DEAREST], cost)
     if cost > status[_USUAL_COST]:
         status[_SURPRISE] += _FAR_DEARER if cost > 100 * status[_USUAL_COST] else _DEAR
-        _raise_if(status[_SURPRISE] >= _SURPRISING * status[_CAUTION], status, Cause.SURPRISES.value)
+        _raise_if(
+            status[_SURPRISE] >= _SURPRISING * status[_CAUTION], status, Cause.SURPRISES.value
+        )
     elif status[_SURPRISE] > 0:
         status[_SURPRISE] = max(status[_SURPRISE] + _ORDINARY, 0.0)
 

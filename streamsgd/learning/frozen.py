@@ -45,7 +45,9 @@ class Frozen(State):
             places[code] = self._unseen.get(examples.features[code][0], unknown)
         return places
 
-    def scorer(self, examples: Examples, places: Ints, bind: Bind) -> tuple[Floats, Callable[[], int]]:
+    def scorer(
+        self, examples: Examples, places: Ints, bind: Bind
+    ) -> tuple[Floats, Callable[[], int]]:
         """An array for the scores, and what fills it. They are NaN before there is a model."""
         out, rows = np.empty((2, len(examples))), np.arange(len(examples))
         rule = self.table, self.loss.item(KIND), True

@@ -94,7 +94,7 @@ class Layout(State):
     def find(self, examples: Examples) -> tuple[Ints, dict[int, int]]:
         """The slot of each code that occurs; and for those that are ABSENT, their first rows.
 
-        A batch's parts share the slots, so that it looks up no feature twice. Leave them as they are.
+        A batch's parts share the slots, so that no feature is looked up twice. Don't alter them.
         """
         if id(self) not in examples.found:
             examples.found[id(self)] = self, np.full(max(examples.features) + 1, ABSENT)

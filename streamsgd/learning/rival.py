@@ -47,7 +47,7 @@ class Rival(State):
         """
         _, gain, _, squares, run, *_ = self.tally.tolist()
         is_sure = gain > _STANDARD_ERRORS * math.sqrt(squares + run * run)
-        return is_sure and gain > _LOG_LIKELIHOOD * max(self.noise, usual_noise)
+        return bool(is_sure and gain > _LOG_LIKELIHOOD * max(self.noise, usual_noise))
 
     def begin_block(self, anew: bool) -> None:
         """As in a CUSUM, a rival that trails starts again."""

@@ -82,14 +82,18 @@ class Published:
             parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
         learners = [learner for _, learner in parts]
         if not keeps_all and any(checkpoint.model.changes for checkpoint in self.checkpoints):
-            learners = [_with_say(learner, self._says[c.position.partition]) for c, learner in parts]
+            learners = [
+                _with_say(learner, self._says[c.position.partition]) for c, learner in parts
+            ]
         return merged(learners or [self.settings.new_learner(self.plan, None)])
 
     @cached_property
     def whole(self) -> Learner | None:
         """The learner that has forgotten nothing, unless that is the one that is served."""
         models = [checkpoint.model for checkpoint in self._fresh or self.checkpoints]
-        wholes = [m.tracker.whole.learner if m.tracker and m.tracker.whole else None for m in models]
+        wholes = [
+            m.tracker.whole.learner if m.tracker and m.tracker.whole else None for m in models
+        ]
         if not any(wholes):
             return None
         learners = [whole or m.learner for whole, m in zip(wholes, models, strict=True)]
@@ -98,7 +102,9 @@ class Published:
 
     @cached_property
     def _says(self) -> dict[int, float]:
-        models = {checkpoint.position.partition: checkpoint.model for checkpoint in self.checkpoints}
+        models = {
+            checkpoint.position.partition: checkpoint.model for checkpoint in self.checkpoints
+        }
         return {
             partition: say_of(own, [other for other in models.values() if other is not own])
             for partition, own in models.items()
@@ -207,14 +213,20 @@ class Published:
             whole.model.consensus, whole.model.stream = None, Stream()
             whole.model.learner.go_live()
             whole.model.is_consensus = False
-            whole.model.tracker = self.whole and Tracker(whole=Rival(learner=self.whole.clone()))
+            whole.model.tracker = Tracker(
+                whole=Rival(learner=self.whole.clone()) if self.whole else None
+            )
             whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
         return whole
 
     def _is_still(self) -> bool:
         for checkpoint in self._fresh:
             stream, say = checkpoint.model.stream, self._says[checkpoint.position.partition]
-            if stream.changed_epochs is not None and stream.epochs < stream.changed_epochs + 2 and say > 0.5:
+            if (
+                stream.changed_epochs is not None
+                and stream.epochs < stream.changed_epochs + 2
+                and say > 0.5
+            ):
                 return False
         before, after = self._snapshots
         floor = default_epsilon(self.learner, self.target)
