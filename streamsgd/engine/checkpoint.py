@@ -55,10 +55,11 @@ class Change(State):
     time_ms: int  # its timestamp; 0 for a row that never was a message
 
 
-def time_of(timestamp_ms: int) -> datetime | None:
-    """None for a message without a timestamp, or with one that no calendar has."""
+def time_of(timestamp_ms: int) -> str | None:
+    """In ISO 8601. None for a message without a timestamp, or with one that no calendar has."""
     with suppress(OverflowError, ValueError, OSError):
-        return datetime.fromtimestamp(timestamp_ms // 1000, UTC) if timestamp_ms > 0 else None
+        if timestamp_ms > 0:
+            return f"{datetime.fromtimestamp(timestamp_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
     return None
 
 

@@ -1,7 +1,6 @@
 """What users are told about a model."""
 
 from collections.abc import Iterator
-from datetime import datetime
 
 import numpy as np
 from pydantic import BaseModel
@@ -31,7 +30,7 @@ class PartitionReport(BaseModel):
 class ChangeReport(BaseModel):
     partition: int
     offset: int
-    time: datetime | None  # that message's timestamp
+    time: str | None  # that message's timestamp, in ISO 8601
 
 
 class Fit(BaseModel):
