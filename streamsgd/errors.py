@@ -1,6 +1,6 @@
 """Errors that are written for users: each is one line with the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -34,3 +34,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
         return f"Did you mean {quoted(by_folded[nearest[0]])}?"
     names = [quoted(candidate) for candidate in by_folded.values()]
     return f"There are: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:8])) + (f" and {len(names) - 8} more" * (len(names) > 8))

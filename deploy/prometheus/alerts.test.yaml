@@ -98,17 +98,17 @@ tests:
   - name: a high error, and not a high accuracy
     interval: 1m
     input_series:
-      - {series: 'streamsgd_model_score{score="log_loss"}', values: 2x60}
-      - {series: 'streamsgd_model_baseline_score{score="log_loss"}', values: 1x60}
-      - {series: 'streamsgd_model_score{score="accuracy"}', values: 0.9x60}
-      - {series: 'streamsgd_model_baseline_score{score="accuracy"}', values: 0.5x60}
+      - {series: 'streamsgd_model_recent_score{score="log_loss"}', values: 2x60}
+      - {series: 'streamsgd_model_recent_baseline_score{score="log_loss"}', values: 1x60}
+      - {series: 'streamsgd_model_recent_score{score="accuracy"}', values: 0.9x60}
+      - {series: 'streamsgd_model_recent_baseline_score{score="accuracy"}', values: 0.5x60}
     alert_rule_test:
       - alertname: StreamsgdWorseThanBaseline
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, score: log_loss}
             exp_annotations:
-              summary: The model predicts worse than the mean does.
+              summary: The model has lately predicted worse than the baseline.
 
   - name: many refusals, and not a few
     interval: 1m

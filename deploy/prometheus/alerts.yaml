@@ -55,11 +55,15 @@ groups:
           summary: The model has diverged. Lower alpha or leave it out, and roll back.
 
       - alert: StreamsgdWorseThanBaseline
-        expr: streamsgd_model_score{score=~"rmse|log_loss"} > 1.1 * streamsgd_model_baseline_score
+        expr: |
+          streamsgd_model_recent_score{score=~"log_loss|deviance|pinball_loss"}
+            > 1.1 * streamsgd_model_recent_baseline_score
+          or streamsgd_model_recent_score{score="rmse"} > 1.1 * streamsgd_model_recent_baseline_score
+            unless ignoring (score) streamsgd_model_recent_score{score="pinball_loss"}
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: The model predicts worse than the mean does.
+          summary: The model has lately predicted worse than the baseline.
 
       - alert: StreamsgdRefusingRequests
         expr: |

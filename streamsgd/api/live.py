@@ -58,7 +58,7 @@ class PlainRows:
             self._screening = tracker.screening(self._row, unchecked)
             self._steps += tracker.followers(self._row, self._screening.scores, unchecked)
             row = row._replace(scores=self._screening.scores)
-        self._steps.append(self._model.scores.adder(learner.loss.kind, row, np.empty(1), unchecked))
+        self._steps.append(self._model.scores.adder(learner.loss, row, np.empty(1), unchecked))
 
     @staticmethod
     def suit(partition: Partition, learner: Learner) -> bool:

@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from streamsgd.cli.options import OutputOptions
 from streamsgd.engine.checkpoint import EpochSummary
@@ -60,6 +60,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     ]
 
 
+def compared(scores: Mapping[str, float], baseline: Mapping[str, float]) -> str:
+    return ", ".join(f"{n} {score:.4g} (baseline {baseline[n]:.4g})" for n, score in scores.items())
+
+
 def _describe(report: Report) -> Iterable[str]:
     yield f"{report.verdict} after {report.epochs} epochs. {report.advice}"
     yield ""
@@ -80,9 +84,11 @@ def _describe(report: Report) -> Iterable[str]:
         f"{report.loss} loss, {report.optimizer} optimizer; {report.rows_learned:,} rows learned, "
         f"{report.rows_rejected:,} rejected, {report.rows_skipped:,} skipped"
     )
+    if report.live and report.recent_scores:
+        yield f"recent rows: {compared(report.recent_scores, report.recent_baseline_scores)}"
     if report.scores:
-        yield ", ".join(
-            f"{name} {score:.4g} (baseline {report.baseline_scores[name]:.4g})"
-            for name, score in report.scores.items()
-        )
+        yield "all rows: " * report.live + compared(report.scores, report.baseline_scores)
     yield from report.notes
+    for change in report.latest_changes:
+        when = f", {change.time}" if change.time else ""
+        yield f"A change at offset {change.offset} of partition {change.partition}{when}."

@@ -11,6 +11,7 @@ from streamsgd.engine.feature_state import FeatureState
 from streamsgd.engine.log import EpochEnd
 from streamsgd.engine.migration import FORMAT, migrated
 from streamsgd.engine.settings import Settings
+from streamsgd.engine.tally import Tally
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.plan import Plan
 from streamsgd.learning.learner import Learner
@@ -103,6 +104,10 @@ class Position(State):
     rows_skipped: int = 0
     rewind: Rewind | None = None
 
+    @property
+    def messages(self) -> int:
+        return self.rows_learned + self.rows_rejected + self.rows_skipped
+
 
 class ModelState(State):
     """What has been learned, and how well."""
@@ -110,6 +115,7 @@ class ModelState(State):
     learner: Learner | None = None
     tracker: Tracker | None = None  # of a live stream
     scores: Scores
+    tally: Tally = Field(default_factory=Tally)
     epoch: OpenEpoch | None = None
     consensus: Consensus | None = None
     is_consensus: bool = False  # whether the learner knows nothing that the consensus does not

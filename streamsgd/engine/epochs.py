@@ -39,7 +39,7 @@ def _conclude(checkpoints: Sequence[Checkpoint]) -> Consensus:
     assert first.awaited
     before = first.consensus
     learner = merged([m.learner for m in models if m.learner]).clone()
-    sums = np.sum([m.scores.sums[0] for m in models], axis=0)
+    sums = np.sum([m.scores.of_open_epoch() for m in models], axis=0)
     problem = learner.problem()
     stride = learner.optimizer.end_epoch(problem, float(sums[COST]))
     reached = Point(problem.coordinates, stride.proposal, stride.proposal)

@@ -12,7 +12,7 @@ import orjson
 from pydantic import BaseModel
 
 from streamsgd.errors import StreamsgdError
-from streamsgd.learning.state import dump_array, load_array
+from streamsgd.learning.state import dump_array, load_array, widened
 
 FORMAT = 2
 Document = dict[str, Any]
@@ -61,6 +61,7 @@ def _from_1(old: Document) -> Document:
         del learner["tracker"]
         learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
         learner["optimizer"].pop("forgotten", None)
+    _lengthen_scores(model)
     return {"settings": old.pop("settings"), "position": old, **new}
 
 
@@ -86,6 +87,15 @@ def _from_1_changes(model: Document) -> None:
         whole = {name: value for name, value in learner.items() if name != "tracker"}
         whole["optimizer"] = optimizer | {"factor": forgotten, "earlier": optimizer["factor"]}
         model["tracker"] = {"whole": {"learner": whole}}
+
+
+def _lengthen_scores(model: Document) -> None:
+    """Format 2 has 552 more sums, and a running quantile, which starts at the running mean."""
+    scores, consensus = model["scores"], model["consensus"]
+    for owner, name in ((scores, "sums"), (consensus, "sums"), (consensus, "first_sums")):
+        if owner:
+            owner[name] = dump_array(widened(load_array(owner[name]), at=7, count=552))
+    scores["running"] = dump_array(load_array(scores["running"])[[0, 1, 2, 3, 4, 3]])
 
 
 def _drop_padding(learner: Document) -> None:

@@ -13,6 +13,7 @@ from streamsgd.engine.feature_state import Held
 from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, decoded
 from streamsgd.engine.planning import GuessSchedule, Sample
 from streamsgd.engine.progress import Output
+from streamsgd.engine.tally import targets_of
 from streamsgd.engine.training import Training
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.encoder import Encoder
@@ -165,6 +166,9 @@ class Partition:
         absurd = self.training.learn(encoded, batch, self.output)
         learned = len(encoded.rows) - len(absurd)
         rejected = len(table.faults) + len(encoded.faults) + len(absurd)
+        tally, first = self._model.tally, position.messages
+        if batch.messages:
+            tally.note_times(first, batch.messages.timestamps_ms)
         position.rows_learned += learned
         position.rows_rejected += rejected
         position.rows_skipped += messages - learned - rejected
@@ -173,6 +177,8 @@ class Partition:
             reasons = {row: fault.reason for row, fault in encoded.faults.items()}
             reasons |= {**table.faults, **absurd}
             rows = np.array(sorted(reasons))
+            targets = targets_of(table, rows, self.state.settings, self._features.plan)
+            tally.note_rejections(first + rows, targets)
             rows = rows[~np.isin(batch.offsets()[rows], list(reported))] if reported else rows
             self.output.rejected.append(
                 (batch.messages_at(rows), [reasons[r] for r in rows.tolist()])

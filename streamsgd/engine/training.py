@@ -102,7 +102,7 @@ class Training:
         model, unvetted = self._model, self._state.features.late_roles
 
         def note(scored: Rows) -> None:
-            lesson.output.costs.append(model.scores.add(self._learner.loss.kind, scored))
+            lesson.output.costs.append(model.scores.add(self._learner.loss, scored))
 
         if not is_live or self._learner.optimizer.has_rate:
             self._learner.learn(examples, unvetted, note)

@@ -10,6 +10,7 @@ from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Str
 from streamsgd.engine.epochs import consensus_at
 from streamsgd.engine.partition import pooled, with_plan
 from streamsgd.engine.recency import say_of
+from streamsgd.engine.tally import RECENT_ROWS
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
 from streamsgd.formats.decoder import Decoder
@@ -18,7 +19,10 @@ from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.learning.rival import Rival
 from streamsgd.learning.tracker import Tracker
-from streamsgd.model.verdict import Verdict, judge
+from streamsgd.model.leaks import likely_leak
+from streamsgd.model.recent import recent_sums
+from streamsgd.model.verdict import Verdict, judge, vetted
+from streamsgd.model.vetting import rejected_too_much, worse_than_baseline
 
 
 class Published:
@@ -134,8 +138,17 @@ class Published:
         """The scores of a replay's last epoch, or else of every row of the stream."""
         if self.consensus and not self._fresh:
             return self.consensus.sums
-        sums: Floats = np.sum([c.model.scores.sums for c in self.checkpoints], axis=(0, 1))
+        sums: Floats = np.sum([c.model.scores.of_all() for c in self.checkpoints], axis=0)
         return sums
+
+    def latest_sums(self, rows: float = RECENT_ROWS) -> Floats:
+        """The scores of about so many rows; or of the last epoch, where rows come again."""
+        return self.sums if self.learner.repeating else recent_sums(self.checkpoints, rows)
+
+    @cached_property
+    def leak(self) -> list[str]:
+        late = self.latest_sums(min(self.learner.rows / 2, RECENT_ROWS))
+        return likely_leak(self.learner, self.estimate, self.target, late)
 
     @property
     def target(self) -> Target:
@@ -183,6 +196,13 @@ class Published:
 
     @cached_property
     def verdict(self) -> Verdict:
+        faults = [
+            *rejected_too_much(self.checkpoints, self.plan.labels),
+            *worse_than_baseline(self.learner.loss, self.latest_sums()),
+        ]
+        return vetted(self._convergence(), faults, self.leak)
+
+    def _convergence(self) -> Verdict:
         if not self.knows_loss:
             return Verdict("learning", "The target has had one value so far. Name the --loss.")
         if not self.is_live:

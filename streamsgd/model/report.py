@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from streamsgd.engine.checkpoint import time_of
-from streamsgd.errors import quoted
+from streamsgd.errors import listed, quoted
 from streamsgd.features.plan import Reason
-from streamsgd.learning.scores import metrics
+from streamsgd.learning.metrics import metrics
 from streamsgd.model.coefficients import Coefficients
 from streamsgd.model.published import Published
 from streamsgd.model.verdict import VerdictName
@@ -43,6 +43,7 @@ class Report(BaseModel):
     advice: str
     model_version: str
     provisional: bool
+    live: bool
     target: str
     loss: str
     optimizer: str
@@ -59,6 +60,8 @@ class Report(BaseModel):
     intercept: float
     coefficients: dict[str, float]
     standard_errors: dict[str, float]
+    recent_scores: dict[str, float]
+    recent_baseline_scores: dict[str, float]
     scores: dict[str, float]
     baseline_scores: dict[str, float]
     first_epoch_scores: dict[str, float] | None
@@ -74,13 +77,15 @@ def report_of(model: Published) -> Report:
     learner, checkpoints = model.learner, model.checkpoints
     found = Coefficients(model.problem.coordinates, model.estimate.theta)
     last = model.epochs[-1] if model.epochs else None
-    scores, baseline_scores = metrics(learner.loss.kind, model.sums)
+    scores, baseline_scores = metrics(learner.loss, model.sums)
+    recent_scores, recent_baseline_scores = metrics(learner.loss, model.latest_sums())
     columns = dict(_columns(model))
     return Report(
         verdict=model.verdict.name,
         advice=model.verdict.advice,
         model_version=str(model.version),
         provisional=model.is_provisional,
+        live=model.is_live,
         target=model.settings.target,
         loss=model.plan.loss,
         optimizer=learner.optimizer.name,
@@ -97,10 +102,11 @@ def report_of(model: Published) -> Report:
         intercept=found.values[0],
         coefficients=found.named(found.values),
         standard_errors=_standard_errors(model, found),
+        recent_scores=recent_scores,
+        recent_baseline_scores=recent_baseline_scores,
         scores=scores,
         baseline_scores=baseline_scores,
-        first_epoch_scores=model.consensus
-        and metrics(learner.loss.kind, model.consensus.first_sums)[0],
+        first_epoch_scores=model.consensus and metrics(learner.loss, model.consensus.first_sums)[0],
         changes=sum(checkpoint.model.changes for checkpoint in checkpoints),
         latest_changes=_latest_changes(model),
         without_forgetting=_without_forgetting(model),
@@ -171,14 +177,19 @@ def _notes(
     learner, settings, solution = model.learner, model.settings, model.estimate.solution
     if model.is_provisional:
         yield "The model is provisional: its loss and column types are guessed from the first rows."
+    if model.leak:
+        yield (
+            f"The target follows almost exactly from {listed(model.leak)}, which is likely a leak. "
+            "Name in --ignore what is not known at the time of a prediction."
+        )
     if learner.optimizer.name != settings.optimizer:
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
     if changes := sum(checkpoint.model.changes for checkpoint in model.checkpoints):
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."
     if not_features := [n for n, r in model.roles.items() if r.reason is Reason.NOT_IN_FEATURES]:
-        yield f"Not in --features, so left out: {_listed(not_features)}."
+        yield f"Not in --features, so left out: {listed(not_features)}."
     if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
-        yield f"Rare or absent in the first rows, and learned since: {_listed(late)}."
+        yield f"Rare or absent in the first rows, and learned since: {listed(late)}."
     for name, column in columns.items():
         was_asked = model.roles[name].reason in (Reason.IGNORED, Reason.NOT_IN_FEATURES)
         if column.kind == "ignored" and not was_asked:
@@ -189,16 +200,12 @@ def _notes(
             yield f"{quoted(name)} is learned as categories ({column.reason}). --numeric overrules."
     if gapped := [n for n, c in columns.items() if c.kind == "number" and c.missing]:
         cells = sum(columns[name].missing for name in gapped)
-        yield f"Missing values ({cells:,}) are imputed by the mean in {_listed(gapped)}."
+        yield f"Missing values ({cells:,}) are imputed by the mean in {listed(gapped)}."
     is_term = model.problem.coordinates.is_term
     if constant := [name for name in learner.layout.numbers if not is_term[found.slots[name]]]:
-        yield f"Constant so far, so their weight is 0: {_listed(constant)}."
+        yield f"Constant so far, so their weight is 0: {listed(constant)}."
     is_dependent = is_term & (solution.is_dependent if solution else False)
     if dependent := [name for name, slot in found.slots.items() if is_dependent[slot]]:
-        yield f"Linearly dependent on the terms before them (collinear): {_listed(dependent)}."
+        yield f"Linearly dependent on the terms before them (collinear): {listed(dependent)}."
     if unseen := [n for n in settings.features if not any(c.startswith(n) for c in columns)]:
-        yield f"Named in --features but not seen yet: {_listed(unseen)}."
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(quoted, names[:8])) + (f" and {len(names) - 8} more" * (len(names) > 8))
+        yield f"Named in --features but not seen yet: {listed(unseen)}."

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from streamsgd.engine.checkpoint import EpochSummary
+from streamsgd.errors import listed
 from streamsgd.learning.drift import Target
 from streamsgd.learning.learner import Learner
 
@@ -57,6 +58,23 @@ def judge(
             "closer, or use the model as it is.",
         )
     return Verdict("learning", "Theta is still moving. Give it more epochs or rows.")
+
+
+def vetted(verdict: Verdict, faults: Sequence[str], leak: Sequence[str]) -> Verdict:
+    """A model with faults is not for use, however still. A leak may be an honest, exact law."""
+    is_usable = verdict.name in ("converged", "noise_floor")
+    if faults and verdict.name != "diverged":
+        wrong = " ".join(faults)
+        if is_usable:
+            return Verdict("stalled", wrong)
+        return Verdict(verdict.name, f"{wrong} {verdict.advice}")
+    if leak and is_usable:
+        return Verdict(
+            verdict.name,
+            f"The fit is all but perfect. Before you use it, check that {listed(leak)} will be "
+            "known when you predict.",
+        )
+    return verdict
 
 
 def _is_level(epochs: Sequence[EpochSummary], has_rate: bool) -> bool:

@@ -72,8 +72,10 @@ def _of_model(served: Served) -> Iterator[Metric]:
     }.items():
         yield metric(f"model_{name}", help, report[name])
     for name, help in {
+        "recent_score": "Of predictions made before learning, over about the last 10,000 rows.",
+        "recent_baseline_score": "Of predicting without features, over the same rows.",
         "score": "Of predictions made before learning.",
-        "baseline_score": "Of always predicting the mean.",
+        "baseline_score": "Of predicting without features.",
     }.items():
         scores = report[f"{name}s"].items()
         yield labelled(f"model_{name}", help, ("score",), {(s,): value for s, value in scores})

@@ -12,12 +12,31 @@ const VERDICTS = {
   diverged: ["Diverged", "bad"],
   null: ["Saved model", "busy"],
 };
-const SCORES = { rmse: "RMSE", mae: "MAE", log_loss: "Log loss", accuracy: "Accuracy" };
+const SCORES = {
+  pinball_loss: "Pinball loss",
+  coverage: "Coverage",
+  deviance: "Deviance",
+  rmse: "RMSE",
+  mae: "MAE",
+  log_loss: "Log loss",
+  accuracy: "Accuracy",
+  auc: "AUC",
+  average_precision: "Average precision",
+  calibration: "Calibration",
+};
+const SHARES = ["coverage", "accuracy", "auc", "average_precision"];
 const HARMLESS_LAG_S = 10;
 const NOT_IN_A_FILE = "A model file keeps no curves.";
 
 const percent = (share) => `${number(100 * share, 3)}%`;
 export const isFile = (state) => state.kafka_reachable === null;
+
+// A live stream is judged by its recent rows.
+const isRecent = (model) => model.live && Object.keys(model.recent_scores).length > 0;
+const scoresOf = (model) =>
+  isRecent(model)
+    ? [model.recent_scores, model.recent_baseline_scores]
+    : [model.scores, model.baseline_scores];
 
 // An option such as --alpha is set as code, and is never broken across lines.
 const withOptions = (text) =>
@@ -26,7 +45,7 @@ const withOptions = (text) =>
 function summary({ model }) {
   const [title, tone] = VERDICTS[model.verdict];
   const predicted = model.target + (model.labels ? ` = ${model.labels[1]}` : "");
-  const { scores, baseline_scores: baseline } = model;
+  const [scores, baseline] = scoresOf(model);
   const figure = (name, value, remark) =>
     element(
       "div",
@@ -94,15 +113,22 @@ function meter(kind, name, share, text) {
 }
 
 function scores({ model }) {
-  const pairs = Object.entries(SCORES).filter(([key]) => key in model.scores);
+  const [shown, baseline] = scoresOf(model);
+  const pairs = Object.entries(SCORES).filter(([key]) => key in shown);
   const meters = pairs.flatMap(([key, name]) => {
-    const [ours, naive] = [model.scores[key], model.baseline_scores[key]];
-    const [most, text] = key === "accuracy" ? [1, percent] : [Math.max(ours, naive), number];
+    const [ours, naive] = [shown[key], baseline[key]];
+    const [most, text] = SHARES.includes(key) ? [1, percent] : [Math.max(ours, naive), number];
     return [
       meter("", name, ours / most, text(ours)),
       meter("baseline", "baseline", naive / most, text(naive)),
     ];
   });
+  if (isRecent(model)) {
+    const [[key, name]] = pairs;
+    const [ours, naive] = [model.scores[key], model.baseline_scores[key]].map((s) => number(s));
+    meters.push(element("p", "muted footnote", `${name} over all rows: ${ours}, baseline ${naive}`));
+  }
+  fill("scores-about", `${isRecent(model) ? "of recent rows, " : ""}before learning them`);
   fill("scores", ...(meters.length ? meters : [empty("No row has been scored yet.")]));
 }
 
@@ -154,7 +180,11 @@ function rejections({ rejections, model }) {
 }
 
 function notes({ model }) {
-  const items = model.notes.map((note) => element("li", "", ...withOptions(note)));
+  const changes = model.latest_changes.map(({ partition, offset, time }) => {
+    const when = time ? `, ${new Date(time).toLocaleString()}` : "";
+    return `A change at offset ${count(offset)} of partition ${partition}${when}.`;
+  });
+  const items = [...model.notes, ...changes].map((note) => element("li", "", ...withOptions(note)));
   fill("notes", items.length ? element("ul", "", ...items) : empty("Nothing to remark on."));
 }
 
