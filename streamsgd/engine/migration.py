@@ -103,6 +103,7 @@ def _drop_padding(learner: Document) -> None:
         if factor := learner["optimizer"].get(name):
             triangle = load_array(factor["triangle"])
             factor["triangle"] = dump_array(triangle[:, : len(triangle)])
+            factor["count"] = dump_array(load_array(factor["count"]).repeat(2))  # weights of 1
 
 
 def _make_late_numbers_sparse(learner: Document) -> None:

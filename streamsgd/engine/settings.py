@@ -88,7 +88,9 @@ class Settings(Columns):
         return Learner(
             loss=Loss.named(plan.loss, self.quantile or 0.5),
             penalty=Penalty(
-                l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2
+                l1=self.l1,
+                l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2,
+                is_relative=self.l2 is None and not self.l1,
             ),
             optimizer=optimizer,
             scaler=Scaler.empty(self.standardize),

@@ -22,13 +22,13 @@ class Factor(State):
     places: Indexes  # of each slot, and last of the target
     leading: int = 0  # how many places lead; the other slots follow them in order
     largest: Array  # by slot, each number's largest magnitude; last, the largest count or spread
-    count: Array  # of rows, in an array so that kernels can move it
+    count: Array  # of the rows and of their weights, in an array so that kernels can move it
 
     @classmethod
     def empty(cls, terms: int) -> Self:
         size = terms + 1
         triangle, places = np.zeros((size, size)), np.arange(size)
-        return cls(triangle=triangle, places=places, largest=np.zeros(size), count=np.zeros(1))
+        return cls(triangle=triangle, places=places, largest=np.zeros(size), count=np.zeros(2))
 
     def emptied(self) -> Self:
         """A factor of no rows, with its terms in the same places."""
@@ -37,7 +37,11 @@ class Factor(State):
 
     @property
     def rows(self) -> float:
-        return self.count.item()
+        return self.count.item(0)
+
+    @property
+    def mean_weight(self) -> float:
+        return self.count.item(1) / self.rows if self.rows else 1.0
 
     def widen(self, at: int, count: int) -> None:
         following = self.places[at:]
@@ -97,6 +101,18 @@ class Factor(State):
         """Count each row taken in so far as `share` of a row."""
         np.fill_diagonal(self.triangle, self.triangle.diagonal() * share)
         self.count *= share
+
+    def solution(self) -> Floats:
+        """By slot, the least squares coefficients of the values as they were taken in."""
+        solution = np.empty(len(self.triangle) - 1)
+        back_substitute(self.triangle, solution)
+        return solution[self.places[:-1]]
+
+    def variances(self, columns: Floats) -> Floats:
+        """Of the score of each row of these columns, for a noise of 1."""
+        rows, variances = columns[self.places[:-1].argsort()], np.zeros(columns.shape[1])
+        _add_variances(self.triangle, rows, variances)
+        return variances
 
     def variance_root(self) -> Floats:
         """`root @ root.T` is the inverse of the information."""
@@ -199,13 +215,26 @@ def set_aside(triangle: Floats, limits: Floats, row: Floats, dependent: Flags) -
             take_row(triangle, row, weight)
 
 
-@routine
+@kernel
 def back_substitute(triangle: Floats, solution: Floats) -> None:
     for i in range(len(solution) - 1, -1, -1):
         value = triangle[i, len(solution)]
         for k in range(i + 1, len(solution)):
             value -= triangle[i, k] * solution[k]
         solution[i] = value
+
+
+@kernel
+def _add_variances(triangle: Floats, columns: Floats, variances: Floats) -> None:
+    """The columns are by place, and are used up."""
+    for term in range(len(columns)):
+        own, pivot = columns[term], triangle[term, term]
+        for i in range(len(own) if pivot > 0 else 0):
+            variances[i] += own[i] * own[i] / pivot
+        for later in range(term + 1, len(columns)):
+            other, share = columns[later], triangle[term, later]
+            for i in range(len(own) if share != 0 else 0):
+                other[i] -= share * own[i]
 
 
 @kernel

@@ -240,7 +240,7 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
     parts = [(learner.optimizer, move) for learner, move in zip(learners, moves, strict=True)]
     loss = first.loss.clone()
     loss.values[SPREAD:STAGES] = np.mean([x.loss.values[SPREAD:STAGES] for x in learners], axis=0)
-    return first.model_copy(
+    learner = first.model_copy(
         update={
             "loss": loss,
             "optimizer": type(parts[0][0]).merged(parts),  # type: ignore[arg-type]
@@ -250,6 +250,9 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
             "largest_target": max(learner.largest_target for learner in learners),
         }
     )
+    if isinstance(learner.optimizer, SecondOrder):  # each part's rows touched at its own theta
+        learner.optimizer.review(learner.problem(), coordinates.layout.size)
+    return learner
 
 
 def _for_many_terms(learner: Learner) -> Learner:

@@ -136,11 +136,9 @@ def has_rate(loss: Floats) -> bool:
 
 
 @inlined
-def evidence_of(loss: Floats, rows: float, curvature: float) -> float:
-    """How many rows' worth is known after so many with this summed curvature."""
-    if loss[KIND] == _HUBER:
-        return math.inf
-    return float(rows * loss[TAU] * (1 - loss[TAU])) if loss[KIND] == _QUANTILE else curvature
+def bend(loss: Floats) -> float:
+    """The distance between scores over which the curvature changes."""
+    return float(loss[WIDTH] * loss[SPREAD]) if has_spread(loss) else 1.0
 
 
 @inlined
@@ -220,8 +218,8 @@ def settled_score(loss: Floats, score: float, target: float, variance: float) ->
     _, slope, curvature = evaluate(loss, score, target)
     reach = -variance * slope
     low, high = min(score, score + reach), max(score, score + reach)
-    bend = loss[WIDTH] * loss[SPREAD] if has_spread(loss) else 1.0
-    if loss[KIND] == _SQUARED or abs(reach) < 0.1 * bend:
+    near = 0.01 * bend(loss)
+    if loss[KIND] == _SQUARED or abs(reach) < 10 * near:
         return score
     settled = score
     if loss[KIND] == _POISSON:  # Newton comes down an exponential only one unit a step
@@ -231,7 +229,7 @@ def settled_score(loss: Floats, score: float, target: float, variance: float) ->
         excess = settled - score + variance * slope
         low, high = (low, settled) if excess > 0 else (settled, high)
         step = excess / (1 + variance * curvature)
-        if abs(step) < 0.01 * bend or high - low < 0.01 * bend:
+        if abs(step) < near or high - low < near:
             break
         if loss[KIND] == _POISSON:  # from below it would overshoot
             step = max(step, -2.0)

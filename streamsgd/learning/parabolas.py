@@ -9,16 +9,26 @@ from streamsgd.learning.examples import ABSENT, Rows, dot, row_at
 from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
 from streamsgd.learning.layout import FIRST_INDICATOR, GAP
 from streamsgd.learning.rotations import TOGETHER, rotate_at, rotate_in, rotate_together
+from streamsgd.learning.sample import (
+    CURVATURE,
+    DUE,
+    IS_OPEN,
+    RESPONSE,
+    TARGET,
+    Kept,
+    influence_of,
+    offer,
+)
 from streamsgd.learning.scaler import FIXED, SHIFT
 
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
-_YOUNG_EVIDENCE, _YOUNG_ROWS, _NARROWING = 10.0, 1000, 8.0
 
 # The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
 # them, and their weights.
 _WAITING, _REACHES, _WEIGHTS = 0, TOGETHER, 2 * TOGETHER
 _SQUARED = losses.Loss.named("squared", 0.5).values  # a constant, so that tests of it compile away
 WORK_ROWS, SPARE_ROWS = _WEIGHTS + 1, 3
+Spare = tuple[Floats, Kept]  # SPARE_ROWS to work in, and the sample
 
 
 class _Arrays(NamedTuple):
@@ -38,10 +48,13 @@ class _Arrays(NamedTuple):
 
 
 @kernel
-def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Floats | None) -> None:
-    """`spare` has SPARE_ROWS. A quadratic loss needs none, and then a third less is compiled."""
+def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Spare | None, start: int) -> int:
+    """Learn the rows from `start` on. Returns 0, or the row before which a review is due.
+
+    A quadratic loss needs no `spare`, and then a third less is compiled.
+    """
     fit, rows = _Arrays(*model), Rows(*given)  # Numba is slow to take named tuples from Python
-    triangle, leading, start, end = fit.triangle, fit.leading, 0, len(rows.target)
+    triangle, leading, end = fit.triangle, fit.leading, len(rows.target)
     waiting, reaches, weights = fit.work[:_REACHES], fit.work[_REACHES:_WEIGHTS], fit.work[_WEIGHTS]
     for k in range(TOGETHER):
         for place in range(leading, len(triangle) - 1):
@@ -64,10 +77,14 @@ def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Floats | None)
             score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
             _note_score(fit, loss, rows, start + k, score)
         start += size
+        if spare is not None:  # noqa: SIM102 (alone, this test compiles away)
+            if spare[1][2][IS_OPEN] and not spare[1][2][DUE] < 1:
+                return start
+    return 0
 
 
 @inlined
-def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: int) -> float:
+def _make_parabola(fit: _Arrays, rows: Rows, spare: Spare | None, i: int, k: int) -> float:
     """Make row `i` the weighted row of least squares that waits in place `k`. Returns its weight.
 
     Its leading category, if it has one, is taken in at once.
@@ -76,6 +93,7 @@ def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: in
     row, y, weight = fit.work[_WAITING + k], rows.target[i], rows.weight[i]
     reach, shifts = fit.work[_REACHES + k], fit.moments[SHIFT]
     fit.taken[0] += 1
+    fit.taken[1] += weight
     _spread_numbers(row, reach, leading, fit.largest, rows.numbers[i], shifts[1:])
     lead = ABSENT
     if last > 1 + rows.numbers.shape[1]:
@@ -88,7 +106,10 @@ def _make_parabola(fit: _Arrays, rows: Rows, spare: Floats | None, i: int, k: in
             rows.scores[i] = touch = dot(fit.anchor, row_at(rows, i))
             losses.follow_spread(loss, touch - y, NO)
         elif spare is not None:
-            rows.scores[i], touch = _touching(fit, spare, lead, rows.terms, y, weight)
+            work, sample = spare
+            rows.scores[i], touch, variance = _touching(fit, work, lead, y, weight)
+            if sample[2][IS_OPEN]:
+                _offer(fit, sample, rows, i, lead, (touch, variance))
         if losses.has_rate(loss):
             fit.largest[-1] = max(fit.largest[-1], y)
         _, slope, curvature = losses.evaluate(loss, touch, y)
@@ -125,12 +146,13 @@ def _note_score(fit: _Arrays, loss: Floats, rows: Rows, i: int, score: float) ->
 
 @inlined
 def _touching(
-    fit: _Arrays, work: Floats, lead: int, terms: int, target: float, weight: float
-) -> tuple[float, float]:
-    """The score of the new row that waits, and the score at which its parabola is to touch."""
+    fit: _Arrays, work: Floats, lead: int, target: float, weight: float
+) -> tuple[float, float, float]:
+    """The score of the new row that waits, that at which it is to touch, and their variance."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
     row, copy, least, spare = fit.work[_WAITING], work[0], work[1], work[2]
-    caution, last = _CAUTION * losses.unit_curvature(loss), len(triangle) - 1
+    caution = _CAUTION * losses.unit_curvature(loss) * fit.taken[1] / fit.taken[0]
+    last = len(triangle) - 1
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
     for slot in range(1, fit.links[FIRST_INDICATOR]):
@@ -145,31 +167,27 @@ def _touching(
     touch = losses.settled_score(loss, score, target, variance * weight)
     if losses.has_rate(loss):  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
-    _outgrow_start(triangle, leading, largest, fit.taken[0], terms, loss)
-    return score, touch
+    return score, touch, variance
 
 
 @inlined
-def _outgrow_start(
-    triangle: Floats, leading: int, largest: Floats, rows: float, terms: int, loss: Floats
+def _offer(
+    fit: _Arrays, sample: Kept, rows: Rows, i: int, lead: int, touching: tuple[float, float]
 ) -> None:
-    """Discount the first rows, whose parabolas touched the loss far from where theta will end.
-
-    They count half each time that the rows double, until there is some evidence for each term:
-    that takes long where a class or a tail is rare. They count far less once the spread has
-    narrowed, since under the wider one outliers passed as data.
-    """
-    kept = 1.0
-    has_doubled = int(rows) & (int(rows) - 1) == 0 and rows > _YOUNG_EVIDENCE * terms
-    if has_doubled:
-        evidence = losses.evidence_of(loss, rows, weight_and_mean(triangle, leading)[0])
-        kept = 0.5 if evidence < _YOUNG_EVIDENCE * terms else 1.0
-    if losses.has_spread(loss) and rows < _YOUNG_ROWS + 20 * terms:
-        largest[-1] = max(largest[-1], loss[losses.SPREAD])
-        if largest[-1] > _NARROWING * loss[losses.SPREAD]:
-            largest[-1], loss[losses.SEEN], kept = loss[losses.SPREAD], 0, _NARROWING**-2
-    for k in range(len(triangle) if kept < 1 else 0):
-        triangle[k, k] *= kept
+    """Offer the new row that waits to the sample, given where it touches and its variance."""
+    (touch, variance), loss, weight = touching, fit.loss, rows.weight[i]
+    _, slope, curvature = losses.evaluate(loss, touch, rows.target[i])
+    # A review is due when the rows have grown by a share, or sooner if they have moved theta far.
+    move = variance * weight * abs(slope) / (loss[losses.SPREAD] or 1.0)
+    influence = influence_of(slope, curvature, variance, losses.bend(loss))
+    at = offer(sample, weight, slope, influence, move / rows.terms + 1 / fit.taken[0])
+    if at >= 0:
+        (columns, facts, _), row = sample, fit.work[_WAITING]
+        facts[TARGET, at], facts[CURVATURE, at] = rows.target[i], curvature
+        facts[RESPONSE, at] = touch - slope / curvature
+        for slot in range(len(columns)):
+            place = fit.places[slot]
+            columns[slot, at] = row[place] if place >= fit.leading else place == lead
 
 
 @inlined

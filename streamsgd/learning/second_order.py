@@ -12,7 +12,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats, Step
+from streamsgd.compiled import ZERO, Bind, Floats, Step
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive, prior_of
 from streamsgd.learning.coordinates import FACTOR
@@ -22,11 +22,17 @@ from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
 from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
+from streamsgd.learning.review import Review
 from streamsgd.learning.rotations import TOGETHER
+from streamsgd.learning.sample import CLOSED, IS_OPEN, KEPT_ROWS, Sample
 from streamsgd.learning.solver import Penalty, Solution
 from streamsgd.learning.state import Array, State, widened
 
 _FEWEST_LEADING = 8
+_MOST_SAMPLED_TERMS = 256  # a review costs their square for each row of the sample
+_STEADY = (
+    32  # the growth of the rows, with no parabolas found stale, at which the sample is dropped
+)
 _KEPT_ROWS = 0.1  # the evidence that a category or a sparse number keeps through a change
 _MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
 
@@ -48,6 +54,7 @@ class SecondOrder(Optimizer):
     offset: float | None = None  # taken off every score, as a column's first value is off it
     newton: Newton | None = None
     leader: str | None = None  # the column whose categories lead in the factors
+    sample: Sample | None = None  # of the factor's rows
 
     @classmethod
     def empty(cls) -> Self:
@@ -64,31 +71,62 @@ class SecondOrder(Optimizer):
             coordinates.layout.links, coordinates.scaler.moments, problem.loss.values,
             np.zeros((WORK_ROWS, width)),
         )  # fmt: skip
-        spare = None if problem.loss.traits.is_quadratic else np.zeros((SPARE_ROWS, width))
-        return bind(update, model, tuple(rows), spare)
+        if problem.loss.traits.is_quadratic:
+            return bind(update, model, tuple(rows), None, ZERO)
+        if self.newton or rows.terms > _MOST_SAMPLED_TERMS:
+            self.sample = None
+        elif self.sample is None and factor.rows < _STEADY * KEPT_ROWS:
+            self.sample = Sample.after(factor.clone())
+        spare = np.zeros((SPARE_ROWS, width)), self.sample.arrays if self.sample else CLOSED
+        begin = bind(update, model, tuple(rows), spare, ZERO)
+
+        def learn() -> None:
+            stopped = begin()
+            while stopped:
+                self.review(problem, rows.terms)
+                stopped = update(model, tuple(rows), spare, stopped)
+
+        return learn
+
+    def review(self, problem: Problem, terms: int) -> None:
+        """Renew the parabolas if theta has moved too far from where they touched."""
+        if sample := self.sample:
+            Review(sample, self.factor, problem, self.offset or 0.0, terms).run()
+            if self.factor.rows >= _STEADY * max(sample.refitted, KEPT_ROWS):
+                self.sample, sample.dials[IS_OPEN] = None, False
+
+    @property
+    def _factors(self) -> list[Factor]:
+        return list(filter(None, (self.factor, self.earlier, self.sample and self.sample.base)))
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         if newton := self.newton:
             return lambda: newton.anchor
         evidence, coordinates = _summed(self.factor, self.earlier), problem.coordinates
-        solution = Solution(evidence, coordinates, problem.penalty, self.offset or 0.0)
-        return lambda: coordinates.from_terms(solution.solve())
+        solution = Solution(evidence, coordinates, problem.penalty, 0.0)
+        return lambda: coordinates.from_terms(self._served(solution))
+
+    def _served(self, solution: Solution) -> Floats:
+        """The terms for live rows: those of the batch fit, but shrunk while the model is young."""
+        solution.offset = self.offset or 0.0
+        ridge = self.sample.ridge * self.factor.mean_weight if self.sample else 0.0
+        return solution.solve(ridge + solution.taming_ridge())
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
         evidence = _summed(self.factor, self.earlier)
         solution = self._solve(evidence, problem)
-        theta = (
-            self.newton.anchor if self.newton else problem.coordinates.from_terms(solution.terms)
-        )
+        theta, unit = self.theta_source(problem)(), evidence.mean_weight
         if not problem.loss.traits.is_quadratic and not self.newton:  # the prior hides dependence
-            one_row = losses.unit_curvature(problem.loss.values)
+            one_row = unit * losses.unit_curvature(problem.loss.values)
             solution.is_dependent = solution.barely_known(one_row)
         if problem.loss.traits.is_least_squares:
             spare_rows = evidence.rows - solution.rank
             cost = solution.triangle[-1, len(theta)] / spare_rows / 2 if spare_rows > 0.5 else 1e200
         weight, _ = weight_and_mean(evidence.triangle, evidence.leading)
-        curvature = weight / evidence.rows if evidence.rows else 1.0
+        traits, curvature = problem.loss.traits, weight / unit / evidence.rows if weight else 1.0
         noise = problem.loss.noise(cost, curvature)
+        if not traits.is_least_squares and (problem.penalty.is_relative or not traits.is_unitless):
+            noise *= unit
         variances = np.square(solution.variance_root).sum(axis=1)
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
 
@@ -111,8 +149,8 @@ class SecondOrder(Optimizer):
         return solution
 
     def widen(self, at: int, count: int) -> None:
-        for factor in filter(None, (self.factor, self.earlier)):
-            factor.widen(at, count)
+        for part in (*self._factors, *filter(None, [self.sample])):
+            part.widen(at, count)
         if self.newton:
             self.newton.anchor = widened(self.newton.anchor, at, count)
             self.newton.best = widened(self.newton.best, at, count)
@@ -124,26 +162,27 @@ class SecondOrder(Optimizer):
     def arrange(self, layout: Layout, leader: str | None = None) -> None:
         self.leader = leader or self.leader
         if self.leader in layout.labels:
-            for factor in filter(None, (self.factor, self.earlier)):
+            for factor in self._factors:
                 factor.lead_with(layout.slots(self.leader))
 
     @classmethod
     def merged(cls, parts: Sequence[tuple[Self, Move]]) -> Self:
         first, first_move = parts[0]
-        merged = cls(factor=Factor.empty(first_move.target.layout.size), offset=first.offset)
-        for name in ("factor", "earlier"):
+        size, offset = first_move.target.layout.size, first.offset or 0.0
+
+        def total(factor_of: Callable[[Self], Factor | None]) -> Factor:
+            total = Factor.empty(size)
             for part, move in parts:
-                if (factor := getattr(part, name)) is None:
-                    continue
-                rows, weights = factor.as_rows()
-                response = rows[:, -1] + rows[:, 0] * ((part.offset or 0) - (first.offset or 0))
-                total = getattr(merged, name) or Factor.empty(move.target.layout.size)
-                total.take(np.column_stack((move.rows(rows[:, :-1]), response)), weights)
-                total.largest[:-1] = np.maximum(total.largest[:-1], move.sums(factor.largest[:-1]))
-                total.largest[-1] = max(total.largest[-1], factor.largest[-1])
-                total.count += factor.count
-                total.drop_rounding()
-                setattr(merged, name, total)
+                if (factor := factor_of(part)) and factor.rows:
+                    _add_moved(total, factor, move, (part.offset or 0.0) - offset)
+            return total
+
+        merged = cls(factor=total(lambda part: part.factor), offset=first.offset)
+        if any(part.earlier for part, _ in parts):
+            merged.earlier = total(lambda part: part.earlier)
+        if samples := [(part.sample, move) for part, move in parts if part.sample]:
+            base = total(lambda part: part.sample.base if part.sample else part.factor)
+            merged.sample = Sample.pooled(samples, base)
         if first.newton and all(part.newton for part, _ in parts):
             anchor, best = map(first_move.theta, (first.newton.anchor, first.newton.best))
             merged.newton = first.newton.model_copy(update={"anchor": anchor, "best": best})
@@ -154,35 +193,39 @@ class SecondOrder(Optimizer):
         return merged
 
     def scale(self, share: float) -> None:
-        for factor in filter(None, (self.factor, self.earlier)):
+        for factor in self._factors:
             factor.scale(share)
+        if self.sample:
+            self.sample.scale(share)
 
     def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
         """A row seen twice is not more evidence, so each epoch fills a fresh factor."""
         if not repeats:
             self.go_live()
             self.earlier = self.factor if self.factor.rows else None
-        self.factor = self.factor.emptied()
+        self.factor, self.sample = self.factor.emptied(), None
 
     def go_live(self) -> None:
         if self.earlier:  # in place, since an updater may hold the factor's arrays
             self.factor.add(self.earlier)
+            if self.sample:
+                self.sample.base.add(self.earlier)
         self.earlier = self.newton = None
 
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         """Take the Newton step, or halve the last one if it made things worse."""
         coordinates, loss, newton = problem.coordinates, problem.loss, self.newton
-        traits = loss.traits
+        traits, unit, self.sample = loss.traits, self.factor.mean_weight, None
         solution = self._solve(_summed(self.factor, self.earlier), problem)
         proposal = coordinates.from_terms(solution.terms)
         if newton is None or traits.is_quadratic:
             self.newton = Newton(anchor=proposal, best=proposal)
             return Stride(proposal, shortfall=0.0 if traits.is_quadratic else math.inf)
-        cost += problem.penalty.cost(coordinates.to_terms(newton.anchor))
+        cost += problem.penalty.cost(coordinates.to_terms(newton.anchor), unit)
         if self.earlier:
             cost += self._earlier_cost(self.earlier, problem, newton.anchor)
         blur = 1e-13 * np.abs(newton.anchor).sum()  # of a score: an exact fit's costs are rounding
-        rounding = self.factor.rows * (blur * blur if traits.is_least_squares else blur)
+        rounding = self.factor.rows * unit * (blur * blur if traits.is_least_squares else blur)
         if not cost <= newton.best_cost * (1 + 1e-10) + rounding:
             newton.anchor, newton.reach = (newton.anchor + newton.best) / 2, newton.reach / 2
             return Stride(proposal, shortfall=math.inf)
@@ -215,7 +258,19 @@ class SecondOrder(Optimizer):
         places, scales = fresh.places[slots], factors[slots]
         fresh.triangle[places, places] = _KEPT_ROWS * curvature / (scales * scales)
         fresh.triangle[places, -1] = theta[slots] * scales
+        fresh.count += len(slots), len(slots) * old.mean_weight
         return type(self)(factor=fresh, leader=self.leader)
+
+
+def _add_moved(total: Factor, factor: Factor, move: Move, offset: float) -> None:
+    """`offset` is by how much the factor's exceeds the total's."""
+    rows, weights = factor.as_rows()
+    response = rows[:, -1] + rows[:, 0] * offset
+    total.take(np.column_stack((move.rows(rows[:, :-1]), response)), weights)
+    total.largest[:-1] = np.maximum(total.largest[:-1], move.sums(factor.largest[:-1]))
+    total.largest[-1] = max(total.largest[-1], factor.largest[-1])
+    total.count += factor.count
+    total.drop_rounding()
 
 
 def _summed(factor: Factor, other: Factor | None) -> Factor:

@@ -1,16 +1,19 @@
 """From a factor to coefficients: here scaling, baselines and penalties are applied."""
 
+import math
 from functools import cached_property, partial
 
 import numpy as np
 
 from streamsgd.compiled import Flags, Floats, Ints, kernel
 from streamsgd.learning.coordinates import IS_TERM, Coordinates, row_to_terms
-from streamsgd.learning.factor import Factor, back_substitute, set_aside, take_row
+from streamsgd.learning.factor import Factor, back_substitute, set_aside, take_row, weight_and_mean
 from streamsgd.learning.state import State
 
 _DEPENDENT = 1e-18  # the share of a term's squared length below which the others explain it all
 _BARELY = 5e-3
+_SPARE_ROWS = 8  # beyond one for each term, from which least squares is tame
+_RIDGES = 10.0 ** np.arange(2, -11, -1)  # as shares of all the rows' curvature
 
 
 class Penalty(State):
@@ -18,9 +21,16 @@ class Penalty(State):
 
     l1: float = 0.0
     l2: float = 0.0
+    is_relative: bool = (
+        False  # whether weights count only beside one another, as if their mean were 1
+    )
 
-    def cost(self, terms: Floats) -> float:
-        return float(self.l2 / 2 * np.square(terms[1:]).sum() + self.l1 * np.abs(terms[1:]).sum())
+    def ridge(self, mean_weight: float) -> float:
+        return self.l2 * mean_weight if self.is_relative else self.l2
+
+    def cost(self, terms: Floats, mean_weight: float) -> float:
+        squares, sizes = np.square(terms[1:]).sum(), np.abs(terms[1:]).sum()
+        return float(self.ridge(mean_weight) / 2 * squares + self.l1 * sizes)
 
 
 class Solution:
@@ -35,25 +45,53 @@ class Solution:
         self.terms = np.empty(size - 1)
         self.is_dependent = np.empty(size - 1, bool)  # on the slots before it; or it is no term
         self.triangle = work[:size]  # a factor's, over the terms
-        self._l1, self._offset = penalty.l1, offset
+        self._given, self._penalty, self.offset = factor, penalty, offset
         triangle = factor.triangle, factor.places, factor.leading
         measures, out = (coordinates.units, layout.links), (self.terms, self.is_dependent)
-        self._solve = partial(_solve, *triangle, *measures, penalty.l2, work, *out)
+        self._solve = partial(_solve, *triangle, *measures, work, *out)
 
-    def solve(self) -> Floats:
+    def solve(self, more_ridge: float = 0.0) -> Floats:
         """Again too, once the factor has taken in more rows."""
-        self._solve()
-        if self._l1:
+        penalty = self._penalty
+        self._solve(penalty.ridge(self._given.mean_weight) + more_ridge)
+        if penalty.l1:
             rows, weights = self.factor.as_rows()
             residuals = rows[:, -1] - (rows[:, :-1] * self.terms).sum(axis=1)
-            _descend(np.ascontiguousarray(rows.T), weights, self._l1, self.terms, residuals)
-        self.terms[0] += self._offset
+            _descend(np.ascontiguousarray(rows.T), weights, penalty.l1, self.terms, residuals)
+        self.terms[0] += self.offset
         return self.terms
+
+    def taming_ridge(self) -> float:
+        """With hardly more rows than terms, least squares is wild unless there is no noise.
+
+        Then this is the ridge with the greatest marginal likelihood. Where the rows can't tell,
+        a prior leans to the greater.
+        """
+        factor = self._given
+        if factor.rows >= len(self.terms) + _SPARE_ROWS:
+            return 0.0
+        self._solve(0.0)
+        spare_rows, (curvature, _) = (
+            factor.rows - self.rank,
+            weight_and_mean(factor.triangle, factor.leading),
+        )
+        if spare_rows >= _SPARE_ROWS or self.rank < 2:
+            return 0.0
+
+        def surprise(share: float) -> float:
+            self._solve(share * curvature)
+            _, *pivots, squares = self.triangle.diagonal().tolist()
+            volume = sum(math.log(pivot / (share * curvature)) for pivot in pivots if pivot)
+            fit = (factor.rows - 1) * math.log(squares or 1.0)
+            return fit + volume + math.log1p(1 / share) / 2
+
+        share: float = min(_RIDGES, key=surprise)
+        return 0.0 if share == _RIDGES[-1] else share * curvature
 
     @cached_property
     def factor(self) -> Factor:
         size = len(self.triangle)
-        blank = {"largest": np.zeros(size), "count": np.zeros(1)}
+        blank = {"largest": np.zeros(size), "count": np.zeros(2)}
         return Factor(triangle=self.triangle, places=np.arange(size), **blank)
 
     @property
@@ -80,10 +118,10 @@ def _solve(
     leading: int,
     units: Floats,
     links: Ints,
-    l2: float,
     work: Floats,
     terms: Floats,
     is_dependent: Flags,
+    l2: float,
 ) -> None:
     """Take the factor's rows into another as rows of terms, and then the ridge."""
     size = len(given)

@@ -1,0 +1,192 @@
+"""Checks a factor's parabolas against a sample of its rows, and makes them anew if they are stale.
+
+Nothing here may depend on the scaler or on empty slots, which can be ahead of the rows.
+"""
+
+import math
+
+import numpy as np
+
+from streamsgd.compiled import Floats, kernel
+from streamsgd.learning import losses
+from streamsgd.learning.factor import Factor
+from streamsgd.learning.optimizer import Problem
+from streamsgd.learning.sample import (
+    CHANCE,
+    CURVATURE,
+    RESPONSE,
+    TARGET,
+    WEIGHT,
+    Sample,
+    influence_of,
+)
+
+_MOST_STEPS, _MOST_HALVINGS = 30, 60
+_SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss, is the last
+_EVENTS_PER_TERM = 2.0  # at which a young model's ridge is 1
+_FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
+_INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class
+
+
+class Review:
+    """Its thetas are in slots, for shifted values, and leave the offset out."""
+
+    def __init__(
+        self, sample: Sample, factor: Factor, problem: Problem, offset: float, terms: int
+    ) -> None:
+        self._sample, self._factor, self._offset, self._terms = sample, factor, offset, terms
+        self._problem, self._loss = problem, problem.loss
+        columns, self._facts = sample.rows
+        self._columns = np.ascontiguousarray(columns)
+        self._target, self._weights = self._facts[TARGET], self._facts[WEIGHT]
+
+    @np.errstate(all="ignore")
+    def run(self) -> None:
+        sample = self._sample
+        sample.ridge = self._young_ridge()
+        ridge = self._ridge_rows()
+        known = _with(self._factor, *ridge)
+        if self._is_stale(known):
+            known = self._refit(known, ridge)
+            sample.refitted = self._factor.rows
+        scores = self._scores(known.solution())
+        slopes, curvatures = self._derivatives(scores)
+        variances = known.variances(self._columns)
+        influence = influence_of(slopes, curvatures, variances, losses.bend(self._loss.values))
+        sample.thin(np.nan_to_num(influence, posinf=0.0), np.lexsort((scores, slopes > 0)))
+
+    def _young_ridge(self) -> float:
+        """It fades with the square of the events for each term, so the batch fit is soon served."""
+        traits, base = self._loss.traits, self._sample.base
+        if not traits.is_unitless:
+            return 0.0
+        weights = self._weights / self._factor.mean_weight
+        events = weights[self._target > 0].sum()
+        if traits.has_classes:
+            events = min(events, weights[self._target <= 0].sum())
+        return float(_EVENTS_PER_TERM * max(self._terms - base.rows, 0) / (events + 1)) ** 2
+
+    def _ridge_rows(self) -> tuple[Floats, Floats]:
+        """The ridge that will be served, near enough: by the sample's own deviations."""
+        problem, columns, unit = self._problem, self._columns, self._factor.mean_weight
+        shares = self._weights / self._weights.sum()
+        means, squares = (columns * shares).sum(axis=1), (columns * columns * shares).sum(axis=1)
+        scales, numbers = np.ones(len(means)), problem.coordinates.numbers
+        if problem.coordinates.scaler.standardize:
+            scales[numbers] = np.maximum(squares - means * means, 0.0)[numbers]
+        weights = (problem.penalty.ridge(unit) + self._sample.ridge * unit) * scales * (squares > 0)
+        weights += _FAINT * unit * losses.unit_curvature(self._loss.values) * squares
+        rows = np.eye(len(means), len(means) + 1)
+        rows[0, :-1], weights[0] = means, _INTERCEPT_RIDGE * unit * self._loss.traits.is_unitless
+        return rows, weights
+
+    def _is_stale(self, known: Factor) -> bool:
+        """Whether the parabolas put theta further off than the luck of the sample would."""
+        facts, scores = self._facts, self._scores(known.solution())
+        slopes, _ = self._derivatives(scores)
+        errors = self._weights * (slopes - facts[CURVATURE] * (scores - facts[RESPONSE]))
+        gradient = (self._columns * errors).sum(axis=1, keepdims=True)
+        luck = (1 - facts[CHANCE]) * (self._weights * slopes) ** 2 * known.variances(self._columns)
+        return not known.variances(gradient).item() < luck.sum()
+
+    def _refit(self, known: Factor, ridge: tuple[Floats, Floats]) -> Factor:
+        """Newton's method on the sample. Its last parabolas become the factor's."""
+        rows, weights = _with(self._sample.base, *ridge).as_rows()
+        prior = np.ascontiguousarray(rows[weights > 0].T), weights[weights > 0]
+        theta = self._start(known.solution())
+        rows = np.column_stack((self._columns.T, self._target))
+        for _ in range(_MOST_STEPS):
+            scores = self._scores(theta)
+            self._measure_spread(scores)
+            slopes, curvatures = self._derivatives(scores)
+            responses, weights = scores - slopes / curvatures, self._weights * curvatures
+            rows[:, -1] = responses - self._offset
+            fresh = _with(self._sample.base, rows, weights)
+            step = (known := _with(fresh, *ridge)).solution() - theta
+            moves = _products(self._columns, step) / losses.bend(self._loss.values)
+            if not (weights * moves * moves).sum() > _SETTLED**2 * weights.sum():
+                break
+            theta = theta + self._reach(theta, step, prior) * step
+        if np.isfinite(fresh.triangle).all():
+            fresh.drop_rounding()
+            self._factor.triangle[:] = fresh.triangle
+            self._facts[RESPONSE], self._facts[CURVATURE] = responses, curvatures
+        return known
+
+    def _start(self, theta: Floats) -> Floats:
+        """Stale parabolas can put theta anywhere, and Newton is slow to come down an exponential."""
+        for _ in range(_MOST_HALVINGS * losses.has_rate(self._loss.values)):
+            if self._scores(theta).max() <= math.log(self._target.max() + 1) + 5:
+                break
+            theta = theta / 2
+        return theta
+
+    def _reach(self, theta: Floats, step: Floats, prior: tuple[Floats, Floats]) -> float:
+        """A share of the step that lowers the cost. Slopes tell, where outliers would drown costs."""
+        (columns, weights), scores, moves = (
+            prior,
+            self._scores(theta),
+            _products(self._columns, step),
+        )
+        errors, changes = _products(columns, theta) - columns[-1], _products(columns, step)
+
+        def slope_at(reach: float) -> float:
+            slopes = self._weights * self._derivatives(scores + reach * moves)[0]
+            return float(
+                (slopes * moves).sum() + (weights * (errors + reach * changes) * changes).sum()
+            )
+
+        reach, far = 1.0, slope_at(1.0)
+        for _ in range(_MOST_HALVINGS):
+            if (
+                far <= 0 or far + (near := slope_at(reach / 2)) <= 0
+            ):  # enough, as the cost is convex
+                return reach
+            reach, far = reach / 2, near
+        return 0.0
+
+    def _measure_spread(self, scores: Floats) -> None:
+        """The median absolute error, without the smallest one for each term (Hill and Holland)."""
+        if not losses.has_spread(self._loss.values):
+            return
+        errors = np.abs(scores - self._target)
+        order = errors.argsort(kind="stable")
+        below = np.cumsum(self._weights[order])
+        level = min((1 + self._terms / self._factor.rows) / 2, 1.0)
+        if median := errors[order[below.searchsorted(level * below[-1])]]:
+            self._loss.values[[losses.SPREAD, losses.MEDIAN]] = median
+
+    def _scores(self, theta: Floats) -> Floats:
+        return _products(self._columns, theta) + self._offset
+
+    def _derivatives(self, scores: Floats) -> tuple[Floats, Floats]:
+        slopes, curvatures = np.empty((2, len(scores)))
+        _differentiate(self._loss.values, scores, self._target, slopes, curvatures)
+        return slopes, curvatures
+
+
+def _with(factor: Factor, rows: Floats, weights: Floats) -> Factor:
+    total = factor.clone()
+    total.take(rows, weights)
+    return total
+
+
+def _products(columns: Floats, theta: Floats) -> Floats:
+    products = np.zeros(columns.shape[1])
+    _add_products(columns, theta, products)
+    return products
+
+
+@kernel
+def _add_products(columns: Floats, theta: Floats, products: Floats) -> None:
+    for slot in range(len(theta)):
+        for i in range(len(products)):
+            products[i] += theta[slot] * columns[slot, i]
+
+
+@kernel
+def _differentiate(
+    loss: Floats, scores: Floats, target: Floats, slopes: Floats, curvatures: Floats
+) -> None:
+    for i in range(len(scores)):
+        _, slopes[i], curvatures[i] = losses.evaluate(loss, scores[i], target[i])
