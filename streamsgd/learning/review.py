@@ -106,7 +106,7 @@ class Review:
             moves = _products(self._columns, step) / losses.bend(self._loss.values)
             if not (weights * moves * moves).sum() > _SETTLED**2 * weights.sum():
                 break
-            theta = theta + self._reach(theta, step, prior) * step
+            theta = theta + self._reach(theta, step, *prior) * step
         if np.isfinite(fresh.triangle).all():
             fresh.drop_rounding()
             self._factor.triangle[:] = fresh.triangle
@@ -114,33 +114,25 @@ class Review:
         return known
 
     def _start(self, theta: Floats) -> Floats:
-        """Stale parabolas can put theta anywhere, and Newton is slow to come down an exponential."""
+        """Stale parabolas can put theta anywhere, and Newton comes down an exponential slowly."""
         for _ in range(_MOST_HALVINGS * losses.has_rate(self._loss.values)):
             if self._scores(theta).max() <= math.log(self._target.max() + 1) + 5:
                 break
             theta = theta / 2
         return theta
 
-    def _reach(self, theta: Floats, step: Floats, prior: tuple[Floats, Floats]) -> float:
-        """A share of the step that lowers the cost. Slopes tell, where outliers would drown costs."""
-        (columns, weights), scores, moves = (
-            prior,
-            self._scores(theta),
-            _products(self._columns, step),
-        )
-        errors, changes = _products(columns, theta) - columns[-1], _products(columns, step)
+    def _reach(self, theta: Floats, step: Floats, prior: Floats, weights: Floats) -> float:
+        """A share of the step that lowers the cost, told by slopes, since outliers drown costs."""
+        scores, moves = self._scores(theta), _products(self._columns, step)
+        errors, changes = _products(prior, theta) - prior[-1], _products(prior, step)
 
         def slope_at(reach: float) -> float:
-            slopes = self._weights * self._derivatives(scores + reach * moves)[0]
-            return float(
-                (slopes * moves).sum() + (weights * (errors + reach * changes) * changes).sum()
-            )
+            of_rows = self._weights * self._derivatives(scores + reach * moves)[0] * moves
+            return float(of_rows.sum() + (weights * (errors + reach * changes) * changes).sum())
 
         reach, far = 1.0, slope_at(1.0)
         for _ in range(_MOST_HALVINGS):
-            if (
-                far <= 0 or far + (near := slope_at(reach / 2)) <= 0
-            ):  # enough, as the cost is convex
+            if far <= 0 or far + (near := slope_at(reach / 2)) <= 0:  # the cost is convex
                 return reach
             reach, far = reach / 2, near
         return 0.0
