@@ -55,7 +55,7 @@ _BY_KIND = {traits.kind: traits for traits in TRAITS.values()}
 KIND, TAU, WIDTH, SPREAD, MEDIAN, SEEN, STAGES, FINAL = range(8)
 
 _HUBER_WIDTH = 1.345 / 0.6745  # 95% efficient under normal noise
-_QUANTILE_WIDTH = 0.2
+_QUANTILE_WIDTH, _NARROWING = 0.1, 1.7
 _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
@@ -103,7 +103,7 @@ class Loss(State):
         steady = math.isclose(values[MEDIAN], values[SPREAD], rel_tol=0.05)
         values[SPREAD], values[SEEN] = values[MEDIAN], 0
         values[STAGES] += 1
-        values[WIDTH] /= 2 if self.kind == _QUANTILE else 1
+        values[WIDTH] /= _NARROWING if self.kind == _QUANTILE else 1
         values[FINAL] = values[STAGES] >= _MOST_STAGES or (steady and self.kind == _HUBER)
 
     def noise(self, cost: float, curvature: float) -> float:

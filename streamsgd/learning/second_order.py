@@ -97,7 +97,9 @@ class SecondOrder(Optimizer):
 
     @property
     def _factors(self) -> list[Factor]:
-        return list(filter(None, (self.factor, self.earlier, self.sample and self.sample.base)))
+        return list(
+            filter(None, (self.factor, self.earlier, self.sample.base if self.sample else None))
+        )
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         if newton := self.newton:
@@ -149,8 +151,10 @@ class SecondOrder(Optimizer):
         return solution
 
     def widen(self, at: int, count: int) -> None:
-        for part in (*self._factors, *filter(None, [self.sample])):
-            part.widen(at, count)
+        for factor in self._factors:
+            factor.widen(at, count)
+        if self.sample:
+            self.sample.widen(at, count)
         if self.newton:
             self.newton.anchor = widened(self.newton.anchor, at, count)
             self.newton.best = widened(self.newton.best, at, count)

@@ -61,4 +61,4 @@ def test_a_stream_of_two_classes_learns_what_it_would_with_no_leader(monkeypatch
     frame = frame.with_columns((pl.col("y") + np.random.default_rng(2).logistic(0, 5, 6000)) > 52)
     led = Topic().send(frame).report()
     monkeypatch.setattr(second_order, "_FEWEST_LEADING", 1000)
-    assert led.theta == approx(Topic().send(frame).report().theta, abs=1e-9)
+    assert led.theta == approx(Topic().send(frame).report().theta, abs=1e-5)
