@@ -39,7 +39,7 @@ class PlainRows:
         numbers, target = np.empty((1, scorer.layout.dense)), np.empty(1)
         self._row, self._learner = plain_examples(numbers, target, np.ones(1)), learner
         self._score, self._packed = scorer.bound_to(numbers), scorer.plain.packed
-        self._numbers: Any = numbers.data.cast("B")
+        self.numbers: Any = numbers.data.cast("B")
         self._y: Any = target.data
         self._model, self._training = state.model, partition.training
         self._room, self._learned = self._training.room(), 0
@@ -73,7 +73,7 @@ class PlainRows:
         """NaN for any other record."""
         if not (packed := self._packed(x)):
             return math.nan
-        self._numbers[:] = packed
+        self.numbers[:] = packed
         return self._score()
 
     def learn(self, x: Mapping[Any, Any], y: Any) -> bool:
@@ -84,7 +84,7 @@ class PlainRows:
             y = _class_of(y, self._labels)
         if not (isinstance(y, (float, int)) and self._lowest <= y <= MAX_MAGNITUDE):
             return False
-        self._numbers[:], self._y[0] = packed, y
+        self.numbers[:], self._y[0] = packed, y
         if screening := self._screening:
             screening.score()
             if screening.mark_absurd() or not screening.listen():

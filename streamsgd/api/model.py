@@ -109,6 +109,7 @@ class Model:
         if weight is not None or self._weight == WEIGHT:
             apart[self._weighing()] = "weight", weight
         self._origin = self._predictor = None
+        X = np.array(X) if inputs.is_array(X) and not apart else X  # its table may be kept
         for table in self._tables(X, apart):
             if table.rows and self._target not in table.names and not isinstance(X, list):
                 raise self._no_target(filter(None, table.names))

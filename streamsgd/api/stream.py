@@ -9,11 +9,14 @@ from typing import Any
 import orjson
 
 from streamsgd.api.live import LiveScorer, PlainRows
+from streamsgd.api.recent import RecentRows
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.log import Batch
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.progress import Output
+from streamsgd.engine.replanning import strays_of
+from streamsgd.features.plan import Plan
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import TableBuilder
 from streamsgd.formats.table import Table
@@ -32,9 +35,12 @@ class LiveStream:
     def __init__(self, state: Checkpoint) -> None:
         self._partition = Partition(state, Decoder())
         self._queue = TableBuilder()
-        self._reasons: deque[str] = deque(maxlen=_KEPT_REASONS)
+        self._recent = RecentRows(state)
+        self._reasons: deque[tuple[int, str]] = deque(maxlen=_KEPT_REASONS)
         self._scorer: LiveScorer | None = None
         self._plain: PlainRows | None = None
+        self._target = state.settings.target
+        self._plain_numbers, self._plain_targets = bytearray(), list[Any]()  # for `_recent`
         self._is_fresh = False  # whether the scorer has all rows so far
 
     @property
@@ -47,7 +53,7 @@ class LiveStream:
 
     def rejections(self) -> list[str]:
         self._flush()
-        return list(self._reasons)
+        return [f"row {offset}: {reason}" for offset, reason in self._reasons]
 
     def scorer(self) -> LiveScorer:
         """Of all rows so far. Learning more changes it."""
@@ -74,6 +80,11 @@ class LiveStream:
         if not (self._is_fresh and self._plain and self._plain.learn(x, y)):
             return False
         self._is_fresh = False
+        if self._recent.is_kept:
+            self._plain_numbers += self._plain.numbers
+            self._plain_targets.append(x[self._target] if y is None else y)
+            if len(self._plain_targets) == _QUEUED_ROWS:
+                self._flush()
         return True
 
     def learn_one(self, record: Mapping[Any, Any]) -> None:
@@ -93,11 +104,17 @@ class LiveStream:
         state.settings = state.settings.model_copy(update={"weight": WEIGHT})
         held.values = [orjson.dumps(orjson.loads(v or b"{}") | {WEIGHT: 1}) for v in held.values]
         self._partition, self._scorer, self._plain = Partition(state, Decoder()), None, None
-        self._is_fresh = False
+        self._recent, self._is_fresh = RecentRows(state), False
 
     def _flush(self) -> None:
         if self._plain:
             self._plain.settle()
+        if self._scorer and self._plain_targets:
+            layout = self._scorer.layout
+            names = [*layout.numbers[: layout.dense], self._target]
+            self._recent.add_plain(names, self._plain_numbers, self._plain_targets)
+            self._recent.trim(self._partition.state)
+            self._plain_numbers, self._plain_targets = bytearray(), []
         if self._queue.rows:
             self._learn(self._queue.table())
 
@@ -105,12 +122,16 @@ class LiveStream:
         partition, self._is_fresh = self._partition, False
         was_live = partition.state.features.plan and not partition.state.model.is_consensus
         batch = Batch(table, partition.state.position.next_offset + len(table.starts))
+        self._recent.add(batch)
         try:
             if partition.state.features.plan:
                 partition.learn(batch)
             else:
                 partition.unread.append(batch)
                 advance([partition], first_proposal([partition]))
+            while plan := partition.revision:
+                self._replan(plan)
+            self._recent.trim(partition.state)
         finally:
             partition.unread.clear()
             self._take_output()
@@ -120,11 +141,23 @@ class LiveStream:
             elif self._plain:
                 self._plain.settle()
 
+    def _replan(self, plan: Plan) -> None:
+        partition, features = self._partition, self._partition.state.features
+        log.info("A new plan: %s.", "; ".join(plan.revisions()))
+        self._take_output()
+        learned = set(strays_of(features, plan).offsets.tolist())
+        self._reasons = deque((r for r in self._reasons if r[0] not in learned), _KEPT_REASONS)
+        unread = [entry for entry in partition.unread if isinstance(entry, Batch)]
+        reached = partition.state.position.next_offset
+        self._recent.trim(partition.state)
+        partition.replan(plan, self._recent.start)
+        again = self._recent.between(partition.state.position.next_offset, reached)
+        partition.feed([*again, *unread])
+
     def _take_output(self) -> None:
         output, self._partition.output = self._partition.output, Output()
         for messages, reasons in output.rejected:
-            pairs = zip(messages.offsets.tolist(), reasons, strict=True)
-            described = [f"row {offset}: {reason}" for offset, reason in pairs]
-            if described and not self._reasons:
-                log.warning("Rejected %s. Model.rejections has the later ones.", described[0])
-            self._reasons.extend(described)
+            pairs = list(zip(messages.offsets.tolist(), reasons, strict=True))
+            if pairs and not self._reasons:
+                log.warning("Rejected row %d: %s. Model.rejections has the later ones.", *pairs[0])
+            self._reasons.extend(pairs)

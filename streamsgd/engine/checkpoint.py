@@ -86,10 +86,22 @@ class Origin(State):
 
 
 class Rewind(State):
-    """A rollback in progress: learn again below one offset, then skip below another."""
+    """A rollback or a new plan in progress: learn again below one offset, skip below another."""
 
     learn_until: int
     skip_until: int
+    then: list[tuple[int, int]] = []  # more such pairs
+    is_for_plan: bool = False
+
+    def at(self, offset: int) -> "Rewind | None":
+        """What is left of it."""
+        if offset < max(self.learn_until, self.skip_until):
+            return self
+        if not self.then:
+            return None
+        (learn_until, skip_until), *then = self.then
+        rest = {"learn_until": learn_until, "skip_until": skip_until, "then": then}
+        return self.model_copy(update=rest).at(offset)
 
 
 class Position(State):
@@ -97,12 +109,14 @@ class Position(State):
 
     partition: int = 0
     origin: Origin = Field(default_factory=Origin)
-    generation: int = 0  # the rollbacks applied
+    generation: int = 0  # the rollbacks and new plans applied
     next_offset: int = 0
     rows_learned: int = 0
     rows_rejected: int = 0
     rows_skipped: int = 0
     rewind: Rewind | None = None
+    first_offset: int = 0  # at which the model began; -1 if that was in another topic
+    left_out: list[tuple[int, int]] = []  # from where and up to where rollbacks have skipped
 
     @property
     def messages(self) -> int:

@@ -1,14 +1,21 @@
 """The part of a checkpoint that says what the fields of a message are taken for."""
 
+from collections.abc import Collection
+from itertools import accumulate
+
 from pydantic import ConfigDict, Field
 
+from streamsgd.features.columns import Columns
+from streamsgd.features.doubts import Doubts
 from streamsgd.features.plan import Plan, Role
 from streamsgd.formats.messages import Messages
 from streamsgd.learning.state import State
 
+_MOST_STRAYS, _MOST_STRAY_BYTES = 256, 1 << 20
+
 
 class Held(State):
-    """The first messages, kept until there is a plan to learn them by."""
+    """Messages that are kept until there is a plan to learn them by."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -28,13 +35,36 @@ class Held(State):
         return messages
 
 
+class StrayMessages(Held):
+    """The latest that were rejected for the sake of a guess."""
+
+    fields: list[str] = []  # of which it was, for each
+
+    def keep(self, messages: Messages, fields: list[str]) -> None:
+        self.add(messages[-_MOST_STRAYS:])
+        self.fields += fields[-_MOST_STRAYS:]
+        sizes = accumulate(len(value or b"") for value in self.values[: -_MOST_STRAYS - 1 : -1])
+        gone = len(self.values) - sum(size <= _MOST_STRAY_BYTES for size in sizes)
+        for kept in (self.values, self.offsets, self.timestamps_ms, self.fields):
+            del kept[:gone]
+
+
 class FeatureState(State):
     plan: Plan | None = None
     late_roles: dict[str, Role] = {}  # of fields that the plan does not name
     held: Held = Field(default_factory=Held)
+    doubts: Doubts = Field(default_factory=Doubts)
+    strays: StrayMessages = Field(default_factory=StrayMessages)
+    revision: Plan | None = None  # what the partition asks for, having disproved the model's plan
 
     @property
     def roles(self) -> dict[str, Role]:
         """Of every field so far. There must be a plan."""
         assert self.plan
         return self.plan.roles | self.late_roles
+
+    def unvetted(self, columns: Columns) -> Collection[str]:
+        """The fields that may yet turn out to be ids."""
+        if not (columns.categorical or columns.features):
+            return self.late_roles
+        return {n for n in self.late_roles if not (columns.types(n) or n in columns.features)}

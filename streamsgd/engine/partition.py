@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice, pairwise
 from typing import TypeVar
 
 import numpy as np
 
-from streamsgd.engine import planning
+from streamsgd.engine import planning, replanning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, OpenEpoch, Stream
 from streamsgd.engine.feature_state import Held
 from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, decoded
@@ -16,6 +17,7 @@ from streamsgd.engine.progress import Output
 from streamsgd.engine.tally import targets_of
 from streamsgd.engine.training import Training
 from streamsgd.errors import StreamsgdError
+from streamsgd.features.doubts import Review
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import Plan, decide, role_of
@@ -28,17 +30,22 @@ AnEntry = TypeVar("AnEntry", bound=Entry)
 class Partition:
     """Give it entries with `feed`. It stops where it needs a word from the other partitions:
 
-    at a `proposal` until it is told to `adopt` a plan, and at an epoch's end until `resume`.
+    at a `proposal` until it is told to `adopt` a plan, at a `revision` until it is told to
+    `replan`, and at an epoch's end until `resume`. One that is only a preview asks for no revision.
     """
 
-    def __init__(self, state: Checkpoint, decoder: Decoder) -> None:
-        self.state = state
+    def __init__(self, state: Checkpoint, decoder: Decoder, is_preview: bool = False) -> None:
         self.output = Output()
-        self.proposal: Plan | None = None
         self.unread: deque[Entry] = deque()
+        self.decoder, self._is_preview = decoder, is_preview
+        self._begin(state)
+
+    def _begin(self, state: Checkpoint) -> None:
+        self.state = state
+        self.proposal: Plan | None = None
         self._position, self._features, self._model = state.position, state.features, state.model
-        self.decoder = decoder
         self._encoder: Encoder | None = None
+        self._review: Review | None = None
         self.training = Training(state)
         self.held_bytes = sum(len(value or b"") for value in state.features.held.values)
         self._samples: dict[int, Sample] = {}
@@ -46,8 +53,12 @@ class Partition:
         self._provisional: Partition | None = None
 
     @property
+    def revision(self) -> Plan | None:
+        return self._features.revision
+
+    @property
     def is_blocked(self) -> bool:
-        return self.proposal is not None or self._model.awaited is not None
+        return bool(self.proposal or self.revision or self._model.awaited)
 
     def feed(self, entries: Iterable[Entry] = ()) -> None:
         self.unread.extend(entries)
@@ -127,12 +138,36 @@ class Partition:
         return copy
 
     def adopt(self, plan: Plan) -> None:
-        """Take the model's plan, and learn the messages that were held for it."""
+        """Take the model's plan, and learn the messages that were held for it.
+
+        If they disprove it, they stay held and nothing is reported of them.
+        """
         features, held = self._features, self._features.held
+        before, unread = None if self._is_preview else self.state.clone(), self.unread.copy()
         features.plan, features.held, self.proposal = plan, Held(), None
         self._samples, self._provisional, self.held_bytes = {}, None, 0
         if held.values:
             self.learn(decoded(held.messages(), self.decoder), reported=held.reported)
+        if before and self.revision:
+            before.features.revision, self.unread, self.output = self.revision, unread, Output()
+            self._begin(before)
+
+    # A new plan
+
+    def replan(self, plan: Plan, log_start: int) -> None:
+        """Go on under a plan that replaces its own. The log is then to be fed from its position."""
+        self.unread.clear()
+        self._features.revision = None
+        if self._features.plan is None:
+            self.adopt(plan)
+        elif replanning.must_relearn(self.state, plan, log_start):
+            self._begin(replanning.begun_again(self.state, plan, log_start))
+        else:
+            state, strays = replanning.retyped(self.state, plan)
+            if len(strays):
+                preview = Partition(state, self.decoder, is_preview=True)
+                preview.learn(decoded(strays, self.decoder))
+            self._begin(state)
 
     # Rows
 
@@ -159,10 +194,47 @@ class Partition:
             self._encoder = Encoder(self.state.settings, plan, self._features.late_roles, dense)
         return self._encoder.encode(batch.table, batch.ahead)
 
-    def learn(self, batch: Batch, reported: Iterable[int] = ()) -> None:
-        """For a partition that has its plan, and nothing unread or awaited."""
-        position, table = self._position, batch.table
-        encoded, messages = self._encode(batch), len(table.starts)
+    def learn(self, batch: Batch, reported: Sequence[int] = ()) -> None:
+        """For a partition that has its plan, and is not blocked. A revision leaves rows unread."""
+        features, rows = self._features, batch.table.rows
+        late, known = features.late_roles, len(features.late_roles)
+        encoded = self._encode(batch)
+        assert features.plan
+        if self._model.epoch or not features.plan.is_guess:
+            self._learn_encoded(batch, encoded, reported)
+            return
+        if self._review is None or len(late) > known:
+            self._review = Review(features.doubts, features.plan, late, self.state.settings)
+        ends = [row + 1 for row in self._review.stops(encoded) if row + 1 < rows]
+        if not ends:
+            self._learn_encoded(batch, encoded, reported)
+            self._judge(self._review, batch, encoded)
+            return
+        if len(late) > known:  # each part is to admit its own fields
+            features.late_roles = dict(islice(late.items(), known))
+            self._encoder = self._review = None
+        for start, end in pairwise([0, *ends, rows]):
+            if self.revision:
+                self.unread.appendleft(batch[start:])
+                return
+            self.learn(batch[start:end], reported)
+
+    def _judge(self, review: Review, batch: Batch, encoded: Featurized) -> None:
+        features, position, mean = self._features, self._position, self._model.scores.target_mean
+        if strays := {
+            row: f.field or "" for row, f in encoded.faults.items() if review.is_stray(f)
+        }:
+            features.strays.keep(batch.messages_at(np.array([*strays])), [*strays.values()])
+        rows = position.rows_learned + position.rows_rejected
+        revision = review.revision(encoded, rows, rarer_share=min(mean, 1 - mean))
+        if encoded.filled_at is not None and not revision:
+            revision = review.without_map(replanning.rows_by_field(self._learner()))
+        if revision and not self._is_preview:
+            features.revision = revision
+            self.output.withdraw(replanning.strays_of(features, revision).offsets)
+
+    def _learn_encoded(self, batch: Batch, encoded: Featurized, reported: Sequence[int]) -> None:
+        position, table, messages = self._position, batch.table, batch.table.rows
         absurd = self.training.learn(encoded, batch, self.output)
         learned = len(encoded.rows) - len(absurd)
         rejected = len(table.faults) + len(encoded.faults) + len(absurd)
@@ -179,7 +251,7 @@ class Partition:
             rows = np.array(sorted(reasons))
             targets = targets_of(table, rows, self.state.settings, self._features.plan)
             tally.note_rejections(first + rows, targets)
-            rows = rows[~np.isin(batch.offsets()[rows], list(reported))] if reported else rows
+            rows = rows[~np.isin(batch.offsets()[rows], reported)] if reported else rows
             self.output.rejected.append(
                 (batch.messages_at(rows), [reasons[r] for r in rows.tolist()])
             )
@@ -195,7 +267,7 @@ class Partition:
         unknown = record.columns.keys() - features.roles.keys() - {settings.target, settings.weight}
         for name in sorted(unknown):
             features.late_roles[name] = role_of(name, record.columns[name], settings, whole=True)
-        learner, self._encoder = self._learner(record.rows), None
+        learner, self._encoder, self._review = self._learner(record.rows), None, None
         if not learner.rows:
             numbers = {name for name, role in features.roles.items() if role.kind == "number"}
             known = {n: (c.mean, c.deviation) for n, c in record.columns.items() if n in numbers}
@@ -222,7 +294,7 @@ class Partition:
         model.learner, self._encoder = consensus.learner.share(consensus.end.partitions), None
         model.consensus, model.is_consensus, model.epoch = consensus, True, None
 
-    # A rollback
+    # A rollback, or the way back to where a new plan was made
 
     def _rewind(self, entry: Entry) -> None:
         position, rewind = self._position, self._position.rewind
@@ -239,12 +311,14 @@ class Partition:
         elif is_learning:
             output, self.output = self.output, Output()  # all this was reported the first time
             self._take(entry)
+            if rewind.is_for_plan:  # but for what the new plan makes of it
+                output.costs += self.output.costs
+                output.epochs += self.output.epochs
             self.output = output
         else:
             position.rows_skipped += entry.table.rows if isinstance(entry, Batch) else 0
             position.next_offset = entry.next_offset
-        if position.next_offset >= max(rewind.learn_until, rewind.skip_until):
-            position.rewind = None
+        position.rewind = rewind.at(position.next_offset)
 
 
 def pooled(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> Partition:
@@ -259,6 +333,7 @@ def with_plan(checkpoint: Checkpoint, plan: Plan, decoder: Decoder) -> Partition
     """The partition as it would be if the messages that it holds were learned by this plan."""
     if checkpoint.features.plan:
         return Partition(checkpoint, decoder)
-    partition = Partition(checkpoint.clone(), decoder)
+    partition = Partition(checkpoint.clone(), decoder, is_preview=True)
+    partition.state.features.revision = None
     partition.adopt(plan)
     return partition

@@ -25,6 +25,8 @@ def advance(
         for partition in partitions:
             state = partition.state
             partition.feed()
+            if partition.revision:
+                continue
             if partition.held_bytes and not (partition.proposal or agree(partition)):
                 _propose_if_full(partition, partitions)
             if state.features.plan is None and (plan := agree(partition)):

@@ -1,16 +1,18 @@
 """Coming to a plan from the first messages of a stream."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, quoted, suggestion
+from streamsgd.features.columns import covers
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.loop import BARE
-from streamsgd.features.plan import TEXT_ID, Plan, decide
+from streamsgd.features.plan import MAP, Plan, decide, may_yet_repeat, objects_of
 from streamsgd.features.profile import is_date_name, profile_of_table
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.table import NOWHERE, Cell, Table
@@ -22,6 +24,7 @@ _FEWEST_LABELLED = 100
 _ENOUGH_TO_TELL_IDS = 32_000  # messages
 _RARE = 0.1  # the share of the examples below which a number is sparse
 _GUESS_BITS = 4
+_NEW_KEYS = 0.97  # the share of a map's cells, if its keys are ids
 
 
 class Sample:
@@ -29,19 +32,41 @@ class Sample:
 
     def __init__(self, table: Table, settings: Settings) -> None:
         self._settings, self._table = settings, table
-        profiles = self._profiles = profile_of_table(unwrapped(table, settings), [settings.target])
+        table = unwrapped(table, settings)
+        profiles = self._profiles = profile_of_table(table, [settings.target])
         self._labelled = profiles[settings.target].present if settings.target in profiles else 0
-        planned = {name: found for name, found in profiles.items() if not self._is_rare(name)}
-        self.plan, self.knows_loss = decide(planned, settings, settings.loss, whole=False)
-        # Thousands of categories look like ids at first. Values that repeat give them away.
-        ids = [profiles[name] for name, role in self.plan.roles.items() if role == TEXT_ID]
-        repeats = any(found.distinct < 0.97 * found.sampled for found in ids)
+        maps = dict.fromkeys(self._maps_of_ids(table), MAP)
+        planned = {n: found for n, found in profiles.items() if not self._is_rare(n, maps)}
+        plan, self.knows_loss = decide(planned, settings, settings.loss, whole=False)
+        self.plan = plan.model_copy(update={"roles": maps | plan.roles}) if maps else plan
+        repeats = any(may_yet_repeat(n, role, profiles[n]) for n, role in plan.roles.items())
         self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
 
-    def _is_rare(self, name: str) -> bool:
+    def _maps_of_ids(self, table: Table) -> Iterator[str]:
+        """The objects that many messages have, with keys that hardly ever come again."""
+        keys, cells = Counter[str](), Counter[str]()
+        for name, found in self._profiles.items():
+            for parent in objects_of(name) if found.present < _RARE * self._labelled else ():
+                keys[parent] += 1
+                cells[parent] += found.present
+        for parent, count in keys.items():
+            is_fresh = count >= max(_FEWEST_LABELLED, _NEW_KEYS * cells[parent])
+            if is_fresh and not self._settings.types(parent):
+                is_key = [self._is_key_of(parent, name) for name in table.names]
+                marks = table.marks(np.array(is_key, int), np.zeros(len(table.text_fields), int))
+                if marks.sum() >= _FEWEST_LABELLED:
+                    yield parent
+
+    def _is_key_of(self, parent: str, name: str | None) -> bool:
+        if name is None or name not in self._profiles or not covers([parent], name):
+            return False
+        return self._profiles[name].present < _RARE * self._labelled
+
+    def _is_rare(self, name: str, maps: Iterable[str]) -> bool:
         """A rare field of plain numbers is left to be found as a late one, and so is sparse."""
         found = self._profiles[name]
-        return found.present < _RARE * self._labelled and not (found.sampled or is_date_name(name))
+        is_plain = not (found.sampled or is_date_name(name))
+        return found.present < _RARE * self._labelled and (is_plain or covers(maps, name))
 
     @cached_property
     def _encoded(self) -> Featurized:

@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Floats, Ints
 from streamsgd.engine.checkpoint import Change, Checkpoint, EpochSummary
 from streamsgd.formats.messages import Messages
 
@@ -63,6 +64,12 @@ class Output:
     epochs: list[EpochSummary] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     rejected: list[tuple[Messages, list[str]]] = field(default_factory=list)
+
+    def withdraw(self, offsets: Ints) -> None:
+        """These messages are to be learned after all."""
+        for place, (messages, reasons) in enumerate(self.rejected):
+            stays = ~np.isin(messages.offsets, offsets)
+            self.rejected[place] = messages[stays], list(compress(reasons, stays))
 
     def progress(self, state: Checkpoint, from_offset: int) -> Progress:
         return Progress.model_construct(

@@ -99,7 +99,7 @@ class Training:
             recency.mark(stream, times if done == messages else times[encoded.rows])
 
     def _update(self, examples: Examples, rows: Ints, lesson: _Lesson, is_live: bool) -> None:
-        model, unvetted = self._model, self._state.features.late_roles
+        model, unvetted = self._model, self._state.features.unvetted(self._state.settings)
 
         def note(scored: Rows) -> None:
             lesson.output.costs.append(model.scores.add(self._learner.loss, scored))

@@ -38,6 +38,10 @@ class Columns(BaseModel):
         listed = [(f"--{option}", name) for option in _NAME_LISTS for name in getattr(self, option)]
         return [(option, name) for option, name in single + listed if name is not None]
 
+    def types(self, column: str) -> bool:
+        """Whether the user has said what type it has."""
+        return covers(self.categorical + self.numeric, column)
+
     def check_against(self, known: Iterable[str]) -> None:
         names = list(known)
         for option, name in self.mentioned():

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamsgd.features import loop
-from streamsgd.features.columns import Columns
+from streamsgd.features.columns import Columns, covers
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.plan import Plan, Role, role_of
 from streamsgd.features.profile import profile_of_cell
@@ -32,13 +32,17 @@ class Encoder:
 
     def encode(self, table: Table, ahead: Featurized | None = None) -> Featurized:
         found = ahead if ahead and ahead.by is self._featurizer else self.by_known_fields(table)
-        if found.faults and len(self._plan.roles) + len(self._late_roles) < MAX_FIELDS:
-            rows = [row for row, fault in found.faults.items() if fault.kind == loop.UNKNOWN_FIELD]
-            if rows:
-                table = self._admit_fields(unwrapped(table, self._columns), rows)
-                self._featurizer = self._for_known_fields()
-                return self._featurizer.apply(table)
+        if rows := [row for row, fault in found.faults.items() if fault.kind == loop.UNKNOWN_FIELD]:
+            table, last_row = self._admit_fields(unwrapped(table, self._columns), rows)
+            self._featurizer = self._for_known_fields()
+            found = self._featurizer.apply(table)
+            found.filled_at = None if self._room else last_row
         return found
+
+    @property
+    def _room(self) -> int:
+        """For more fields. Those that find none are left out."""
+        return max(MAX_FIELDS - len(self._plan.roles) - len(self._late_roles), 0)
 
     def _for_known_fields(self) -> Featurizer:
         columns, roles = self._columns, self._plan.roles | self._late_roles
@@ -47,22 +51,25 @@ class Encoder:
         uses[columns.target] = loop.TARGET
         if columns.weight:
             uses[columns.weight] = loop.WEIGHT
-        return Featurizer(len(self._dense), uses, self._plan, columns.weight)
+        return Featurizer(len(self._dense), uses, self._plan, columns.weight, bool(self._room))
 
-    def _admit_fields(self, table: Table, in_rows: list[int]) -> Table:
+    def _admit_fields(self, table: Table, in_rows: list[int]) -> tuple[Table, int]:
         """A new field is what its first real value says.
 
-        The table is returned without what came before that, which an earlier batch would have had.
+        The table is returned without what came before that, which an earlier batch would have had;
+        and with it the last row that brought a field.
         """
         known = {*self._plan.roles, *self._late_roles, self._columns.target, self._columns.weight}
         rows, places, fields = table.cells()
-        is_new = np.array([name is not None and name not in known for name in table.names])[fields]
+        maps = self._plan.maps
+        are_new = [not (n is None or n in known or (maps and covers(maps, n))) for n in table.names]
+        is_new = np.array(are_new)[fields]
         rows, places, fields = rows[is_new], places[is_new], fields[is_new]
         markers = [~t for t, text in enumerate(table.texts.all) if is_marker(text)]
         real = np.flatnonzero(np.isin(rows, in_rows) & ~np.isin(table.fields[places], markers))
         firsts = real[np.unique(fields[real], return_index=True)[1]].tolist()
         first_rows = np.zeros(len(table.names), np.int64)
-        room = MAX_FIELDS - len(self._plan.roles) - len(self._late_roles)
+        room = self._room
         for k in sorted(firsts, key=lambda k: (rows.item(k), table.names[fields.item(k)]))[:room]:
             name, cell = table.names[fields[k]] or "", table.cell(places[k])[1]
             found = profile_of_cell(name, cell)
@@ -71,4 +78,4 @@ class Encoder:
         early = rows < first_rows[fields]
         table = replace(table, fields=table.fields.copy(), values=table.values.copy())
         table.fields[places[early]], table.values[places[early]] = fields[early], np.nan
-        return table
+        return table, int(first_rows.max())

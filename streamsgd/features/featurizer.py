@@ -10,10 +10,10 @@ import numpy as np
 from streamsgd.compiled import Floats, Ints
 from streamsgd.errors import quoted
 from streamsgd.features import loop
-from streamsgd.features.plan import Plan, as_float, label_key
+from streamsgd.features.columns import covers
+from streamsgd.features.plan import WORDY_NUMBER, Plan, as_float, label_key
 from streamsgd.features.profile import MAX_MAGNITUDE
-from streamsgd.formats.records import MAX_FIELDS
-from streamsgd.formats.table import Table
+from streamsgd.formats.table import Cell, Table
 from streamsgd.formats.text import is_marker, label_of, numbers_in, spellings_of
 from streamsgd.learning.examples import Examples, Feature
 from streamsgd.learning.losses import TRAITS
@@ -28,6 +28,7 @@ class Fault(NamedTuple):
     kind: int  # one of the loop's
     reason: str
     field: str | None = None
+    value: Cell | None = None  # text only if it is no number
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class Featurized:
     rows: Ints  # the table's row of each example
     faults: dict[int, Fault]  # by the table's row, beside those that the table has
     by: "Featurizer"
+    filled_at: int | None = None  # the table's row that brought the last field there is room for
 
 
 class Featurizer:
@@ -47,10 +49,13 @@ class Featurizer:
         uses: Mapping[str, int],
         plan: Plan | None = None,
         weight: str | None = None,
+        has_room: bool = False,  # for fields that have no use yet
     ) -> None:
         self._dense, self._weight = dense, weight
         self._uses = {None: loop.IGNORED} | dict(uses)
-        self._otherwise = loop.UNKNOWN if plan else loop.IGNORED
+        self._otherwise = loop.UNKNOWN if has_room else loop.IGNORED
+        self._maps = plan.maps if plan else []
+        self._wordy = {n for n, role in plan.roles.items() if role == WORDY_NUMBER} if plan else ()
         self._labels = labels = plan.labels if plan else None
         self._headers: dict[tuple[str | None, ...], _Header] = {}
         lowest = max(TRAITS[plan.loss].lowest_target if plan else 0, -MAX_MAGNITUDE)
@@ -85,6 +90,9 @@ class Featurizer:
     def _header(self, table: Table) -> _Header:
         names = [name or "" for name in table.names]
         uses = [self._uses.get(name, self._otherwise) for name in table.names]
+        for j in range(len(uses)) if self._maps else ():
+            if uses[j] == loop.UNKNOWN and covers(self._maps, names[j]):
+                uses[j] = loop.IGNORED
         ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
         sparse = {j: (names[j], "") for j, use in enumerate(uses) if use == loop.SPARSE}
         header = np.array([uses, ranks], np.int64), sparse, loop.CATEGORY in uses
@@ -112,13 +120,16 @@ class Featurizer:
         if numeric:
             numbers = numbers_in([*numeric.values()])
             values[[*numeric]] = [loop.UNUSABLE if number is None else number for number in numbers]
+            for t, number in zip(numeric, numbers, strict=True) if self._wordy else ():
+                if number is None and table.names[table.text_fields.item(t)] in self._wordy:
+                    values[t] = math.nan
         return values, categories
 
     def _fault(self, table: Table, kind: int, place: int) -> Fault:
         if kind == loop.BARE:
             return Fault(kind, "the message has the target and no feature")
-        if kind == loop.UNKNOWN_FIELD:  # which a model that has room goes on to learn
-            return Fault(kind, f"the model has its limit of {MAX_FIELDS:,} fields")
+        if kind == loop.UNKNOWN_FIELD:
+            return Fault(kind, "a field is new")  # which the encoder goes on to admit
         if place < 0:
             return Fault(kind, f"the weight {quoted(self._weight)} is missing or negative")
         name, cell = table.cell(place)
@@ -132,7 +143,7 @@ class Featurizer:
             told = f"{number:g}, beyond the limit of 1e100"
         else:
             told = f"{number:g}, and a count can't be negative"
-        return Fault(kind, f"{quoted(name)} is {told}", name)
+        return Fault(kind, f"{quoted(name)} is {told}", name, cell if number is None else number)
 
 
 def class_of(text: str, labels: Sequence[str]) -> float:

@@ -1,8 +1,8 @@
-"""The decisions that are made once for a whole model: its loss, and what each column is."""
+"""The decisions that are made for a whole model: its loss, and what each column is."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Literal
 
@@ -16,6 +16,9 @@ from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
+FEW_WORDS, FEW_NUMBERS = 3, 20  # so few words, among more distinct numbers, stand for a lack of one
+STRAY_WORDS = 0.05  # the share of a numeric column that may be words
+STRAY_CLASSES = 0.01  # the values of a target that may be neither class, for each of the rarer
 
 
 class Reason(StrEnum):
@@ -29,6 +32,8 @@ class Reason(StrEnum):
     TEXT_ID = "an id: most of its values are distinct"
     INTEGER_ID = "an id: its integers are distinct"
     CODES = "codes that repeat"
+    MAP = "a map whose keys are ids"
+    WORDS = "its words are missing values"
 
 
 class Role(BaseModel):
@@ -37,9 +42,12 @@ class Role(BaseModel):
     kind: Literal["number", "category", "ignored"]
     reason: Reason = Reason.NONE
     notation: Notation | None = None
+    may_be_codes: bool = False  # of a number that is guessed, and whose values repeat
 
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
+MAP = Role(kind="ignored", reason=Reason.MAP)  # for the fields in it that have no role of their own
+WORDY_NUMBER = Role(kind="number", reason=Reason.WORDS)
 
 
 class Plan(BaseModel):
@@ -48,10 +56,35 @@ class Plan(BaseModel):
     loss: LossName
     labels: tuple[str, str] | None = None  # the negative class and the positive one
     roles: dict[str, Role]
+    is_guess: bool = False  # made from a stream's first messages, which later ones may disprove
+    guesses_classes: bool = False  # whether a target of numbers is merely taken for two classes
+    revised: tuple[str, ...] = ()  # the fields, and the target, of which a guess was disproved
 
     @property
     def numbers(self) -> list[str]:
         return [name for name, role in self.roles.items() if role.kind == "number"]
+
+    @property
+    def maps(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.reason is Reason.MAP]
+
+    def revised_by(self, roles: Mapping[str, Role], target: str | None = None) -> "Plan":
+        """With these roles and, if the target is named, for a number and not for classes."""
+        revised = tuple(sorted({*self.revised, *roles, *filter(None, [target])}))
+        changes = {"roles": dict(sorted({**self.roles, **roles}.items())), "revised": revised}
+        numeric = {"loss": "squared", "labels": None, "guesses_classes": False}
+        return self.model_copy(update=changes | numeric if target else changes)
+
+    def revisions(self) -> Iterator[str]:
+        for name in self.revised:
+            if (role := self.roles.get(name)) is None:
+                yield f"{quoted(name)} is a number and not two classes"
+            elif role.kind == "category":
+                yield f"{quoted(name)} holds categories and not numbers"
+            elif role.kind == "number":
+                yield f"{quoted(name)} is a number, and {role.reason}"
+            else:
+                yield f"{quoted(name)} is {role.reason}"
 
 
 def decide(
@@ -59,11 +92,13 @@ def decide(
 ) -> tuple[Plan, bool]:
     """A plan, and whether the rows could tell. `whole` says that they are all the data."""
     target = profiles.get(columns.target, Profile())
-    labels = _labels(target)
     is_numeric = _is_numeric(target)
     values = math.inf if target.common is None else len(target.common)
     wants_classes = loss is not None and TRAITS[loss].has_classes
     wants_numbers = loss is not None and not wants_classes
+    labels = _labels(target, wants_classes)
+    are_numbers = all(as_float(label) is not None for label in labels or [""])
+    guesses_classes = loss is None and are_numbers and not whole
     if loss is None and not is_numeric and labels is None and values > 2:
         raise StreamsgdError(
             f"The target {quoted(columns.target)} has more than two text values"
@@ -91,11 +126,17 @@ def decide(
         name: role_of(name, profiles[name], columns, whole)
         for name in sorted(profiles.keys() - {columns.target, columns.weight})
     }
-    return Plan(loss=loss, labels=None if wants_numbers else labels, roles=roles), sure
+    labels = None if wants_numbers else labels
+    plan = Plan(
+        loss=loss, labels=labels, roles=roles, is_guess=not whole, guesses_classes=guesses_classes
+    )
+    return plan, sure
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     role = _role_of(name, found, columns, whole)
+    if role.kind == "number" and found.may_be_codes and not (whole or columns.types(name)):
+        return Role(kind="number", may_be_codes=True)
     is_noted = found.notation and role.kind != "ignored"
     return role.model_copy(update={"notation": found.notation}) if is_noted else role
 
@@ -123,15 +164,15 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if not _is_numeric(found):
         is_id = found.distinct > max(found.sampled / 2, _FEW_CATEGORIES)
         if is_key_name(name) and not whole:
-            is_id = is_id and _is_unique(found, whole)
+            is_id = is_id and _is_unique(found)
         if is_id and not is_asked_for:
             return TEXT_ID
         return Role(kind="category")
-    if found.is_integer and _is_unique(found, whole) and not is_asked_for:
+    if found.is_integer and _is_unique(found) and not is_asked_for:
         if is_key_name(name) or is_counter_name(name):
             return Role(kind="ignored", reason=Reason.INTEGER_ID)
     elif found.looks_like == "code" or (found.is_integer and is_key_name(name)):
-        repeats = not _is_unique(found, whole)
+        repeats = not _is_unique(found)
         return Role(kind="category", reason=Reason.CODES) if repeats else Role(kind="number")
     return Role(kind="number")
 
@@ -144,17 +185,29 @@ def _is_day_number(value: float) -> bool:
 def _is_numeric(found: Profile) -> bool:
     """Whether any words are strays among numbers."""
     words = found.present - found.numbers
-    is_marker = found.distinct_words <= 3 and found.distinct > 20
-    return found.numbers > words and (words <= max(found.present / 20, 2) or is_marker)
+    is_marker = found.distinct_words <= FEW_WORDS and found.distinct > FEW_NUMBERS
+    return found.numbers > words and (words <= max(found.present * STRAY_WORDS, 2) or is_marker)
 
 
-def _is_unique(found: Profile, whole: bool) -> bool:
-    # A thousand draws from 100,000 ids repeat only a handful, so in a sample any repeat counts.
-    allowed = found.sampled / 50 if whole or found.is_ascending else 0
-    return found.sampled > 1 and found.sampled - found.distinct <= allowed
+def _is_unique(found: Profile) -> bool:
+    """But for a few rows that were sent twice."""
+    return found.sampled > 1 and found.sampled - found.distinct <= found.sampled / 50
 
 
-def _labels(target: Profile) -> tuple[str, str] | None:
+def may_yet_repeat(name: str, role: Role, found: Profile) -> bool:
+    """Thousands of categories look like ids at first. Values that repeat give them away."""
+    if role.reason not in (Reason.TEXT_ID, Reason.INTEGER_ID) or found.is_ascending:
+        return False
+    # A thousand draws from 100,000 keys repeat only a handful.
+    return found.sampled - found.distinct > (2 if is_key_name(name) else 0.03 * found.sampled)
+
+
+def objects_of(name: str) -> list[str]:
+    """Those that a field is nested in, the outermost first."""
+    return [name[:end] for end, letter in enumerate(name) if letter == "."] if "." in name else []
+
+
+def _labels(target: Profile, are_wanted: bool) -> tuple[str, str] | None:
     """The two classes, negative first, if all but a stray few of the values are one of two."""
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
@@ -164,14 +217,18 @@ def _labels(target: Profile) -> tuple[str, str] | None:
         return None
     (first, _), (second, rarer) = counts.most_common(2)
     strays = counts.total() - counts[first] - rarer
-    if strays > max(rarer / 100, rarer >= 10):
+    if strays > max(rarer * STRAY_CLASSES, rarer >= 10):
         return None
-    if target.numbers < target.present or first.isalpha():
+    if as_float(first) is None or as_float(second) is None:
         first, second = sorted((first, second), key=label_key)
         return first, second
-    first, second = sorted((first, second), key=lambda value: as_float(value) or 0.0)
-    is_usual = (label_key(first), label_key(second)) in _OPPOSITES
-    return (first, second) if is_usual or counts.total() >= 10 else None
+    first, second = sorted((first, second), key=float)
+    if are_wanted or (label_key(first), label_key(second)) in _OPPOSITES:
+        return first, second
+    # Classes are numbered, as 1 and 2 or as 200 and 404. Nothing or 500 is an amount.
+    low, high = float(first), float(second)
+    are_codes = low.is_integer() and high.is_integer() and (low * high != 0 or high - low < 10)
+    return (first, second) if are_codes and counts.total() >= 10 else None
 
 
 def as_float(text: str) -> float | None:

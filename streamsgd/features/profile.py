@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Codes, Floats
 from streamsgd.formats.table import LIST, Cell, Table
 from streamsgd.formats.text import as_numbers, label_of, spelled
 from streamsgd.learning import absurd
@@ -66,6 +66,7 @@ class Profile(BaseModel):
     is_ascending: bool = False
     looks_like: str | None = None  # "date", "list", "code" (leading zeros) or "base64"
     notation: Notation | None = None  # known for a file's columns
+    may_be_codes: bool = Field(default=False, exclude=True)  # known for messages
 
 
 def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
@@ -86,8 +87,11 @@ def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
 
 def profile_of_cell(name: str, cell: Cell) -> Profile:
     if not _tells_more_than_numbers(name) and (isinstance(cell, float) or cell in _BOOLEANS):
-        return Profile(present=1, numbers=1)
-    return profile([pl.DataFrame({name: [cell]})]).get(name) or Profile(present=1, numbers=1)
+        is_whole = isinstance(cell, str) or cell.is_integer()
+        return Profile(present=1, numbers=1, may_be_codes=is_whole)
+    found = profile([pl.DataFrame({name: [cell]})]).get(name) or Profile(present=1, numbers=1)
+    found.may_be_codes = found.mean.is_integer()
+    return found
 
 
 def profile_of_table(table: Table, in_full: Collection[str | None]) -> dict[str, Profile]:
@@ -103,7 +107,25 @@ def profile_of_table(table: Table, in_full: Collection[str | None]) -> dict[str,
             others.add(name)
         elif name is not None and counts[field]:
             found[name] = Profile(present=counts[field], numbers=counts[field])
-    return found | profile(column.to_frame() for _, column in table.columns(others))
+    found |= profile(column.to_frame() for _, column in table.columns(others))
+    codes, values = table.fields[places], table.values[places]
+    if len(texts := np.flatnonzero(codes < 0)):
+        numbers = as_numbers(pl.Series(table.texts.all, dtype=pl.String))[0].to_numpy()
+        values[texts] = numbers[~codes[texts]]
+    for field in _repeating(fields[np.isfinite(values)], values[np.isfinite(values)]):
+        if (name := table.names[field]) and name in found:
+            found[name].may_be_codes = True
+    return found
+
+
+def _repeating(fields: Codes, values: Floats) -> list[int]:
+    """The fields that have few distinct numbers, or whole ones that recur."""
+    order = np.lexsort((values, fields))
+    fields, values = fields[order], values[order]
+    is_new = (np.diff(fields, prepend=-1) != 0) | (values != np.roll(values, 1))
+    distinct, fractions = np.bincount(fields, is_new), np.bincount(fields, values % 1 != 0)
+    recur = (fractions == 0) & (distinct <= np.bincount(fields) / 2)
+    return np.flatnonzero((distinct <= _MOST_COMMON) | recur).tolist()
 
 
 def _tells_more_than_numbers(name: str) -> bool:

@@ -212,6 +212,12 @@ class Learner(State):
         fresh.loss.values[SPREAD:] = 0.0
         return fresh
 
+    def without(self, columns: Collection[str]) -> "Learner":
+        """One that has never seen these columns, and may learn them anew."""
+        rest = _rebuilt([self.model_copy(update={"dropped": [*self.dropped, *columns]})])
+        rest.dropped = [column for column in self.dropped if column not in columns]
+        return rest
+
     def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""
         part = self.clone()

@@ -60,6 +60,9 @@ def united(
     olds = [part.layout for part in parts]
     dense = dict.fromkeys(name for old in olds for name in old.numbers[: old.dense])
     numbers = dense | dict.fromkeys(name for old in olds for name in old.numbers)
+    for name in dropped:
+        dense.pop(name, None)
+        numbers.pop(name, None)
     hashed = sorted({*hashed, *(name for old in olds for name in old.hashed)})
     bare = Layout(numbers=list(numbers), dense=len(dense), hashed=hashed)
     arrivals = [
@@ -74,7 +77,8 @@ def united(
     scaler = Scaler.empty(parts[0].scaler.standardize, layout.size)
     for part in parts:
         places = _places(part.layout, layout)
-        _pool(scaler.moments, places[part.numbers], part.scaler.refreshed()[:, part.numbers])
+        kept = np.arange(part.layout.size)[part.numbers][places[part.numbers] != ABSENT]
+        _pool(scaler.moments, places[kept], part.scaler.refreshed()[:, kept])
         np.add.at(scaler.counts, places[places != ABSENT], part.scaler.counts[places != ABSENT])
     return Coordinates(layout, scaler)
 

@@ -8,6 +8,7 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Stream
 from streamsgd.engine.epochs import consensus_at
+from streamsgd.engine.feature_state import FeatureState
 from streamsgd.engine.partition import pooled, with_plan
 from streamsgd.engine.recency import say_of
 from streamsgd.engine.tally import RECENT_ROWS
@@ -39,14 +40,16 @@ class Published:
         self.version = Version.of(stored)
         self.is_provisional = not any(checkpoint.features.plan for checkpoint in stored)
         self.plan, self.knows_loss = _plan_of(stored, decoder or Decoder())
-        self.checkpoints = [with_plan(c, self.plan, decoder or Decoder()).state for c in stored]
+        # Partitions come to a new plan one by one. What they learned by another can't be merged.
+        alike = [c for c in stored if c.features.plan in (None, self.plan)]
+        self.checkpoints = [with_plan(c, self.plan, decoder or Decoder()).state for c in alike]
+        self._generations = {checkpoint.position.generation for checkpoint in stored}
         self._fullest = max(self.checkpoints, key=lambda c: c.position.rows_learned)
         self._given_epsilon = epsilon or self.settings.epsilon
 
     @property
     def is_rolling_back(self) -> bool:
-        generations = {checkpoint.position.generation for checkpoint in self.checkpoints}
-        return len(generations) > 1 or any(c.position.rewind for c in self.checkpoints)
+        return len(self._generations) > 1 or any(c.position.rewind for c in self.checkpoints)
 
     @cached_property
     def consensus(self) -> Consensus | None:
@@ -226,7 +229,7 @@ class Published:
             total = sum(getattr(c.position, counter) for c in self.checkpoints)
             setattr(whole.position, counter, total)
         late = {name: role for name, role in self.roles.items() if name not in self.plan.roles}
-        whole.features.late_roles = late
+        whole.features = FeatureState(plan=self.plan, late_roles=late, doubts=whole.features.doubts)
         whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:
             whole.model.learner = self.learner.clone()
@@ -277,7 +280,8 @@ def _with_say(learner: Learner, say: float) -> Learner:
 
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:
     """The model's plan or, until there is one, a guess from the messages that are held."""
-    if plan := next(filter(None, (c.features.plan for c in checkpoints)), None):
+    latest_first = sorted(checkpoints, key=lambda checkpoint: -checkpoint.position.generation)
+    if plan := next(filter(None, (c.features.plan for c in latest_first)), None):
         return plan, True
     sample = pooled(checkpoints, decoder).guess()
     return sample.plan, sample.knows_loss

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from streamsgd.engine.checkpoint import time_of
 from streamsgd.errors import listed, quoted
 from streamsgd.features.plan import Reason
+from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.learning.metrics import metrics
 from streamsgd.model.coefficients import Coefficients
 from streamsgd.model.published import Published
@@ -182,6 +183,10 @@ def _notes(
             f"The target follows almost exactly from {listed(model.leak)}, which is likely a leak. "
             "Name in --ignore what is not known at the time of a prediction."
         )
+    if model.plan.revised:
+        yield f"A guess was wrong, so there is a new plan: {'; '.join(model.plan.revisions())}."
+    if len(model.roles) >= MAX_FIELDS:
+        yield f"The model has its limit of {MAX_FIELDS:,} fields, and further ones are left out."
     if learner.optimizer.name != settings.optimizer:
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
     if changes := sum(checkpoint.model.changes for checkpoint in model.checkpoints):

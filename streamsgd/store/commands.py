@@ -17,10 +17,18 @@ from streamsgd.store.barrier import ReadBarrier, readable_range
 
 
 class Proposal(BaseModel):
-    """The first one in the log is the model's plan."""
+    """The first one in the log is the model's first plan."""
 
     kind: Literal["plan"] = "plan"
     settings: Settings
+    plan: Plan
+
+
+class Revision(BaseModel):
+    """A plan in place of one that the data has disproved."""
+
+    kind: Literal["revision"] = "revision"
+    generation: int  # as a rollback's
     plan: Plan
 
 
@@ -44,14 +52,16 @@ class Rollback(BaseModel):
         """A checkpoint from the history in its new generation, with the way on marked out."""
         state = base.clone()
         at = state.position
-        at.generation = self.generation
+        at.generation, state.features.revision = self.generation, None
         learn_until, skip_until = self.to.offset(at.partition), self.skip_offset(at.partition)
         if at.next_offset < max(learn_until, skip_until):
             at.rewind = Rewind(learn_until=learn_until, skip_until=skip_until)
+        if learn_until < skip_until:
+            at.left_out.append((learn_until, skip_until))
         return state
 
 
-Command = Proposal | Enrolment | Rollback
+Command = Proposal | Revision | Enrolment | Rollback
 _COMMAND: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 
 
@@ -65,12 +75,17 @@ class Commands:
         self.proposal: Proposal | None = None
         self.enrolled: set[int] = set()  # the partitions that have a checkpoint
         self.rollback: Rollback | None = None  # the latest
+        self.generation = 0
+        self._plans: dict[int, Plan | None] = {}  # by generation; None for the first plan
         self._cluster, self._reader, self._topic = cluster, reader, topic
         self._next_offset = 0
 
     @property
-    def generation(self) -> int:
-        return self.rollback.generation if self.rollback else 0
+    def plan(self) -> Plan | None:
+        return self.plan_of(self.generation)
+
+    def plan_of(self, generation: int) -> Plan | None:
+        return self._plans.get(generation) or (self.proposal.plan if self.proposal else None)
 
     def catch_up(self, reached: ReadBarrier | None = None) -> None:
         start, end = readable_range(self._cluster, self._topic, reached)
@@ -92,7 +107,12 @@ class Commands:
         elif isinstance(command, Enrolment):
             self.enrolled.add(command.partition)
         elif command.generation > self.generation:
-            self.rollback = command
+            self.generation = command.generation
+            if isinstance(command, Revision):
+                self._plans[self.generation] = command.plan
+            else:
+                self.rollback = command
+                self._plans[self.generation] = self._plans.get(command.to.generation)
 
     def send(self, writer: Writer, command: Command) -> None:
         """Append a command, and read up to it."""

@@ -37,7 +37,9 @@ def roll_back(topics: Topics, version: Version, skip: bool) -> Outcome:
         with Writer(topics.connection, topics.transactional_id("rollback")) as writer:
             commands.send(writer, command)
         if commands.rollback != command:
-            raise StreamsgdError("Another rollback came first. See `streamsgd history`.")
+            raise StreamsgdError(
+                "A new plan or another rollback came first. See `streamsgd history`."
+            )
         return Outcome(_await_generation(store, command.generation), replaced)
 
 

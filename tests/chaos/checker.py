@@ -9,7 +9,7 @@ from streamsgd.engine.progress import Progress, Rejection
 from streamsgd.store.topics import Topics
 from tests.support.learners import checkpoints_of, progress_of, rejections_of
 
-Fates = Mapping[int, Mapping[int, str]]  # of each partition's offsets: learned, rejected or skipped
+Fates = Mapping[int, Mapping[int, str]]  # of each partition's offsets, as `fate_of` gives them
 
 
 @dataclass
@@ -40,7 +40,8 @@ def _in_partition(
     if state.to_bytes() != unbroken.checkpoints[partition].to_bytes():
         yield "the checkpoint differs from the unbroken run's"
     for fate in ("learned", "rejected", "skipped"):
-        counted, sent = getattr(state.position, f"rows_{fate}"), list(fates.values()).count(fate)
+        counted = getattr(state.position, f"rows_{fate}")
+        sent = sum(own.startswith(fate) for own in fates.values())
         if counted != sent:
             yield f"{counted} rows were {fate}, and not {sent}"
     yield from _in_progress(state, found.progress, unbroken.progress)
@@ -48,18 +49,22 @@ def _in_partition(
     bad = Counter(offset for offset, fate in fates.items() if fate == "rejected")
     if missing := bad - reported:
         yield f"offset {min(missing)} is missing from the rejected topic"
-    if surplus := reported - bad:
+    strays = Counter(offset for offset, fate in fates.items() if fate == "learned at last")
+    if surplus := reported - bad - strays:
         yield f"offset {min(surplus)} is in the rejected topic once too often"
 
 
 def _in_progress(
     state: Checkpoint, found: list[Progress], unbroken: list[Progress]
 ) -> Iterator[str]:
-    own, expected = (
-        [r for r in run if r.partition == state.position.partition] for run in (found, unbroken)
-    )
-    reached = 0
+    """Each plan's records begin at the log's start. How far an earlier one came is chance."""
+    at = state.position
+    own, expected = ([r for r in run if r.partition == at.partition] for run in (found, unbroken))
+    reached = generation = 0
     for record in own:
+        if record.generation > generation and record.from_offset == 0:
+            reached = 0
+        generation = record.generation
         if record.from_offset != reached:
             flaw = "a gap" if record.from_offset > reached else "a repeat"
             yield f"progress has {flaw} between offsets {reached} and {record.from_offset}"
@@ -67,6 +72,9 @@ def _in_progress(
     if reached != state.position.next_offset:
         yield f"progress ends at {reached}, and the checkpoint at {state.position.next_offset}"
     for curve in ("costs", "epochs"):
-        ours, theirs = ([p for r in run for p in getattr(r, curve)] for run in (own, expected))
+        ours, theirs = (
+            [p for r in run if r.generation == at.generation for p in getattr(r, curve)]
+            for run in (own, expected)
+        )
         if ours != theirs:
             yield f"the {curve} in progress differ from the unbroken run's"

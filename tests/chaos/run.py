@@ -19,7 +19,7 @@ from tests.chaos.fleet import Fleet
 from tests.chaos.proxy import Proxy
 from tests.support.brokers import ThreeBrokers
 from tests.support.clients import consume, create_topic
-from tests.support.learners import await_caught_up, learn_until_idle
+from tests.support.learners import await_caught_up, learn_until_idle, report
 
 _PARTITIONS = 6
 _EPOCH_SIZE = 500
@@ -95,3 +95,8 @@ def _compare(topics: Topics, result: Result) -> None:
     unbroken = replace(topics, name="unbroken")
     learn_until_idle(unbroken, epoch_size=_EPOCH_SIZE)
     result.violations += violations(fates, Evidence.of(topics), Evidence.of(unbroken))
+    model = report(topics)
+    if not model.model_version.startswith("g1-"):
+        result.violations.append(f"version {model.model_version} does not show one new plan")
+    if not model.changes:
+        result.violations.append("the flip of the slope was not seen as a change")

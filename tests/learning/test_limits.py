@@ -1,18 +1,19 @@
 import numpy as np
 import polars as pl
 
-from streamsgd.features import encoder, featurizer
+from streamsgd.features import encoder
+from streamsgd.model import report as reports
 from tests.support.streams import Topic, fit, line
 
 ROWS = [{"x": i % 7, "y": 2.5 * (i % 7) + i % 3, f"key{i // 4}": 1} for i in range(2400)]
 
 
-def test_fields_past_the_limit_are_refused_by_name_of_the_limit(monkeypatch):
-    for module in (encoder, featurizer):
+def test_fields_past_the_limit_are_left_out_and_their_rows_learned(monkeypatch):
+    for module in (encoder, reports):
         monkeypatch.setattr(module, "MAX_FIELDS", 11)
-    topic = Topic().send(line(1000)).send(ROWS[:100])
-    assert (topic.report().rows_learned, topic.report().rows_rejected) == (1040, 60)
-    assert set(topic.reasons()) == {"the model has its limit of 11 fields"}
+    report = Topic().send(line(1000)).send(ROWS[:100]).report()
+    assert (report.rows_learned, len(report.columns)) == (1100, 11)
+    assert any("limit of 11 fields" in note for note in report.notes)
 
 
 def test_thousands_of_categories_on_a_stream_are_not_taken_for_ids():

@@ -99,7 +99,12 @@ def await_caught_up(topics: Topics, timeout_s: float = 2 * TIMEOUT_S) -> None:
         def is_caught_up() -> bool:
             with suppress(Unavailable):
                 found = store.readable(ends)
-                return all(p in found and found[p].head.next_offset >= ends[p] for p in ends)
+                heads = [stored.head for stored in found.values()]
+                return len(heads) == len(ends) and all(
+                    head.next_offset >= ends[head.partition]
+                    and head.generation == store.commands.generation
+                    for head in heads
+                )
             return False
 
         eventually(lambda: store.cluster.describe(topics.commands) and is_caught_up(), timeout_s)

@@ -62,6 +62,8 @@ class Topic:
             Partition(Checkpoint.new(settings, partition=p), Decoder()) for p in range(partitions)
         ]
         self._ends = [0] * partitions
+        self._logs: list[list[Messages]] = [[] for _ in range(partitions)]
+        self._starts = [0] * partitions
         self._now_ms = self._epochs = 0
 
     def send(self, rows, keys=None) -> "Topic":
@@ -75,8 +77,23 @@ class Topic:
             own = messages[keys == number]
             own = replace(own, offsets=self._ends[number] + np.arange(len(own)))
             self._ends[number] += len(own)
+            self._logs[number].append(own)
             partition.unread.extend(entries_of(own, Decoder()))
         advance(self.partitions, first_proposal(self.partitions))
+        while plan := next(filter(None, (p.revision for p in self.partitions)), None):
+            for partition, log, start in zip(
+                self.partitions, self._logs, self._starts, strict=True
+            ):
+                partition.replan(plan, start)
+                for sent in log:
+                    unread = sent[sent.offsets >= partition.state.position.next_offset]
+                    partition.unread.extend(entries_of(unread, Decoder()))
+            advance(self.partitions, first_proposal(self.partitions))
+        return self
+
+    def expire(self) -> "Topic":
+        """Retention takes all that has been sent."""
+        self._starts = self._ends.copy()
         return self
 
     def replay(self, frame: pl.DataFrame, epochs: int = 1) -> "Topic":

@@ -11,7 +11,7 @@ from streamsgd.engine.planning import SAMPLE_MESSAGES
 from streamsgd.engine.settings import Settings
 from streamsgd.features.plan import Plan
 from streamsgd.services.learner.owner import Owner
-from streamsgd.store.commands import Proposal
+from streamsgd.store.commands import Proposal, Revision
 from streamsgd.store.model_store import ModelStore
 
 _PEERS_S = 0.01  # between looks at the other learners' checkpoints
@@ -57,7 +57,7 @@ class Agreement:
 
     def check_settings(self) -> None:
         if proposal := self._commands.proposal:
-            self._settings.check_continues(proposal.settings, proposal.plan)
+            self._settings.check_continues(proposal.settings, self._commands.plan)
 
     def plan_for(self, partition: Partition) -> Plan | None:
         """The model's plan, if there is one. If not, this partition's proposal may become it."""
@@ -67,7 +67,21 @@ class Agreement:
             proposal = Proposal(settings=self._settings, plan=partition.proposal)
             self._commands.send(owner.writer, proposal)
         self.check_settings()
-        return self._commands.proposal.plan if self._commands.proposal else None
+        return self._commands.plan_of(partition.state.position.generation)
+
+    def propose_revision(self) -> bool:
+        """Tells whether a partition has disproved the plan.
+
+        If another's command came first, this one finds the same again under that plan.
+        """
+        for owner in self._owners.values():
+            if plan := owner.partition.revision:
+                if (generation := owner.position.generation) == self._commands.generation:
+                    owner.await_commit()
+                    command = Revision(generation=generation + 1, plan=plan)
+                    self._commands.send(owner.writer, command)
+                return True
+        return False
 
     # A replay's epoch ends
 

@@ -11,10 +11,12 @@ log = logging.getLogger(__name__)
 
 def bridge_gap(position: Position, topic: str, origin: Origin, now: Bounds, accept: bool) -> None:
     """Refuse a log that does not go on from the checkpoint or, if told to, go on where it can."""
-    if (rewind := position.rewind) and position.next_offset >= rewind.learn_until:
-        # Messages that were to be skipped are not missed.
-        position.next_offset = max(position.next_offset, min(now.start, rewind.skip_until))
-        position.rewind = rewind if position.next_offset < rewind.skip_until else None
+    # Messages that were to be skipped are not missed, nor those that an earlier plan has learned.
+    while (rewind := position.rewind) and position.next_offset < now.start:
+        if position.next_offset < rewind.learn_until and not rewind.is_for_plan:
+            break
+        position.next_offset = min(now.start, max(rewind.learn_until, rewind.skip_until))
+        position.rewind = rewind.at(position.next_offset)
     offset, resume_at = position.next_offset, now.start
     if position.origin != origin:
         cause = "the topic has been re-created since, or this is another cluster"
@@ -34,4 +36,6 @@ def bridge_gap(position: Position, topic: str, origin: Origin, now: Bounds, acce
             "--name."
         )
     log.warning("%s Going on from offset %d.", gap, resume_at)
+    if position.origin != origin or offset > now.end:
+        position.first_offset, position.left_out = -1, []
     position.origin, position.next_offset, position.rewind = origin, resume_at, None

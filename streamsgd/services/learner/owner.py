@@ -12,7 +12,6 @@ from streamsgd.engine.log import Entry
 from streamsgd.engine.partition import Partition, with_plan
 from streamsgd.engine.progress import Output, Progress
 from streamsgd.errors import printable
-from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.messages import Messages
 from streamsgd.kafka.reader import GroupReader
 from streamsgd.kafka.writer import Writer
@@ -45,7 +44,7 @@ def _fingerprint(state: Checkpoint) -> tuple[object, ...]:
     """Whatever else changes in a state, one of these changes with it."""
     at = state.position
     phase = state.features.plan is None, state.model.awaited is None, at.rewind is None
-    return at.next_offset, at.generation, at.origin, state.settings, phase
+    return at.next_offset, at.generation, at.origin, state.settings, state.features.revision, phase
 
 
 class Owner:
@@ -53,13 +52,12 @@ class Owner:
         self,
         topics: Topics,
         writer: Writer,
-        state: Checkpoint,
-        decoder: Decoder,
+        partition: Partition,
         stored: Checkpoint | None,
     ) -> None:
-        """Go on from `state`. What the state topic holds is `stored`."""
-        self.number, self.writer = state.position.partition, writer
-        self.partition = Partition(state, decoder)
+        """Go on with `partition`. What the state topic holds is `stored`."""
+        self.partition, self.writer = partition, writer
+        self.number = self.position.partition
         self.decoding: deque[Decoding] = deque()
         self.end_offset: int | None = None  # of the log, when it was last seen
         self.committed_s = time.monotonic()
@@ -67,10 +65,10 @@ class Owner:
         self.must_archive = False
         self.rejected_bytes = 0  # that wait for the next commit
         self._rejections: list[bytes] = []
-        self._topics, self._decoder = topics, decoder
+        self._topics = topics
         self._committed = self._archived = _fingerprint(stored) if stored else None
         self._archived_s = self._warned_s = -math.inf
-        self._reported_offset = state.position.next_offset
+        self._reported_offset = self.position.next_offset
         self._sending: Future[None] | None = None
 
     @property
@@ -175,14 +173,18 @@ class Owner:
             self._sending = None
 
     def _provisional_rejections(self) -> list[tuple[Messages, list[str]]]:
-        """Of held messages, so that nobody waits for a plan to hear of a bad one."""
+        """Of held messages, so that nobody waits for a plan to hear of a bad one.
+
+        Those that are bad only by a guess do wait.
+        """
         state, features = self.state, self.state.features
         if features.plan or not features.held.values or not self.partition.sample().is_learnable:
             return []
-        rejected = with_plan(state, self.partition.sample().plan, self._decoder).output.rejected
-        for messages, _ in rejected:
+        preview = with_plan(state, self.partition.sample().plan, self.partition.decoder)
+        preview.output.withdraw(preview.state.features.strays.messages().offsets)
+        for messages, _ in preview.output.rejected:
             features.held.reported.extend(messages.offsets.tolist())
-        return rejected
+        return preview.output.rejected
 
     def _warn_of(self, output: Output) -> None:
         first = next(((m, reasons) for m, reasons in output.rejected if reasons), None)

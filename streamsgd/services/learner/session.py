@@ -88,8 +88,12 @@ class Session:
         self._commands_s, self._status.outage = time.monotonic(), None
         owners = self._owners.values()
         if behind := [o for o in owners if o.position.generation < commands.generation]:
-            log.info("Rolling back, to begin generation %d.", commands.generation)
-            self._save(behind)  # so that the rollback can be undone
+            if commands.rollback and commands.rollback.generation == commands.generation:
+                log.info("Rolling back, to begin generation %d.", commands.generation)
+            elif commands.plan:
+                what = "; ".join(commands.plan.revisions())
+                log.info("A new plan begins generation %d: %s.", commands.generation, what)
+            self._save(behind)  # so that it can be undone
             self._begin(self._takeover.owners_from({o.number: o.state for o in behind}))
 
     def _begin(self, owners: list[Owner]) -> None:
@@ -112,6 +116,8 @@ class Session:
     def _learn(self) -> None:
         agreement, partitions = self._agreement, [o.partition for o in self._owners.values()]
         advance(partitions, agreement.plan_for, agreement.peers_elsewhere, self._resumed)
+        if agreement.propose_revision():
+            self._commands_s = -_COMMANDS_S
         agreement.give_up_hopeless_epochs()
         agreement.check_learnable()
 

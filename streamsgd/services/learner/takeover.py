@@ -4,13 +4,15 @@
    settles its last transaction one way or the other.
 2. Find where the commands and the state end, and wait until no open transaction hides any of it.
 3. Read the commands and the checkpoint, which is now certain to be the last.
-4. Apply the latest rollback, and check the settings and that the log goes on from there.
+4. Apply the latest rollback, check the settings and that the log goes on from there, and apply
+   the latest plan.
 """
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
 
 from streamsgd.engine.checkpoint import Checkpoint, Origin
+from streamsgd.engine.partition import Partition
 from streamsgd.formats.decoder import Decoder
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.writer import Writer
@@ -69,14 +71,13 @@ class Takeover(Closing):
     def _unpacked(self, partition: int, stored: Stored | None) -> Checkpoint | None:
         if stored is None:
             return None
-        if not stored.is_intact and self._store.commands.generation > (
-            history.last_generation(self._store, partition)
-        ):
+        rollback = None if stored.is_intact else self._store.commands.rollback
+        if rollback and rollback.generation > history.last_generation(self._store, partition):
             return None  # a rollback that is still to be applied does not need it
         return stored.checkpoint
 
     def owners_from(self, states: Mapping[int, Checkpoint | None]) -> list[Owner]:
-        """Go on from these states, or from where the latest rollback says."""
+        """Go on from these states, or from where the latest rollback and plan say."""
         job, store, rollback = self._job, self._store, self._store.commands.rollback
         topic_id = store.describe_input().topic_id
         origin = Origin(cluster_id=store.cluster.cluster_id, topic_id=topic_id)
@@ -85,12 +86,16 @@ class Takeover(Closing):
         def new(partition: int) -> Checkpoint:
             start = bounds[partition].start
             return Checkpoint.new(
-                job.settings, partition=partition, origin=origin, next_offset=start
+                job.settings,
+                partition=partition,
+                origin=origin,
+                next_offset=start,
+                first_offset=start,
             )
 
         starts = {p: stored or new(p) for p, stored in states.items()}
-        behind = [p for p in starts if starts[p].position.generation < store.commands.generation]
-        if rollback and behind:
+        generations = {p: start.position.generation for p, start in starts.items()}
+        if rollback and (behind := [p for p in starts if generations[p] < rollback.generation]):
             bases = history.bases(store, rollback.to, behind)
             for p in behind:
                 starts[p] = rollback.applied_to(bases[p].checkpoint if p in bases else new(p))
@@ -98,17 +103,24 @@ class Takeover(Closing):
         for p, start in starts.items():
             state = self._under_our_settings(start)
             bridge_gap(state.position, job.topics.input, origin, bounds[p], job.accept_gap)
-            owner = Owner(job.topics, self._writers[p], state, self._decoder, stored=states[p])
+            partition = self._under_the_plan(state, bounds[p].start)
+            owner = Owner(job.topics, self._writers[p], partition, stored=states[p])
             owner.end_offset = bounds[p].stable_end
-            owner.must_archive = p in behind or state.position.rewind is not None
-            if state.features.plan is None and (proposal := store.commands.proposal):
-                job.settings.check_continues(proposal.settings, proposal.plan)
-                owner.partition.adopt(proposal.plan)
+            is_behind = generations[p] < owner.position.generation
+            owner.must_archive = is_behind or owner.position.rewind is not None
             owners.append(owner)
         return owners
 
+    def _under_the_plan(self, state: Checkpoint, log_start: int) -> Partition:
+        commands, partition = self._store.commands, Partition(state, self._decoder)
+        state.position.generation = commands.generation
+        if commands.proposal and commands.plan and commands.plan != state.features.plan:
+            self._job.settings.check_continues(commands.proposal.settings, commands.plan)
+            partition.replan(commands.plan, log_start)
+        return partition
+
     def _under_our_settings(self, stored: Checkpoint) -> Checkpoint:
         settings, state = self._job.settings, stored.clone()
-        settings.check_continues(stored.settings, stored.features.plan)
+        settings.check_continues(stored.settings, self._store.commands.plan or stored.features.plan)
         state.settings = settings.model_copy(update={"loss": settings.loss or stored.settings.loss})
         return state

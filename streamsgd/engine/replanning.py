@@ -1,0 +1,69 @@
+"""From a checkpoint to the one that goes on under a new plan.
+
+The log is learned again, which gives the model that the new plan would have made from the start,
+whenever the partition heard of it. Where retention has taken part of the log, a column changes its
+type and the rest of the model stays. Nothing can stay of another loss.
+"""
+
+import numpy as np
+
+from streamsgd.engine.checkpoint import Checkpoint, Rewind
+from streamsgd.engine.feature_state import FeatureState, StrayMessages
+from streamsgd.features.columns import covers
+from streamsgd.features.plan import Plan
+from streamsgd.formats.messages import Messages
+from streamsgd.learning.learner import Learner
+
+
+def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:
+    assert state.features.plan
+    return log_start <= state.position.first_offset or plan.loss != state.features.plan.loss
+
+
+def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
+    """With the way marked out to where it has been, past what rollbacks have skipped."""
+    at, start = state.position, max(log_start, state.position.first_offset)
+    ahead = [(at.rewind.learn_until, at.rewind.skip_until), *at.rewind.then] if at.rewind else []
+    reached = max([at.next_offset, *map(max, ahead)])
+    way = Rewind(
+        learn_until=0, skip_until=0, then=[*at.left_out, (reached, reached)], is_for_plan=True
+    )
+    kept = {name: getattr(at, name) for name in ("partition", "origin", "generation", "left_out")}
+    return Checkpoint.new(
+        state.settings, plan, next_offset=start, first_offset=start, rewind=way.at(start), **kept
+    )
+
+
+def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
+    """Without what it knew of the columns that change, and with the messages that they cost."""
+    state = old.clone()
+    features, model, strays = state.features, state.model, strays_of(state.features, plan)
+    maps = plan.maps
+    changed = [n for n, role in features.roles.items() if plan.roles.get(n, role).kind != role.kind]
+    changed += [n for n in features.late_roles if n not in plan.roles and covers(maps, n)]
+    gone = {*changed, *plan.roles}
+    features.late_roles = {n: role for n, role in features.late_roles.items() if n not in gone}
+    others = ~np.isin(features.strays.offsets, strays.offsets)
+    kept = StrayMessages()
+    kept.keep(features.strays.messages()[others], np.array(features.strays.fields)[others].tolist())
+    features.plan, features.strays = plan, kept
+    if changed and model.learner and model.learner.rows:
+        # Every other learner that it keeps has the old columns.
+        model.learner, model.stream.snapshots = model.learner.without(set(changed)), []
+        model.tracker = model.consensus = None
+        if model.is_consensus or model.epoch:
+            model.learner.go_live()
+            model.is_consensus, model.epoch = False, None
+    state.position.rows_rejected -= len(strays)
+    return state, strays
+
+
+def strays_of(features: FeatureState, plan: Plan) -> Messages:
+    """Those that were rejected for a guess which this plan has revised."""
+    return features.strays.messages()[np.isin(features.strays.fields, plan.revised)]
+
+
+def rows_by_field(learner: Learner) -> dict[str, float]:
+    layout, counts = learner.layout, learner.scaler.counts
+    numbers = {name: counts.item(slot) for name, slot in layout.number_slots.items()}
+    return numbers | {name: float(counts[layout.slots(name)].sum()) for name in layout.labels}
