@@ -63,6 +63,9 @@ class FeatureState(State):
         assert self.plan
         return self.plan.roles | self.late_roles
 
+    def late_categories(self) -> set[str]:
+        return set() if self.revision else self.late_roles.keys() & self.doubts.worded()
+
     def unvetted(self, columns: Columns) -> Collection[str]:
         """The fields that may yet turn out to be ids."""
         if not (columns.categorical or columns.features):

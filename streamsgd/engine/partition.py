@@ -20,7 +20,7 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.features.doubts import Review
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
-from streamsgd.features.plan import Plan, decide, role_of
+from streamsgd.features.plan import CATEGORY, Plan, decide, role_of
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.learner import Learner
 
@@ -153,6 +153,13 @@ class Partition:
             self._begin(before)
 
     # A new plan
+
+    def heed(self, worded: Iterable[str]) -> None:
+        """Of late fields that other partitions have as categories, which it may have as numbers."""
+        features, late = self._features, self._features.late_roles
+        names = [name for name in worded if name in late and late[name].may_be_codes]
+        if names and features.plan and not features.revision:
+            features.revision = features.plan.revised_by(dict.fromkeys(names, CATEGORY))
 
     def replan(self, plan: Plan, log_start: int) -> None:
         """Go on under a plan that replaces its own. The log is then to be fed from its position."""

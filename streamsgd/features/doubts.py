@@ -8,12 +8,14 @@ are few revisions, and their order does not matter.
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.featurizer import Fault, Featurized
 from streamsgd.features.plan import (
+    CATEGORY,
     FEW_NUMBERS,
     FEW_WORDS,
     MAP,
@@ -32,9 +34,12 @@ from streamsgd.learning.state import State
 
 _FEWEST_STRAYS = 4  # that can disprove a guess
 _RUN = 64  # strays; from twice as many on, the latest so many are judged by themselves too
-_FIRST_LABELS = FEW_NUMBERS + FEW_WORDS + 1
+# A column of categories is judged by its first labels: so many numbers, and each word so often.
+_FIRST_NUMBERS, _WORD_TIMES = 64, 3
 _RECURRING = 100  # the rows that have a key, if it is no id
 _CODE = re.compile(r"[^\W\d].*\d|\d.*[^\W\d]")  # letters and digits, as in L1
+_PADDED = re.compile(r"0\d")
+Labels = tuple[str, ...]
 
 
 class Strays(State):
@@ -51,7 +56,13 @@ class Strays(State):
 
 class Doubts(State):
     strays: dict[str, Strays] = {}  # replaced and not changed, as a clone shares them
-    labels: dict[str, tuple[str, ...]] = {}  # the first of each column of categories
+    labels: dict[str, Labels] = {}  # the first of each column of categories
+
+    def worded(self) -> Iterator[str]:
+        """The columns of categories that are so by more than a stray word."""
+        for name, labels in self.labels.items():
+            if len(_words(labels)) >= _WORD_TIMES or _are_enough(labels):
+                yield name
 
 
 class Review:
@@ -67,7 +78,7 @@ class Review:
         self._watched = {
             name
             for name, role in (*plan.roles.items(), *late_roles.items())
-            if role.kind == "category" and _may_be_numbers(doubts.labels.get(name, ()))
+            if role.kind == "category" and _is_open(doubts.labels.get(name, ()))
             if not (is_key_name(name) or columns.types(name))
         }
 
@@ -88,7 +99,7 @@ class Review:
             if fault.field and self.is_stray(fault):
                 counts[fault.field] += 1
                 rows += [row] * _is_due(counts[fault.field])
-        rows += [row for row, _, labels in self._new_labels(found) if len(labels) == _FIRST_LABELS]
+        rows += [row for row, _, labels in self._new_labels(found) if _are_enough(labels)]
         return sorted(set(rows))
 
     def revision(self, found: Featurized, rows: int, rarer_share: float) -> Plan | None:
@@ -105,12 +116,12 @@ class Review:
                     if is_target:
                         target = name
                     else:
-                        roles[name] = Role(kind="category")
+                        roles[name] = CATEGORY
         for _, name, labels in list(self._new_labels(found)):
             self._doubts.labels[name] = labels
-            if not _may_be_numbers(labels):
+            if not _is_open(labels):
                 self._watched.remove(name)
-            if len(labels) == _FIRST_LABELS and _are_measurements(labels):
+            if _are_enough(labels) and self._are_numbers(name, labels):
                 roles[name] = WORDY_NUMBER
         return self._plan.revised_by(roles, target) if roles or target else None
 
@@ -128,21 +139,40 @@ class Review:
     def _role(self, name: str) -> Role | None:
         return self._plan.roles.get(name) or self._late.get(name)
 
-    def _new_labels(self, found: Featurized) -> Iterator[tuple[int, str, tuple[str, ...]]]:
+    def _new_labels(self, found: Featurized) -> Iterator[tuple[int, str, Labels]]:
         """In order, each row that adds to a column's first labels, and what they then are."""
         known, examples = self._doubts.labels, found.examples
-        features = examples.features.items() if self._watched else ()
         new = {
-            c: f for c, f in features if f[0] in self._watched and f[1] not in known.get(f[0], ())
+            code: (name, label)
+            for code, (name, label) in (examples.features.items() if self._watched else ())
+            if name in self._watched and _is_news(label, known.get(name, ()))
         }
         if not new:
             return
-        codes, first_rows = examples.first_rows()
-        known = dict(known)
-        for row, (name, label) in sorted((first_rows.item(c), new[c]) for c in codes if c in new):
-            if label not in (labels := known.get(name, ())) and _may_be_numbers(labels):
-                known[name] = (*labels, label)
-                yield found.rows.item(row), name, known[name]
+        known, left = dict(known), np.zeros(max(examples.features) + 1, bool)
+        left[[*new]] = True
+        pairs = np.flatnonzero(left[examples.codes[: examples.bounds[-1]]])
+        while len(pairs):
+            name, label = new[examples.codes.item(pairs[0])]
+            labels = known[name] = (*known.get(name, ()), label)
+            yield found.rows.item(examples.bounds.searchsorted(pairs[0], "right") - 1), name, labels
+            pairs, is_open = pairs[1:], _is_open(labels)
+            if not (is_open and _is_news(label, labels)):
+                spent = [
+                    c for c, f in new.items() if f[0] == name and (f[1] == label or not is_open)
+                ]
+                left[spent] = False
+                pairs = pairs[left[examples.codes[pairs]]]
+
+    def _are_numbers(self, name: str, labels: Labels) -> bool:
+        """With a stray word, or many of them with a few words such as "pending"."""
+        words = _words(labels)
+        numbers = set(labels).difference(words)
+        are_whole = all(float(number).is_integer() for number in numbers)
+        if any(map(_PADDED.match, numbers)) or (are_whole and any(map(_CODE.search, words))):
+            return False
+        is_stray = len(words) < _WORD_TIMES and name in self._late
+        return bool(words) and (is_stray or len(numbers) > FEW_NUMBERS)
 
 
 def _is_due(count: int) -> bool:
@@ -150,18 +180,19 @@ def _is_due(count: int) -> bool:
     return count >= _FEWEST_STRAYS and (count % _RUN == 0 or count.bit_count() == 1)
 
 
-def _may_be_numbers(labels: tuple[str, ...]) -> bool:
-    return len(labels) < _FIRST_LABELS and len(_words(labels)) <= FEW_WORDS
+def _is_news(label: str, labels: Labels) -> bool:
+    return labels.count(label) < _WORD_TIMES or as_float(label) is not None
 
 
-def _are_measurements(labels: tuple[str, ...]) -> bool:
-    """Many numbers, and a few words such as "pending". Whole numbers beside L1 are codes."""
-    words = _words(labels)
-    numbers = [label for label in labels if label not in words]
-    has_codes = any(map(_CODE.search, words)) and np.all(np.array(numbers, float) % 1 == 0)
-    is_padded = any(re.match(r"0\d", number) for number in numbers)
-    return 0 < len(words) <= FEW_WORDS and not (has_codes or is_padded)
+def _is_open(labels: Labels) -> bool:
+    """Whether they are too few to tell that the column holds categories."""
+    return len(set(_words(labels))) <= FEW_WORDS and not _are_enough(labels)
 
 
-def _words(labels: tuple[str, ...]) -> list[str]:
-    return [label for label in labels if as_float(label) is None]
+def _are_enough(labels: Labels) -> bool:
+    return len(labels) - len(_words(labels)) == _FIRST_NUMBERS
+
+
+@lru_cache(maxsize=1 << 14)
+def _words(labels: Labels) -> Labels:
+    return tuple(label for label in labels if as_float(label) is None)

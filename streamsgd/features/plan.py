@@ -46,6 +46,7 @@ class Role(BaseModel):
 
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
+CATEGORY = Role(kind="category")
 MAP = Role(kind="ignored", reason=Reason.MAP)  # for the fields in it that have no role of their own
 WORDY_NUMBER = Role(kind="number", reason=Reason.WORDS)
 
@@ -147,7 +148,7 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if columns.features and not covers(columns.features, name):
         return Role(kind="ignored", reason=Reason.NOT_IN_FEATURES)
     if covers(columns.categorical, name):
-        return Role(kind="category")
+        return CATEGORY
     if covers(columns.numeric, name):
         return Role(kind="number")
     if found.looks_like == "base64" and found.present > 1:
@@ -167,7 +168,7 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
             is_id = is_id and _is_unique(found)
         if is_id and not is_asked_for:
             return TEXT_ID
-        return Role(kind="category")
+        return CATEGORY
     if found.is_integer and _is_unique(found) and not is_asked_for:
         if is_key_name(name) or is_counter_name(name):
             return Role(kind="ignored", reason=Reason.INTEGER_ID)

@@ -32,6 +32,14 @@ class Revision(BaseModel):
     plan: Plan
 
 
+class LateCategories(BaseModel):
+    """Fields that the plan does not name, and in which a partition has found words."""
+
+    kind: Literal["categories"] = "categories"
+    generation: int  # for which it holds
+    fields: list[str]
+
+
 class Enrolment(BaseModel):
     """Committed with a partition's first checkpoint, so that nobody seeks one that is not there."""
 
@@ -61,7 +69,7 @@ class Rollback(BaseModel):
         return state
 
 
-Command = Proposal | Revision | Enrolment | Rollback
+Command = Proposal | Revision | LateCategories | Enrolment | Rollback
 _COMMAND: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="kind")])
 
 
@@ -76,6 +84,7 @@ class Commands:
         self.enrolled: set[int] = set()  # the partitions that have a checkpoint
         self.rollback: Rollback | None = None  # the latest
         self.generation = 0
+        self.late_categories: set[str] = set()
         self._plans: dict[int, Plan | None] = {}  # by generation; None for the first plan
         self._cluster, self._reader, self._topic = cluster, reader, topic
         self._next_offset = 0
@@ -106,8 +115,11 @@ class Commands:
             self.proposal = self.proposal or command
         elif isinstance(command, Enrolment):
             self.enrolled.add(command.partition)
+        elif isinstance(command, LateCategories):
+            if command.generation == self.generation:
+                self.late_categories.update(command.fields)
         elif command.generation > self.generation:
-            self.generation = command.generation
+            self.generation, self.late_categories = command.generation, set()
             if isinstance(command, Revision):
                 self._plans[self.generation] = command.plan
             else:

@@ -191,6 +191,13 @@ def test_a_late_number_may_begin_with_a_word(learn, pending, whole):
     assert (report.coefficients["fee"], report.rows_rejected) == (approx(0.001, abs=3e-4), 0)
 
 
+@pytest.mark.parametrize(("word", "kind"), [("pending", "number"), ("L1", "category")])
+def test_a_late_field_of_few_numbers_is_judged_by_its_word(word, kind):
+    rows = line(1500).to_dicts() + stores(500, DIGITS)
+    rows[1500]["store"] = word
+    assert live(rows).columns["store"].kind == kind
+
+
 @both
 def test_a_late_column_that_is_named_as_categories_is_never_an_id(learn):
     rows = line(4000).to_dicts()

@@ -18,6 +18,7 @@ from tests.support.learners import (
     learning_together,
     rejections_of,
     report,
+    rows,
     send,
     unbroken_bits,
 )
@@ -33,11 +34,11 @@ def learned(topics, *parts, partitions=1):
 
 def test_a_disproved_loss_is_replaced_and_nothing_is_reported_twice(topics, caplog):
     caplog.set_level(logging.INFO, "streamsgd")
-    rows = counts(5000, 1, capped=3000)
-    rows[100] = rows[2000] = rows[4900] = b"bad"
-    assert learned(topics, rows[:3000]).loss == "logistic"
-    model = learned(topics, rows[3000:])
-    assert (model.model_version, model.theta) == ("g1-5000", live(rows, loss="squared").theta)
+    sent = counts(5000, 1, capped=3000)
+    sent[100] = sent[2000] = sent[4900] = b"bad"
+    assert learned(topics, sent[:3000]).loss == "logistic"
+    model = learned(topics, sent[3000:])
+    assert (model.model_version, model.theta) == ("g1-5000", live(sent, loss="squared").theta)
     assert (model.rows_learned, model.rows_rejected) == (4997, 3)
     assert [rejection.offset for rejection in rejections_of(topics)] == [100, 2000, 4900]
     assert 'generation 1: "y" is a number' in caplog.text
@@ -54,19 +55,26 @@ def test_several_learners_come_to_one_plan_and_readers_never_see_a_mixture(topic
     with learning_together(topics, 2, 4), Follower(topics) as follower:
         await_caught_up(topics)
         send(topics, stores(1000, LETTERS, seed=1), 1)
-        rows = 6000
-        while rows < 7000:
+        count = 6000
+        while count < 7000:
             follower.poll(0.05)
             if model := follower.model():
-                rows = sum(c.position.rows_learned for c in model.checkpoints)
-                assert (len(model.checkpoints), rows >= 6000) == (4, True)
+                count = sum(c.position.rows_learned for c in model.checkpoints)
+                assert (len(model.checkpoints), count >= 6000) == (4, True)
     assert report(topics).coefficients["store=2"] == approx(9, abs=0.2)
     assert bits_of(topics) == unbroken_bits(topics)
 
 
+def test_a_late_field_with_digits_in_one_partition_and_letters_in_another(topics):
+    learned(topics, rows(3000), partitions=2)
+    pairs = zip(stores(1000, DIGITS), stores(1000, LETTERS, seed=1), strict=True)
+    model = learned(topics, [row for pair in pairs for row in pair], partitions=2)
+    assert (model.columns["store"].categories, model.rows_learned) == (7, 5000)
+
+
 def test_a_provisional_model_does_not_report_what_a_guess_costs(topics):
-    rows = [*stores(300, DIGITS), b"bad", *stores(2, LETTERS)]
-    learned(topics, rows)
+    sent = [*stores(300, DIGITS), b"bad", *stores(2, LETTERS)]
+    learned(topics, sent)
     assert learned(topics, stores(1000, LETTERS, seed=1)).rows_rejected == 1
     assert [rejection.offset for rejection in rejections_of(topics)] == [300]
 
@@ -104,7 +112,7 @@ def test_a_column_changes_its_type_after_retention_has_taken_the_log(topics):
 
 
 def test_another_loss_is_learned_from_what_retention_has_left(topics):
-    rows = counts(6000, 1, capped=4000)
-    learned(topics, rows[:4000])
+    sent = counts(6000, 1, capped=4000)
+    learned(topics, sent[:4000])
     delete_records(topics.connection.bootstrap_servers, topics.input, below=2500)
-    assert learned(topics, rows[4000:]).theta == live(rows[2500:], loss="squared").theta
+    assert learned(topics, sent[4000:]).theta == live(sent[2500:], loss="squared").theta

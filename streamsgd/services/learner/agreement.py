@@ -11,10 +11,11 @@ from streamsgd.engine.planning import SAMPLE_MESSAGES
 from streamsgd.engine.settings import Settings
 from streamsgd.features.plan import Plan
 from streamsgd.services.learner.owner import Owner
-from streamsgd.store.commands import Proposal, Revision
+from streamsgd.store.commands import Command, LateCategories, Proposal, Revision
 from streamsgd.store.model_store import ModelStore
 
 _PEERS_S = 0.01  # between looks at the other learners' checkpoints
+_MOST_TOLD = 200  # names, which must fit in one message
 _BENEFIT_OF_DOUBT_S = 5.0  # in which another learner may find a message to begin the model with
 
 
@@ -63,25 +64,37 @@ class Agreement:
         """The model's plan, if there is one. If not, this partition's proposal may become it."""
         if partition.proposal and not self._commands.proposal:
             owner = self._owners[partition.state.position.partition]
-            owner.await_commit()
-            proposal = Proposal(settings=self._settings, plan=partition.proposal)
-            self._commands.send(owner.writer, proposal)
+            self._send(owner, Proposal(settings=self._settings, plan=partition.proposal))
         self.check_settings()
         return self._commands.plan_of(partition.state.position.generation)
 
     def propose_revision(self) -> bool:
-        """Tells whether a partition has disproved the plan.
+        """Of a plan that a partition has disproved. Tells whether a new generation is to begin.
 
         If another's command came first, this one finds the same again under that plan.
         """
+        commands = self._commands
         for owner in self._owners.values():
+            if owner.position.generation < commands.generation:
+                return True
+            owner.partition.heed(commands.late_categories)
             if plan := owner.partition.revision:
-                if (generation := owner.position.generation) == self._commands.generation:
-                    owner.await_commit()
-                    command = Revision(generation=generation + 1, plan=plan)
-                    self._commands.send(owner.writer, command)
+                self._send(owner, Revision(generation=commands.generation + 1, plan=plan))
                 return True
         return False
+
+    def tell_late_categories(self) -> None:
+        """Each partition types a late field for itself, and another may have seen only digits."""
+        commands = self._commands
+        for owner in self._owners.values():
+            fields = sorted(owner.state.features.late_categories() - commands.late_categories)
+            if fields and owner.position.generation == commands.generation:
+                told = LateCategories(generation=commands.generation, fields=fields[:_MOST_TOLD])
+                self._send(owner, told)
+
+    def _send(self, owner: Owner, command: Command) -> None:
+        owner.await_commit()
+        self._commands.send(owner.writer, command)
 
     # A replay's epoch ends
 

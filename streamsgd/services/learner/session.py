@@ -116,6 +116,7 @@ class Session:
     def _learn(self) -> None:
         agreement, partitions = self._agreement, [o.partition for o in self._owners.values()]
         advance(partitions, agreement.plan_for, agreement.peers_elsewhere, self._resumed)
+        agreement.tell_late_categories()
         if agreement.propose_revision():
             self._commands_s = -_COMMANDS_S
         agreement.give_up_hopeless_epochs()
