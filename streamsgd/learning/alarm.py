@@ -63,6 +63,10 @@ class Alarm(State):
         return self.status.item(_ROWS)
 
     @property
+    def rows_since_restart(self) -> float:
+        return self.status.item(_TARGETS)
+
+    @property
     def due(self) -> int:
         return int(self.status.item(_DUE))
 
@@ -80,6 +84,9 @@ class Alarm(State):
         self.status[_SURPRISE:], self.status[_CAUTION] = 0.0, 1.0
         self.gradients = np.zeros((_LIFETIME + 1, 2 + dense + _BUCKETS))
         self.maxima[:] = self.status[_USUAL_COST] = np.inf
+
+    def forget_errors(self) -> None:
+        self.gradients[:] = self.status[_SCORED:_USUAL_COST] = 0.0
 
     def was_false(self) -> None:
         """Some streams are always like this, and trials cost time. So the next one takes more."""

@@ -30,7 +30,8 @@ from streamsgd.learning.state import Array, State
 # A block is a third of the rows since the last alarm, so that its model is never much out of date.
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
 _TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
-_OVERTIME = 4  # trials, for a rival that is ahead; and after a change, for the fallback
+_YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
+_OVERTIME = 4  # trials, for as long as a rival is ahead
 
 
 class Screening(NamedTuple):
@@ -53,8 +54,7 @@ class Tracker(State):
     whole: Rival | None = None
     alarmed_at: float = 0.0  # the rows that had come by then
     is_on_trial: bool = False
-    has_changed: bool = False  # in this trial
-    noise: float = 0.0  # before the trial, or of its last winner
+    noise: float = 0.0  # in the long run, before the trial
 
     @property
     def rivals(self) -> list[Rival]:
@@ -145,24 +145,25 @@ class Tracker(State):
             self.challenger = None
         elif winner is self.fallback:
             self.fallback = None
-        self.has_changed, self.noise = self.is_on_trial, winner.noise
+        self.noise = min(self.noise, winner.noise)
         self.alarm.restart(winner.learner.layout.dense)
         return winner.learner
 
     def _end_trial_if_over(self, trials: float) -> None:
         """`trials` is how long it has gone on, in the usual length of one."""
-        if self.challenger and trials > (_OVERTIME if self.challenger.lead_rows else 1):
-            self.challenger = None
-            self.alarm.was_false()
-        is_wanted = self.fallback and (self.has_changed or self.fallback.lead_rows)
-        if not self.challenger and (trials > _OVERTIME or not is_wanted):
-            self.is_on_trial = self.has_changed = False
+        is_open = any(rival.lead_rows for rival in self.rivals if rival is not self.whole)
+        if trials > (_OVERTIME if is_open else 1):
+            if self.challenger:
+                self.alarm.was_false()
+            self.challenger, self.is_on_trial = None, False
 
     def _freeze(self, learner: Learner, forgets: bool, anew: bool) -> None:
         alarm, before = self.alarm, self.frozen
         self.frozen = Frozen.of(learner)
         if before is None:
             alarm.restart(learner.layout.dense)
+        if alarm.rows_since_restart < _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * min(learner.layout.size, learner.max_terms):
+            alarm.forget_errors()  # a young model's say nothing of the noise
         if forgets and learner.rows and alarm.is_calm and not self.is_on_trial:
             self.fallback = Rival(learner=learner.clone(), frozen=self.frozen)
             self.noise = alarm.noise
