@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from streamsgd.compiled import Bind, Floats, Step, inlined, kernel
-from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN
+from streamsgd.learning.coordinates import CENTRE, FACTOR, IS_STRAY, MEAN
 from streamsgd.learning.examples import Rows, add_scaled, dot, row_at
 from streamsgd.learning.losses import evaluate, follow_spread
 from streamsgd.learning.merging import Move, weighted_mean
@@ -96,7 +96,7 @@ class Sgd(Optimizer):
         coordinates, scaler = problem.coordinates, problem.coordinates.scaler
         centres, factors = coordinates.units[[CENTRE, FACTOR]]
         means = np.minimum(scaler.counts / scaler.counts[0], 1)
-        variances = means * (1 - means)
+        variances = means * (1 - means) * (1 - coordinates.units[IS_STRAY])
         numbers = coordinates.numbers
         means[numbers] = ((coordinates.units[MEAN] - centres) * factors)[numbers]
         variances[numbers] = np.square(scaler.deviations() * factors)[numbers]

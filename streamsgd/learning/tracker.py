@@ -162,7 +162,9 @@ class Tracker(State):
         self.frozen = Frozen.of(learner)
         if before is None:
             alarm.restart(learner.layout.dense)
-        if alarm.rows_since_restart < _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * min(learner.layout.size, learner.max_terms):
+        if alarm.rows_since_restart < _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * min(
+            learner.layout.size, learner.max_terms
+        ):
             alarm.forget_errors()  # a young model's say nothing of the noise
         if forgets and learner.rows and alarm.is_calm and not self.is_on_trial:
             self.fallback = Rival(learner=learner.clone(), frozen=self.frozen)

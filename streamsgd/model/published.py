@@ -151,7 +151,9 @@ class Published:
     @cached_property
     def leak(self) -> list[str]:
         late = self.latest_sums(min(self.learner.rows / 2, RECENT_ROWS))
-        return likely_leak(self.learner, self.estimate, self.target, late)
+        parts = [(c.position.rows_learned, c.model.scores.target_mean) for c in self.checkpoints]
+        mean = sum(rows * own for rows, own in parts) / (sum(rows for rows, _ in parts) or 1)
+        return likely_leak(self.learner, self.estimate, mean, late)
 
     @property
     def target(self) -> Target:

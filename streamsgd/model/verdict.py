@@ -71,8 +71,8 @@ def vetted(verdict: Verdict, faults: Sequence[str], leak: Sequence[str]) -> Verd
     if leak and is_usable:
         return Verdict(
             verdict.name,
-            f"The fit is all but perfect. Before you use it, check that {listed(leak)} will be "
-            "known when you predict.",
+            f"The target follows from {listed(leak)}. Before you use the model, check that this "
+            "is known when you predict.",
         )
     return verdict
 

@@ -34,6 +34,13 @@ def test_the_report_stays_as_it_would_have_been(zones, partitions, strays):
     assert (later.verdict, later.drift) == ("converged", approx(without.drift, rel=0.3))
 
 
+@pytest.mark.parametrize("options", [{"optimizer": "adaptive"}, {"alpha": 0.001}], ids=str)
+def test_no_optimizer_s_verdict_notices(options):
+    frame, topic = generated("squared", 130_000), Topic(**options)
+    topic.send(frame[:120_000]).send(frame[:1].with_columns(pl.col("y") + 5, zone=pl.lit("?!")))
+    assert topic.report().verdict == topic.send(frame[120_000:]).report().verdict == "converged"
+
+
 def test_one_row_without_the_column_is_a_stray_too():
     topic = Topic(epoch_size=4000).send(zoned(60_000, 3))
     assert topic.send([{"x": 0.0, "y": 9.0}]).report().verdict == "converged"

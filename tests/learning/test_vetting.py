@@ -93,7 +93,7 @@ def test_the_tally_does_not_depend_on_batches():
 
 @both
 @pytest.mark.parametrize("rows", [300, 30_000])
-@pytest.mark.parametrize("loss", ["squared", "huber", "logistic"])
+@pytest.mark.parametrize("loss", ["squared", "huber", "logistic", "poisson"])
 def test_a_copy_of_the_target_is_named(learn, loss, rows):
     rows *= 10 if rows < 1000 and loss != "squared" else 1
     report = learn(generated(loss, rows).with_columns(copy=pl.col("y")), loss=loss)
@@ -114,6 +114,24 @@ def test_a_category_that_gives_the_class_away_is_named(learn):
     status = pl.when(pl.col("y") > 0).then(pl.lit("refunded")).otherwise(pl.lit("paid"))
     report = learn(generated("logistic", 20_000).with_columns(status=status))
     assert '"status", which' in leak_note(report)
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+@both
+def test_the_parts_of_a_count_are_named(learn, partitions):
+    frame = generated("poisson", 9000).rename({"y": "casual"})
+    frame = frame.with_columns(registered=3 * generated("poisson", 9000, seed=1)["y"])
+    frame = frame.with_columns(y=pl.col("casual") + pl.col("registered"))
+    report = learn(frame, loss="poisson", partitions=partitions, forgetting="never")
+    assert '"registered", "casual", which' in leak_note(report)
+
+
+def test_a_baseline_that_is_far_off_or_small_weights_make_no_leak():
+    shifted = line(30_000, seed=1).with_columns(pl.col("y") + 2000)
+    assert not leak_note(Topic().send(line(50_000)).send(shifted).report())
+    assert not leak_note(live(line(5000).with_columns(w=1e-8), weight="w"))
+    quiet = [row | {"y": 0} for row in fraud(40_000, seed=1)]
+    assert not leak_note(Topic().send(fraud(20_000, share=0.5)).send(quiet).report())
 
 
 def test_an_exact_line_converges_and_a_good_fit_is_no_leak():
