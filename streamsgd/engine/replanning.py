@@ -55,6 +55,7 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
             model.learner.go_live()
             model.is_consensus, model.epoch = False, None
     state.position.rows_rejected -= len(strays)
+    model.tally.forget_rejections()
     return state, strays
 
 

@@ -50,6 +50,10 @@ class Tally(State):
             self.ever_rejected = _raised(self.ever_rejected, target, count)
         self.rejected = _latest(self.rejected)
 
+    def forget_rejections(self) -> None:
+        """They say nothing of a new plan."""
+        self.rejected, self.ever_rejected = {}, _NONE
+
     def rejected_shares(self, messages: int, latest: float) -> Floats:
         """By the target, among about so many of the latest of all these messages."""
         first = int(max(messages - latest, 0)) // BLOCK_MESSAGES

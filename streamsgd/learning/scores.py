@@ -81,11 +81,11 @@ class Scores(State):
         """The sums of about so many of the latest rows, scaled to stand for just so many."""
         newest = self.running[_ROWS] // np.array(_BLOCK_ROWS)[:, None] - np.arange(_BLOCKS)
         places = newest.astype(int) % _BLOCKS + np.arange(0, len(self.rings), _BLOCKS)[:, None]
-        spans = self.rings[places].cumsum(axis=1).reshape(-1, _SUMS) + self.pending
-        spans = spans[spans[:, ROWS] > 0]
-        if not (rows and len(spans)):
+        spans = self.rings[places, ROWS].cumsum(axis=1) + self.pending[ROWS]
+        if not (rows and spans.any()):
             return np.zeros(_SUMS)
-        sums: Floats = spans[np.abs(np.log(spans[:, ROWS] / rows)).argmin()]
+        ring, last = divmod(np.minimum(spans / rows, rows / spans.clip(1)).argmax(), _BLOCKS)
+        sums: Floats = self.rings[places[ring, : last + 1]].sum(axis=0) + self.pending
         scale = min(rows / sums[ROWS], 2.0)  # a few rows can't stand for many
         sums[LEADS] *= scale
         return sums * scale

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.tally import RECENT_ROWS, THIRD_VALUE
+from streamsgd.engine.tally import NO_CLASS, RECENT_ROWS, THIRD_VALUE
 from streamsgd.errors import quoted
 from streamsgd.learning.losses import Loss
 from streamsgd.learning.scores import LEADS, POSITIVES, ROWS, judged_losses
@@ -53,7 +53,9 @@ def rejected_too_much(
     for span in (min(messages, RECENT_ROWS), min(messages, _LATEST_MESSAGES)):
         by_target = span * recent_rejections(checkpoints, span)
         kept = (span - by_target.sum()) * learned / max(messages - rejected, 1)
-        spans.append((" lately", kept, by_target.sum(), by_target, recent_sums(checkpoints, span)))
+        if by_target[:NO_CLASS].any():
+            sums = recent_sums(checkpoints, span)
+        spans.append((" lately", kept, by_target.sum(), by_target, sums))
     for when, learned, rejected, by_target, sums in spans:
         if what := _mostly_rejected(learned, rejected, by_target, sums, labels):
             yield f"Most {what} have{when} been rejected. {_REMEDY}"
