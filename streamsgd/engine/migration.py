@@ -68,7 +68,7 @@ def _from_1(old: Document) -> Document:
 def _count_values(learner: Document) -> None:
     """The largest deviation is unknown, so it is taken to be as large as can be."""
     moments = load_array(learner["scaler"]["moments"])
-    values, peaks = moments[0] * (np.arange(moments.shape[1]) > 0), np.sqrt(moments[4])
+    values, peaks = moments[0].copy(), np.sqrt(moments[4])
     values[1 + len(learner["layout"]["numbers"]) :] = 0
     learner["scaler"]["moments"] = dump_array(np.vstack((moments, values, peaks)))
 

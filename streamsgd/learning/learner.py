@@ -221,9 +221,13 @@ class Learner(State):
     def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""
         part = self.clone()
-        part.optimizer.scale(1 / parts)
-        part.scaler.scale(1 / parts)
+        part.scale(1 / parts)
         return part
+
+    def scale(self, share: float) -> None:
+        """Keep this share of the evidence."""
+        self.optimizer.scale(share)
+        self.scaler.scale(share)
 
 
 def merged(learners: Sequence[Learner]) -> Learner:

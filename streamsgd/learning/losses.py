@@ -30,14 +30,15 @@ class Traits(NamedTuple):
         """Whether scores lack the target's units. Then a feature can drive them to infinity."""
         return self.link != "identity"
 
-    def score_limit(self, largest_target: float) -> float:
+    def score_limit(self, largest_target: float, rows: float) -> float:
         """No score above this is served, and no logit below its negative.
 
         A link would turn one outlying feature into a certainty, or into an astronomical rate.
+        A stream's first `rows` may all be alike, so they can't make it sure of much.
         """
         if self.link == "exp":
             return math.log(2 * largest_target + 1)
-        return _CERTAIN if self.link == "logistic" else math.inf
+        return min(_YOUNG_LOGIT + rows / _ROWS_A_LOGIT, _CERTAIN) if self.link == "logistic" else math.inf
 
 
 TRAITS: dict[LossName, Traits] = {
@@ -60,6 +61,7 @@ _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
 _ANY_SPREAD = 1e100
+_YOUNG_LOGIT, _ROWS_A_LOGIT = 5.0, 100.0
 _CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 

@@ -79,6 +79,7 @@ def united(
         places = _places(part.layout, layout)
         kept = np.arange(part.layout.size)[part.numbers][places[part.numbers] != ABSENT]
         _pool(scaler.moments, places[kept], part.scaler.refreshed()[:, kept])
+        scaler.moments[moment.VALUES, 0] += part.scaler.evidence_rows
         np.add.at(scaler.counts, places[places != ABSENT], part.scaler.counts[places != ABSENT])
     return Coordinates(layout, scaler)
 

@@ -16,7 +16,7 @@ from streamsgd.learning.state import Array, State
 # A tally, since the rival last trailed. GAIN is the cost that it would have saved, and LATEST that
 # since the last review. SQUARES is of the gains of runs of equal targets, but for the open RUN.
 _ROWS, _GAIN, _LATEST, _SQUARES, _RUN, _TARGET, _SLOPES, _CURVATURE = range(8)
-_STANDARD_ERRORS = 3.0
+_PROMISING, _BEYOND_DOUBT = 1.05, 3.0  # standard errors
 _LOG_LIKELIHOOD = 8.0
 _ROUNDING = 1e-18  # of a squared score: the least noise, or data without any would seem to change
 
@@ -39,15 +39,23 @@ class Rival(State):
     def noise(self) -> float:
         return self.tally.item(_SLOPES) / (self.tally.item(_CURVATURE) or 1.0)
 
-    def wins(self, usual_noise: float) -> bool:
-        """Whether its gain is beyond its own standard error, and large beside the noise.
+    @property
+    def is_promising(self) -> bool:
+        return self._is_ahead_by(_PROMISING)
 
-        A run of equal targets counts as one observation. Labels are often confirmed in batches,
-        and neither a batch of positives nor the wait for the next one says that anything changed.
+    def wins(self, usual_noise: float) -> bool:
+        """Whether its gain is beyond doubt, and large beside the noise."""
+        is_large = self.tally.item(_GAIN) > _LOG_LIKELIHOOD * max(self.noise, usual_noise)
+        return is_large and self._is_ahead_by(_BEYOND_DOUBT)
+
+    def _is_ahead_by(self, standard_errors: float) -> bool:
+        """A run of equal targets counts as one observation, so one run is one standard error.
+
+        Labels are often confirmed in batches, and neither a batch of positives nor the wait for
+        the next one says that anything has changed.
         """
         _, gain, _, squares, run, *_ = self.tally.tolist()
-        is_sure = gain > _STANDARD_ERRORS * math.sqrt(squares + run * run)
-        return bool(is_sure and gain > _LOG_LIKELIHOOD * max(self.noise, usual_noise))
+        return bool(gain > standard_errors * math.sqrt(squares + run * run))
 
     def begin_block(self, anew: bool) -> None:
         """As in a CUSUM, a rival that trails starts again."""

@@ -38,6 +38,11 @@ class Scaler(State):
         return counts
 
     @property
+    def evidence_rows(self) -> float:
+        """Those since the last restart."""
+        return self.moments.item(VALUES, 0)
+
+    @property
     def shifts(self) -> Floats:
         shifts: Floats = self.moments[SHIFT]
         return shifts
@@ -51,7 +56,7 @@ class Scaler(State):
         moments = self.moments[:, 1 : 1 + dense]
         is_free = moments[FIXED] == 0
         moments[SHIFT] += moments[CENTRE]
-        moments[CENTRE:, is_free] = 0.0
+        moments[CENTRE:, is_free] = self.moments[VALUES, 0] = 0.0
 
     def refreshed(self) -> Floats:
         """A copy of the moments in which CENTRE is the mean, and SQUARES are about it."""
@@ -74,6 +79,7 @@ def scale_rows(
     rows = Rows(*given)
     for _ in range(len(rows.target) * observe):  # a count with a fraction rounds at each step
         moments[COUNT, 0] += 1
+        moments[VALUES, 0] += 1
     for start in range(0, len(rows.target), _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
         numbers, scaled = rows.numbers[block], rows.scaled[block]

@@ -1,5 +1,6 @@
 """From a learner to the table that it is served by, and from that table to a row's score."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -33,7 +34,9 @@ class ScoringTable:
         self._score_limit = learner.loss.traits.score_limit
 
     def fill(self, theta: Floats) -> Floats:
-        limit = self._score_limit(self._learner.largest_target)
+        learner = self._learner
+        rows = math.inf if learner.repeating else learner.scaler.evidence_rows
+        limit = self._score_limit(learner.largest_target, rows)
         self._tabulate(self._coordinates.to_terms(theta), limit)
         return self.table
 

@@ -8,7 +8,7 @@ scores the next block. An alarm starts a trial, in which the served learner has 
 - the whole, which has learned every row. It exists from the first change on.
 
 A rival that clearly predicts later rows better is served from then on, and that is a change.
-Nothing else alters what is served, so a false alarm throws nothing away.
+Until the first, nothing else alters what is served, so a false alarm throws nothing away.
 """
 
 from collections.abc import Collection
@@ -31,6 +31,7 @@ from streamsgd.learning.state import Array, State
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
 _TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
+_FADED_ROWS_A_TERM = 50
 _OVERTIME = 4  # trials, for as long as a rival is ahead
 
 
@@ -117,6 +118,8 @@ class Tracker(State):
     def review(self, learner: Learner, forgets: bool) -> Learner:
         """Begin the next block. Returns the learner that is served from now on."""
         cause, rows = self.alarm.take_cause(), self.alarm.rows - self.alarmed_at
+        if cause and self.whole and self.challenger and self.challenger.is_promising:
+            _fade(learner)
         if winners := [rival for rival in self.rivals if rival.wins(self.noise)]:
             learner = self._promote(max(winners, key=lambda rival: rival.latest_gain), learner)
         elif forgets and cause and self._is_news(cause, rows):
@@ -182,3 +185,13 @@ class Tracker(State):
         self.limits = absurd.limits_of(moments, alarm.begin_block(rows))
         if learner.loss.traits.has_classes:
             self.limits[1, absurd.TARGET] = np.inf
+
+
+def _fade(learner: Learner) -> None:
+    """Some data never stops changing, so that alarms keep coming and no trial is clear.
+
+    Halving the evidence at each makes the memory as short as the drift is quick.
+    """
+    fewest, rows = _FADED_ROWS_A_TERM * learner.layout.size, learner.scaler.evidence_rows
+    if rows > fewest:
+        learner.scale(max(fewest / rows, 0.5))
