@@ -38,7 +38,11 @@ class Traits(NamedTuple):
         """
         if self.link == "exp":
             return math.log(2 * largest_target + 1)
-        return min(_YOUNG_LOGIT + rows / _ROWS_A_LOGIT, _CERTAIN) if self.link == "logistic" else math.inf
+        return (
+            min(_YOUNG_LOGIT + rows / _ROWS_A_LOGIT, _CERTAIN)
+            if self.link == "logistic"
+            else math.inf
+        )
 
 
 TRAITS: dict[LossName, Traits] = {
