@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -203,22 +203,21 @@ class Partition:
 
     def learn(self, batch: Batch, reported: Sequence[int] = ()) -> None:
         """For a partition that has its plan, and is not blocked. A revision leaves rows unread."""
-        features, rows = self._features, batch.table.rows
-        late, known = features.late_roles, len(features.late_roles)
+        features, late, rows = self._features, self._features.late_roles, batch.table.rows
         encoded = self._encode(batch)
         assert features.plan
-        if self._model.epoch or not features.plan.is_guess:
+        if self._review is None or encoded.admitted:
+            self._review = Review(features.doubts, features.plan, late, self.state.settings)
+        if self._model.epoch or not (features.plan.is_guess and self._review.concerns(encoded)):
             self._learn_encoded(batch, encoded, reported)
             return
-        if self._review is None or len(late) > known:
-            self._review = Review(features.doubts, features.plan, late, self.state.settings)
         ends = [row + 1 for row in self._review.stops(encoded) if row + 1 < rows]
         if not ends:
             self._learn_encoded(batch, encoded, reported)
             self._judge(self._review, batch, encoded)
             return
-        if len(late) > known:  # each part is to admit its own fields
-            features.late_roles = dict(islice(late.items(), known))
+        if encoded.admitted:  # each part is to admit its own fields
+            features.late_roles = dict(list(late.items())[: -len(encoded.admitted)])
             self._encoder = self._review = None
         for start, end in pairwise([0, *ends, rows]):
             if self.revision:
@@ -233,9 +232,7 @@ class Partition:
         }:
             features.strays.keep(batch.messages_at(np.array([*strays])), [*strays.values()])
         rows = position.rows_learned + position.rows_rejected
-        revision = review.revision(encoded, rows, rarer_share=min(mean, 1 - mean))
-        if encoded.filled_at is not None and not revision:
-            revision = review.without_map(replanning.rows_by_field(self._learner()))
+        revision = review.revision(encoded, rows, min(mean, 1 - mean), self._learner())
         if revision and not self._is_preview:
             features.revision = revision
             self.output.withdraw(replanning.strays_of(features, revision).offsets)

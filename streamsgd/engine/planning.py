@@ -12,7 +12,15 @@ from streamsgd.features.columns import covers
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.loop import BARE
-from streamsgd.features.plan import MAP, Plan, decide, may_yet_repeat, objects_of
+from streamsgd.features.plan import (
+    MAP,
+    MAP_ROWS,
+    NEW_KEYS,
+    Plan,
+    decide,
+    may_yet_repeat,
+    objects_of,
+)
 from streamsgd.features.profile import is_date_name, profile_of_table
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.table import NOWHERE, Cell, Table
@@ -24,7 +32,6 @@ _FEWEST_LABELLED = 100
 _ENOUGH_TO_TELL_IDS = 32_000  # messages
 _RARE = 0.1  # the share of the examples below which a number is sparse
 _GUESS_BITS = 4
-_NEW_KEYS = 0.97  # the share of a map's cells, if its keys are ids
 
 
 class Sample:
@@ -50,11 +57,11 @@ class Sample:
                 keys[parent] += 1
                 cells[parent] += found.present
         for parent, count in keys.items():
-            is_fresh = count >= max(_FEWEST_LABELLED, _NEW_KEYS * cells[parent])
+            is_fresh = count >= max(MAP_ROWS, NEW_KEYS * cells[parent])
             if is_fresh and not self._settings.types(parent):
                 is_key = [self._is_key_of(parent, name) for name in table.names]
                 marks = table.marks(np.array(is_key, int), np.zeros(len(table.text_fields), int))
-                if marks.sum() >= _FEWEST_LABELLED:
+                if marks.sum() >= MAP_ROWS:
                     yield parent
 
     def _is_key_of(self, parent: str, name: str | None) -> bool:

@@ -12,7 +12,6 @@ from streamsgd.engine.feature_state import FeatureState, StrayMessages
 from streamsgd.features.columns import covers
 from streamsgd.features.plan import Plan
 from streamsgd.formats.messages import Messages
-from streamsgd.learning.learner import Learner
 
 
 def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:
@@ -62,9 +61,3 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
 def strays_of(features: FeatureState, plan: Plan) -> Messages:
     """Those that were rejected for a guess which this plan has revised."""
     return features.strays.messages()[np.isin(features.strays.fields, plan.revised)]
-
-
-def rows_by_field(learner: Learner) -> dict[str, float]:
-    layout, counts = learner.layout, learner.scaler.counts
-    numbers = {name: counts.item(slot) for name, slot in layout.number_slots.items()}
-    return numbers | {name: float(counts[layout.slots(name)].sum()) for name in layout.labels}

@@ -19,6 +19,8 @@ from streamsgd.features.plan import (
     FEW_NUMBERS,
     FEW_WORDS,
     MAP,
+    MAP_ROWS,
+    NEW_KEYS,
     STRAY_CLASSES,
     STRAY_WORDS,
     WORDY_NUMBER,
@@ -30,12 +32,15 @@ from streamsgd.features.plan import (
 from streamsgd.features.profile import MAX_MAGNITUDE, is_key_name
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.text import is_marker
+from streamsgd.learning.examples import Feature
+from streamsgd.learning.learner import Learner
 from streamsgd.learning.state import State
 
 _FEWEST_STRAYS = 4  # that can disprove a guess
 _RUN = 64  # strays; from twice as many on, the latest so many are judged by themselves too
 # A column of categories is judged by its first labels: so many numbers, and each word so often.
 _FIRST_NUMBERS, _WORD_TIMES = 64, 3
+_CROWD = 1000  # late fields
 _RECURRING = 100  # the rows that have a key, if it is no id
 _CODE = re.compile(r"[^\W\d].*\d|\d.*[^\W\d]")  # letters and digits, as in L1
 _PADDED = re.compile(r"0\d")
@@ -57,6 +62,7 @@ class Strays(State):
 class Doubts(State):
     strays: dict[str, Strays] = {}  # replaced and not changed, as a clone shares them
     labels: dict[str, Labels] = {}  # the first of each column of categories
+    admissions: int = 0  # the rows that have brought a late field
 
     def worded(self) -> Iterator[str]:
         """The columns of categories that are so by more than a stray word."""
@@ -91,9 +97,12 @@ class Review:
         is_word = isinstance(fault.value, str) and not is_marker(fault.value)
         return is_word and role is not None and role.may_be_codes
 
+    def concerns(self, found: Featurized) -> bool:
+        return bool(found.faults or found.admitted or self._news(found))
+
     def stops(self, found: Featurized) -> list[int]:
         """The table's rows after which there is something to judge."""
-        rows = [] if found.filled_at is None else [found.filled_at]
+        rows = self._crowding(found)
         counts = Counter({name: strays.count for name, strays in self._doubts.strays.items()})
         for row, fault in found.faults.items():
             if fault.field and self.is_stray(fault):
@@ -102,7 +111,9 @@ class Review:
         rows += [row for row, _, labels in self._new_labels(found) if _are_enough(labels)]
         return sorted(set(rows))
 
-    def revision(self, found: Featurized, rows: int, rarer_share: float) -> Plan | None:
+    def revision(
+        self, found: Featurized, rows: int, rarer_share: float, learner: Learner
+    ) -> Plan | None:
         """Note rows, of which only the last may be a stop. `rows` counts them and all before."""
         roles, target = {}, None
         for fault in found.faults.values():
@@ -123,31 +134,49 @@ class Review:
                 self._watched.remove(name)
             if _are_enough(labels) and self._are_numbers(name, labels):
                 roles[name] = WORDY_NUMBER
-        return self._plan.revised_by(roles, target) if roles or target else None
+        self._doubts.admissions += len(set(found.admitted))
+        if roles or target:
+            return self._plan.revised_by(roles, target)
+        return self._without_map(learner) if found.admitted and self._crowding(found) else None
 
-    def without_map(self, counts: Mapping[str, float]) -> Plan | None:
-        """For a model that has just reached its limit of fields, given the rows that had each."""
+    def _without_map(self, learner: Learner) -> Plan | None:
+        """Of the object that most late fields are in, if its keys are ids.
+
+        They are if they hardly ever come again or, once there is no room for more, never often.
+        """
         keys = Counter(parent for name in self._late for parent in objects_of(name))
-        recurring = [name for name in self._late if counts.get(name, 0) >= _RECURRING]
-        parent = max(
-            (p for p, count in keys.items() if count > MAX_FIELDS / 2), key=len, default=""
-        )
-        if not parent or self._columns.types(parent) or any(covers([parent], n) for n in recurring):
+        parent = max((p for p in keys if keys[p] > len(self._late) / 2), key=len, default="")
+        if not parent or self._columns.types(parent):
             return None
-        return self._plan.revised_by({parent: MAP})
+        counts = [
+            count for name, count in _rows_by_field(learner).items() if covers([parent], name)
+        ]
+        is_fresh = self._doubts.admissions >= MAP_ROWS and len(counts) >= NEW_KEYS * sum(counts)
+        is_full = len(self._plan.roles) + len(self._late) >= MAX_FIELDS
+        is_map = is_fresh or (is_full and max(counts, default=0) < _RECURRING)
+        return self._plan.revised_by({parent: MAP}) if is_map else None
+
+    def _crowding(self, found: Featurized) -> list[int]:
+        """The rows that bring a round number of late fields, or the last that there is room for."""
+        room = MAX_FIELDS - len(self._plan.roles)
+        counted = enumerate(found.admitted, len(self._late) - len(found.admitted) + 1)
+        return [row for count, row in counted if count % _CROWD == 0 or count == room]
 
     def _role(self, name: str) -> Role | None:
         return self._plan.roles.get(name) or self._late.get(name)
 
+    def _news(self, found: Featurized) -> dict[int, Feature]:
+        """By code, the categories that would add to their column's first labels."""
+        return {
+            code: (name, label)
+            for code, (name, label) in (found.examples.features.items() if self._watched else ())
+            if name in self._watched and _is_news(label, self._doubts.labels.get(name, ()))
+        }
+
     def _new_labels(self, found: Featurized) -> Iterator[tuple[int, str, Labels]]:
         """In order, each row that adds to a column's first labels, and what they then are."""
         known, examples = self._doubts.labels, found.examples
-        new = {
-            code: (name, label)
-            for code, (name, label) in (examples.features.items() if self._watched else ())
-            if name in self._watched and _is_news(label, known.get(name, ()))
-        }
-        if not new:
+        if not (new := self._news(found)):
             return
         known, left = dict(known), np.zeros(max(examples.features) + 1, bool)
         left[[*new]] = True
@@ -175,13 +204,19 @@ class Review:
         return bool(words) and (is_stray or len(numbers) > FEW_NUMBERS)
 
 
+def _rows_by_field(learner: Learner) -> dict[str, float]:
+    layout, counts = learner.layout, learner.scaler.counts
+    numbers = {name: counts.item(slot) for name, slot in layout.number_slots.items()}
+    return numbers | {name: float(counts[layout.slots(name)].sum()) for name in layout.labels}
+
+
 def _is_due(count: int) -> bool:
     """Each stop cuts a batch in two, so not every stray is one."""
     return count >= _FEWEST_STRAYS and (count % _RUN == 0 or count.bit_count() == 1)
 
 
 def _is_news(label: str, labels: Labels) -> bool:
-    return labels.count(label) < _WORD_TIMES or as_float(label) is not None
+    return labels.count(label) < _WORD_TIMES or not _words((label,))
 
 
 def _is_open(labels: Labels) -> bool:

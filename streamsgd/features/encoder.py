@@ -33,10 +33,10 @@ class Encoder:
     def encode(self, table: Table, ahead: Featurized | None = None) -> Featurized:
         found = ahead if ahead and ahead.by is self._featurizer else self.by_known_fields(table)
         if rows := [row for row, fault in found.faults.items() if fault.kind == loop.UNKNOWN_FIELD]:
-            table, last_row = self._admit_fields(unwrapped(table, self._columns), rows)
+            table, admitted = self._admit_fields(unwrapped(table, self._columns), rows)
             self._featurizer = self._for_known_fields()
             found = self._featurizer.apply(table)
-            found.filled_at = None if self._room else last_row
+            found.admitted = admitted
         return found
 
     @property
@@ -53,11 +53,11 @@ class Encoder:
             uses[columns.weight] = loop.WEIGHT
         return Featurizer(len(self._dense), uses, self._plan, columns.weight, bool(self._room))
 
-    def _admit_fields(self, table: Table, in_rows: list[int]) -> tuple[Table, int]:
+    def _admit_fields(self, table: Table, in_rows: list[int]) -> tuple[Table, list[int]]:
         """A new field is what its first real value says.
 
         The table is returned without what came before that, which an earlier batch would have had;
-        and with it the last row that brought a field.
+        and with it the row that brought each field.
         """
         known = {*self._plan.roles, *self._late_roles, self._columns.target, self._columns.weight}
         rows, places, fields = table.cells()
@@ -69,8 +69,9 @@ class Encoder:
         real = np.flatnonzero(np.isin(rows, in_rows) & ~np.isin(table.fields[places], markers))
         firsts = real[np.unique(fields[real], return_index=True)[1]].tolist()
         first_rows = np.zeros(len(table.names), np.int64)
-        room = self._room
-        for k in sorted(firsts, key=lambda k: (rows.item(k), table.names[fields.item(k)]))[:room]:
+        firsts = sorted(firsts, key=lambda k: (rows.item(k), table.names[fields.item(k)]))
+        del firsts[self._room :]
+        for k in firsts:
             name, cell = table.names[fields[k]] or "", table.cell(places[k])[1]
             found = profile_of_cell(name, cell)
             self._late_roles[name] = role_of(name, found, self._columns, whole=False)
@@ -78,4 +79,4 @@ class Encoder:
         early = rows < first_rows[fields]
         table = replace(table, fields=table.fields.copy(), values=table.values.copy())
         table.fields[places[early]], table.values[places[early]] = fields[early], np.nan
-        return table, int(first_rows.max())
+        return table, rows[firsts].tolist()

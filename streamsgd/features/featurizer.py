@@ -37,7 +37,7 @@ class Featurized:
     rows: Ints  # the table's row of each example
     faults: dict[int, Fault]  # by the table's row, beside those that the table has
     by: "Featurizer"
-    filled_at: int | None = None  # the table's row that brought the last field there is room for
+    admitted: Sequence[int] = ()  # the table's row that brought each new field, in order
 
 
 class Featurizer:

@@ -18,6 +18,7 @@ _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
 FEW_WORDS, FEW_NUMBERS = 3, 20  # so few words, among more distinct numbers, stand for a lack of one
 STRAY_WORDS = 0.05  # the share of a numeric column that may be words
+MAP_ROWS, NEW_KEYS = 100, 0.97  # a map of ids is in so many rows, and so many of its keys are new
 STRAY_CLASSES = 0.01  # the values of a target that may be neither class, for each of the rarer
 
 

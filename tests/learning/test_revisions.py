@@ -225,12 +225,26 @@ def test_keys_of_a_large_pool_are_not_taken_for_ids():
 @both
 @pytest.mark.parametrize("first", [0, 1500])
 @pytest.mark.parametrize("value", [1.5, "seen", {"n": 2}], ids=str)
-def test_a_map_of_ids_is_left_out_and_its_messages_are_learned(monkeypatch, learn, first, value):
-    for module in (encoder, doubts):
-        monkeypatch.setattr(module, "MAX_FIELDS", 100 if first else 10_000)
+def test_a_map_of_ids_is_left_out_and_its_messages_are_learned(learn, first, value):
     rows = line(3000).to_dicts()
     for at, row in enumerate(rows[first:]):
         row["cart"] = {"items": {f"u{at}": value}, "size": at % 5}
     report = learn(rows)
     assert (report.rows_learned, set(report.coefficients)) == (3000, {"x", "cart.size"})
     assert noted(report, '"cart.items"', "left out")
+
+
+def test_a_map_whose_ids_come_a_few_times_is_left_out_when_it_fills_the_model(monkeypatch):
+    for module in (encoder, doubts):
+        monkeypatch.setattr(module, "MAX_FIELDS", 100)
+    rows = [row | {"seen": {f"u{at // 5}": at % 3}} for at, row in enumerate(line(2000).to_dicts())]
+    report = live(rows)
+    assert (report.rows_learned, list(report.coefficients)) == (2000, ["x"])
+
+
+@pytest.mark.parametrize("first", [0, 1500])
+def test_an_object_whose_keys_recur_is_learned(first):
+    rows, keys = line(2500).to_dicts(), np.random.default_rng(0).integers(3000, size=(2500, 5))
+    for row, own in zip(rows[first:], keys.tolist(), strict=False):
+        row["words"] = {f"w{key}": 1 for key in own}
+    assert len(live(rows).coefficients) > 2000
