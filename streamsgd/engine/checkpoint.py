@@ -92,6 +92,7 @@ class Rewind(State):
     skip_until: int
     then: list[tuple[int, int]] = []  # more such pairs
     is_for_plan: bool = False
+    unreported: list[int] = []  # offsets whose rejection is news, if the new plan rejects them too
 
     def at(self, offset: int) -> "Rewind | None":
         """What is left of it."""

@@ -56,6 +56,7 @@ class FeatureState(State):
     doubts: Doubts = Field(default_factory=Doubts)
     strays: StrayMessages = Field(default_factory=StrayMessages)
     revision: Plan | None = None  # what the partition asks for, having disproved the model's plan
+    unreported: list[int] = []  # offsets that were rejected, and that it expects to learn by that
 
     @property
     def roles(self) -> dict[str, Role]:

@@ -174,6 +174,7 @@ class Partition:
             if len(strays):
                 preview = Partition(state, self.decoder, is_preview=True)
                 preview.learn(decoded(strays, self.decoder))
+                self.output.rejected += preview.output.withdraw(self._features.unreported)
             self._begin(state)
 
     # Rows
@@ -227,15 +228,20 @@ class Partition:
 
     def _judge(self, review: Review, batch: Batch, encoded: Featurized) -> None:
         features, position, mean = self._features, self._position, self._model.scores.target_mean
-        if strays := {
-            row: f.field or "" for row, f in encoded.faults.items() if review.is_stray(f)
-        }:
+        strays = {row: f.field or "" for row, f in encoded.faults.items() if review.is_stray(f)}
+        if strays:
             features.strays.keep(batch.messages_at(np.array([*strays])), [*strays.values()])
         rows = position.rows_learned + position.rows_rejected
         revision = review.revision(encoded, rows, min(mean, 1 - mean), self._learner())
         if revision and not self._is_preview:
             features.revision = revision
-            self.output.withdraw(replanning.strays_of(features, revision).offsets)
+            if not position.rewind:
+                costs = self.output.withdraw(
+                    replanning.strays_of(features, revision).offsets.tolist()
+                )
+                features.unreported = [
+                    o for messages, _ in costs for o in messages.offsets.tolist()
+                ]
 
     def _learn_encoded(self, batch: Batch, encoded: Featurized, reported: Sequence[int]) -> None:
         position, table, messages = self._position, batch.table, batch.table.rows
@@ -318,6 +324,7 @@ class Partition:
             if rewind.is_for_plan:  # but for what the new plan makes of it
                 output.costs += self.output.costs
                 output.epochs += self.output.epochs
+                output.rejected += self.output.withdraw(rewind.unreported)
             self.output = output
         else:
             position.rows_skipped += entry.table.rows if isinstance(entry, Batch) else 0

@@ -1,7 +1,7 @@
 """What a partition reports as it goes: its progress, and the messages that it rejects."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict
 
-from streamsgd.compiled import Floats, Ints
+from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Change, Checkpoint, EpochSummary
 from streamsgd.formats.messages import Messages
 
@@ -65,11 +65,14 @@ class Output:
     changes: list[Change] = field(default_factory=list)
     rejected: list[tuple[Messages, list[str]]] = field(default_factory=list)
 
-    def withdraw(self, offsets: Ints) -> None:
-        """These messages are to be learned after all."""
+    def withdraw(self, offsets: Sequence[int]) -> list[tuple[Messages, list[str]]]:
+        """Take out the rejections of these messages, and return them."""
+        withdrawn = []
         for place, (messages, reasons) in enumerate(self.rejected):
-            stays = ~np.isin(messages.offsets, offsets)
-            self.rejected[place] = messages[stays], list(compress(reasons, stays))
+            goes = np.isin(messages.offsets, offsets)
+            withdrawn.append((messages[goes], list(compress(reasons, goes))))
+            self.rejected[place] = messages[~goes], list(compress(reasons, ~goes))
+        return withdrawn
 
     def progress(self, state: Checkpoint, from_offset: int) -> Progress:
         return Progress.model_construct(
@@ -102,10 +105,17 @@ class Curves:
     costs: dict[int, list[float]] = field(default_factory=dict)  # by partition
     strides: dict[int, int] = field(default_factory=dict)  # points of the full curve in each
     epochs: dict[int, EpochSummary] = field(default_factory=dict)
+    _generations: dict[int, int] = field(default_factory=dict)
     _spare: dict[int, list[float]] = field(default_factory=dict)
 
     def add(self, progress: Progress) -> None:
         partition = progress.partition
+        generation, self._generations[partition] = (
+            self._generations.get(partition),
+            progress.generation,
+        )
+        if generation != progress.generation and not progress.from_offset:  # as under a new plan
+            self.costs[partition], self.strides[partition], self._spare[partition] = [], 1, []
         self.epochs.update((summary.epoch, summary) for summary in progress.epochs)
         while len(self.epochs) > _MOST_POINTS:
             del self.epochs[next(iter(self.epochs))]

@@ -24,9 +24,9 @@ def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
     at, start = state.position, max(log_start, state.position.first_offset)
     ahead = [(at.rewind.learn_until, at.rewind.skip_until), *at.rewind.then] if at.rewind else []
     reached = max([at.next_offset, *map(max, ahead)])
-    way = Rewind(
-        learn_until=0, skip_until=0, then=[*at.left_out, (reached, reached)], is_for_plan=True
-    )
+    way = Rewind(learn_until=0, skip_until=0, then=[*at.left_out, (reached, reached)])
+    waiting = [o for o in at.rewind.unreported if o >= at.next_offset] if at.rewind else []
+    way.is_for_plan, way.unreported = True, waiting + state.features.unreported
     kept = {name: getattr(at, name) for name in ("partition", "origin", "generation", "left_out")}
     return Checkpoint.new(
         state.settings, plan, next_offset=start, first_offset=start, rewind=way.at(start), **kept
@@ -45,7 +45,7 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
     others = ~np.isin(features.strays.offsets, strays.offsets)
     kept = StrayMessages()
     kept.keep(features.strays.messages()[others], np.array(features.strays.fields)[others].tolist())
-    features.plan, features.strays = plan, kept
+    features.plan, features.strays, features.unreported = plan, kept, []
     if changed and model.learner and model.learner.rows:
         # Every other learner that it keeps has the old columns.
         model.learner, model.stream.snapshots = model.learner.without(set(changed)), []

@@ -31,6 +31,7 @@ from streamsgd.features.plan import (
 )
 from streamsgd.features.profile import MAX_MAGNITUDE, is_key_name
 from streamsgd.formats.records import MAX_FIELDS
+from streamsgd.formats.table import Cell
 from streamsgd.formats.text import is_marker
 from streamsgd.learning.examples import Feature
 from streamsgd.learning.learner import Learner
@@ -115,19 +116,16 @@ class Review:
         self, found: Featurized, rows: int, rarer_share: float, learner: Learner
     ) -> Plan | None:
         """Note rows, of which only the last may be a stop. `rows` counts them and all before."""
-        roles, target = {}, None
+        disproved = []
         for fault in found.faults.values():
             if (name := fault.field) and self.is_stray(fault):
                 strays = self._doubts.strays[name] = self._doubts.strays.get(name, Strays()).clone()
                 strays.count += 1
-                is_target = name == self._columns.target
-                is_code = _CODE.search(str(fault.value))
-                share = STRAY_CLASSES * rarer_share if is_target else 0 if is_code else STRAY_WORDS
+                share = _tolerated(fault.value, rarer_share)
                 if _is_due(strays.count) and strays.are_too_many(share, rows):
-                    if is_target:
-                        target = name
-                    else:
-                        roles[name] = CATEGORY
+                    disproved.append(name)
+        target = self._columns.target if self._columns.target in disproved else None
+        roles = {name: CATEGORY for name in disproved if name != target}
         for _, name, labels in list(self._new_labels(found)):
             self._doubts.labels[name] = labels
             if not _is_open(labels):
@@ -208,6 +206,14 @@ def _rows_by_field(learner: Learner) -> dict[str, float]:
     layout, counts = learner.layout, learner.scaler.counts
     numbers = {name: counts.item(slot) for name, slot in layout.number_slots.items()}
     return numbers | {name: float(counts[layout.slots(name)].sum()) for name in layout.labels}
+
+
+def _tolerated(value: Cell | None, rarer_share: float) -> float:
+    """The share of the rows that may have strays like this one, as in a file."""
+    if isinstance(value, str):
+        return 0.0 if _CODE.search(value) else STRAY_WORDS
+    # A target of -1 or -9999 is more often a word for "unknown" than a count or an amount.
+    return STRAY_WORDS if value and value < 0 else STRAY_CLASSES * rarer_share
 
 
 def _is_due(count: int) -> bool:

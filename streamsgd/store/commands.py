@@ -60,7 +60,8 @@ class Rollback(BaseModel):
         """A checkpoint from the history in its new generation, with the way on marked out."""
         state = base.clone()
         at = state.position
-        at.generation, state.features.revision = self.generation, None
+        at.generation = self.generation
+        state.features.revision, state.features.unreported = None, []
         learn_until, skip_until = self.to.offset(at.partition), self.skip_offset(at.partition)
         if at.next_offset < max(learn_until, skip_until):
             at.rewind = Rewind(learn_until=learn_until, skip_until=skip_until)

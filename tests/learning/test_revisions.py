@@ -83,6 +83,20 @@ def test_a_few_strays_leave_the_plan_alone(learn):
     assert (report.rows_rejected, noted(report, "new plan")) == (58, False)
 
 
+def test_a_run_of_markers_for_unknown_leaves_the_classes_alone():
+    rows = counts(3000, 0.1, capped=3000) + [{"x": 0.5, "y": -9999}] * 40
+    assert (live(rows).loss, live(rows).rows_rejected) == ("logistic", 40)
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_a_stray_that_the_new_plan_rejects_too_is_reported_once(expired):
+    topic, later = Topic().send(stores(2000, DIGITS)), stores(100, LETTERS)
+    later[1]["x"] = 1e200
+    later[1] = dict(sorted(later[1].items()))
+    (topic.expire() if expired else topic).send(later)
+    assert topic.reasons() == ['"x" is 1e+200, beyond the limit of 1e100']
+
+
 @both
 def test_what_the_user_has_named_is_no_guess(learn):
     assert learn(counts(4000, 1, 2000), loss="logistic").loss == "logistic"

@@ -1,6 +1,7 @@
 """A plan that the data disproves is replaced by a command, and the log is learned again."""
 
 import logging
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -63,6 +64,15 @@ def test_several_learners_come_to_one_plan_and_readers_never_see_a_mixture(topic
                 assert (len(model.checkpoints), count >= 6000) == (4, True)
     assert report(topics).coefficients["store=2"] == approx(9, abs=0.2)
     assert bits_of(topics) == unbroken_bits(topics)
+
+
+def test_partitions_that_race_to_propose_come_to_one_model(topics):
+    logs = [stores(1500, DIGITS if p % 2 else LETTERS, seed=p) for p in range(12)]
+    model = learned(topics, [row for own in zip(*logs, strict=True) for row in own], partitions=12)
+    assert (model.rows_learned, rejections_of(topics)) == (18_000, [])
+    told = replace(topics, name=f"{topics.input}-told")
+    learn_until_idle(told, categorical=["store"])
+    assert model.theta == report(told).theta
 
 
 def test_a_late_field_with_digits_in_one_partition_and_letters_in_another(topics):

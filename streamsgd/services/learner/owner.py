@@ -181,7 +181,7 @@ class Owner:
         if features.plan or not features.held.values or not self.partition.sample().is_learnable:
             return []
         preview = with_plan(state, self.partition.sample().plan, self.partition.decoder)
-        preview.output.withdraw(preview.state.features.strays.messages().offsets)
+        preview.output.withdraw(preview.state.features.strays.offsets)
         for messages, _ in preview.output.rejected:
             features.held.reported.extend(messages.offsets.tolist())
         return preview.output.rejected
