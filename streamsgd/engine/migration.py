@@ -61,8 +61,16 @@ def _from_1(old: Document) -> Document:
         del learner["tracker"]
         learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
         learner["optimizer"].pop("forgotten", None)
+        _count_prior(learner["optimizer"])
     _lengthen_scores(model)
     return {"settings": old.pop("settings"), "position": old, **new}
+
+
+def _count_prior(optimizer: Document) -> None:
+    """The adaptive optimizer kept its prior apart, and counted a replay's rows in every epoch."""
+    if optimizer["name"] == "adaptive":
+        precision = load_array(optimizer["precision"]) / optimizer.pop("priors")
+        optimizer["precision"] = dump_array(precision + optimizer.pop("prior"))
 
 
 def _count_values(learner: Document) -> None:

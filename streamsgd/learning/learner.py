@@ -124,9 +124,10 @@ class Learner(State):
         return [(first, stop, terms) for terms, (first, stop) in enumerate(bounds, start=size)]
 
     def _learn_placed(self, examples: Examples, slots: Ints, terms: int, note: Note) -> None:
-        count, most = len(examples.target), self.rows_at_once
-        for start in range(0, count, most):
-            rows = examples.part(start, min(start + most, count)).placed(slots, terms)
+        end, count = 0, len(examples.target)
+        while (start := end) < count:
+            end = min(start + min(self.rows_at_once, self.optimizer.room), count)
+            rows = examples.part(start, end).placed(slots, terms)
             for step in self.steps(rows, partial):
                 step()
             note(rows)
@@ -260,8 +261,7 @@ def _rebuilt(learners: Sequence[Learner], hashed: Collection[str] = ()) -> Learn
             "largest_target": max(learner.largest_target for learner in learners),
         }
     )
-    if isinstance(learner.optimizer, SecondOrder):  # each part's rows touched at its own theta
-        learner.optimizer.review(learner.problem(), coordinates.layout.size)
+    learner.optimizer.settle(learner.problem())
     return learner
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamsgd.compiled import Floats, Ints
 from streamsgd.learning import scaler as moment
-from streamsgd.learning.coordinates import CENTRE, FACTOR, Coordinates
+from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import GAP, Arrival, Layout
 from streamsgd.learning.scaler import Scaler
@@ -17,9 +17,27 @@ class Move:
 
     def __init__(self, source: Coordinates, target: Coordinates) -> None:
         self.source, self.target = source, target
-        places = _places(source.layout, target.layout)
-        self._from = np.flatnonzero(places != ABSENT)
-        self._to = places[self._from]
+        self.places = _places(source.layout, target.layout)
+        self._from = np.flatnonzero(self.places != ABSENT)
+        self._to = self.places[self._from]
+
+    def keeps(self, slots: int) -> bool:
+        """Whether the first so many are dense on both sides, and stay where they are."""
+        are_dense = self.source.layout.dense >= slots - 1
+        return are_dense and np.array_equal(self.places[:slots], np.arange(slots))
+
+    def shifts(self, slots: int) -> Floats:
+        """What a shifted value gains in each of those. One that was never seen goes to its mean."""
+        source, target = self.source.scaler, self.target
+        was = np.where(source.counts[:slots] > 0, source.shifts[:slots], target.units[MEAN, :slots])
+        shifts: Floats = was - target.scaler.shifts[:slots]
+        return shifts
+
+    def ratios(self) -> Floats:
+        """By how much a scaled value grows, for each of the source's slots."""
+        old, new = self.source.units[FACTOR], self.target.units[FACTOR][self.places]
+        ratios: Floats = new / np.where(old > 0, old, np.inf)
+        return ratios
 
     def sums(self, amounts: Floats) -> Floats:
         """For amounts that add up, such as counts. Categories that hash alike are summed."""

@@ -1,6 +1,7 @@
 """What the learner asks of an optimizer."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -87,6 +88,14 @@ class Optimizer(State):
     @property
     def diverged(self) -> bool:
         return False
+
+    @property
+    def room(self) -> int:
+        """The most rows that an update may be given. The scaler is not to run ahead of those."""
+        return sys.maxsize
+
+    def settle(self, problem: Problem) -> None:
+        """Finish a merge, whose parts had each taken their rows in at a theta of their own."""
 
     def for_many_terms(self, problem: Problem) -> "Optimizer":
         """One that goes on from here at a cost that does not grow with the terms."""

@@ -7,14 +7,13 @@ epochs it touches at the theta with which the epoch began, so that an epoch is o
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
 from streamsgd.compiled import ZERO, Bind, Floats, Step
 from streamsgd.learning import losses
-from streamsgd.learning.adaptive import Adaptive, prior_of
+from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import FACTOR
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.factor import Factor, weight_and_mean
@@ -25,7 +24,7 @@ from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
 from streamsgd.learning.review import Review
 from streamsgd.learning.rotations import TOGETHER
 from streamsgd.learning.sample import CLOSED, IS_OPEN, KEPT_ROWS, Sample
-from streamsgd.learning.solver import Penalty, Solution
+from streamsgd.learning.solver import Solution
 from streamsgd.learning.state import Array, State, widened
 
 _FEWEST_LEADING = 8
@@ -133,17 +132,10 @@ class SecondOrder(Optimizer):
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
 
     def for_many_terms(self, problem: Problem) -> Adaptive:
-        """What a diagonal method can keep of this."""
-        coordinates, evidence = problem.coordinates, _summed(self.factor, self.earlier)
-        shrunk = replace(problem, penalty=Penalty(l2=prior_of(problem.loss.values, 0.0)))
-        rows, weights = evidence.as_rows()
-        columns = rows[:, :-1]
-        numbers = coordinates.numbers
-        columns[:, numbers] = coordinates.to_term_columns(columns)[:, numbers]
-        theta = coordinates.from_terms(self._solve(evidence, shrunk).terms)
-        precision = (weights[:, None] * columns * columns).sum(axis=0)
-        prior = prior_of(problem.loss.values, problem.penalty.l2)
-        return Adaptive(theta=theta, precision=precision, prior=prior)
+        return Adaptive.after(self.factor, self.earlier, self.offset or 0.0, problem)
+
+    def settle(self, problem: Problem) -> None:
+        self.review(problem, problem.coordinates.layout.size)
 
     def _solve(self, evidence: Factor, problem: Problem) -> Solution:
         solution = Solution(evidence, problem.coordinates, problem.penalty, self.offset or 0.0)

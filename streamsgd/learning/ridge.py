@@ -1,0 +1,294 @@
+"""The batch ridge fit to a wide model's evidence, with the shrinkage that the evidence favours.
+
+Newton steps, each by preconditioned conjugate gradients, take turns with MacKay's (1992) update of
+the prior's precision, which is Fellner and Schall's. Each column of categories has its own, and so
+have the dense numbers and the sparse ones.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.compiled import Floats, inlined, kernel
+from streamsgd.learning import losses
+from streamsgd.learning.coordinates import FACTOR
+from streamsgd.learning.evidence import EXAMPLE, KIND, LEVEL, PARABOLA, TARGET, WEIGHT, Evidence
+from streamsgd.learning.layout import COLUMN, Layout
+from streamsgd.learning.optimizer import Problem
+from streamsgd.learning.sums import Sums, add_multiple, inner, lead_of
+
+# A row is young while its score's variance is over this share of the noise. Only then does the
+# theta at which it enters the sums matter.
+YOUNG = 1 / 16
+_MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 12, 30, 100
+_SOLVED, _STILL, _SETTLED = 1e-3, 1e-3, 1.1  # of a row's noise; of all rows'; a shrinkage's ratio
+_LEAST_SHRINKAGE = 1e-9
+
+
+def groups_of(layout: Layout) -> list[str]:
+    """What shares a shrinkage. All but the last are in the order of the columns' counts."""
+    return ["sparse", *(f"{column}=" for column in layout.labels), "dense"]
+
+
+@inlined
+def least_curvature(loss: Floats) -> float:
+    """A row that bends little where theta is now may bend this much nearby."""
+    return losses.unit_curvature(loss) / 4
+
+
+class _Point(NamedTuple):
+    theta: Floats
+    pull: Floats  # of all the evidence, without the prior
+    squares: float  # twice its cost
+    rows: Floats  # the cost, slope and curvature of each row of the buffer
+
+
+class Ridge:
+    """A shrinkage is a prior's precision, in rows. The prior's mean is `centre`, or else 0."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        problem: Problem,
+        shrinkage: Mapping[str, float],
+        centre: Floats | None,
+    ) -> None:
+        coordinates, core = problem.coordinates, evidence.sums.core
+        layout, factors = coordinates.layout, coordinates.units[FACTOR]
+        self._evidence, self._layout, self._loss = evidence, layout, problem.loss
+        self._design, self._centre = evidence.design(coordinates), 0.0 if centre is None else centre
+        self._mean_weight = evidence.weight / evidence.rows if evidence.rows else 1.0
+        self._unit = self._mean_weight * losses.unit_curvature(problem.loss.values)
+
+        names, self._groups = groups_of(layout), layout.links[COLUMN].copy()
+        self._groups[:core] = len(names) - 1
+        self._groups += len(names) * (self._centre != 0)
+        self._names = names + [f"{name} as it was" for name in names]
+        self._shrinkage = np.array([shrinkage.get(name, 1.0) for name in self._names])
+
+        # The prior is on standardised numbers whatever the settings, and `l2` on the slots.
+        self._spreads = coordinates.scaler.deviations()
+        self._spreads[core:] *= factors[core:]
+        self._spreads[layout.first_indicator :] = 1.0
+        self._spreads *= self._spreads
+        self._is_free = self._spreads > 0
+        self._is_free[0] = True
+        self._l2 = np.where(self._spreads > 0, problem.penalty.ridge(self._mean_weight), 0.0)
+        self._l2[:core] /= np.where(factors[:core] > 0, factors[:core] ** 2, 1.0)
+
+    @property
+    def prior(self) -> Floats:
+        return self._shrinkage[self._groups] * self._unit * self._spreads + self._l2
+
+    def penalty(self, theta: Floats) -> float:
+        apart = theta - self._centre
+        return inner(self.prior * apart, apart) / 2
+
+    def cost(self, theta: Floats) -> float:
+        return self._point(theta).squares / 2
+
+    def solve(self, theta: Floats) -> Floats:
+        """Afterwards `gain` is by how much the first step lowered the cost."""
+        point, gains = self._point(np.where(self._is_free, theta, 0.0)), []
+        for steps in range(1, _MOST_STEPS + 1):
+            if steps == 1 or not self._loss.traits.is_quadratic:
+                self._blocks = self._blocks_at(point)
+            self._root = self._core_root()
+            before, point = point, self._stepped(point)
+            gains.append(self._objective(before) - self._objective(point))
+            noise = self._noise(point)
+            favoured = self._favoured(point.theta, noise)
+            change = np.maximum(favoured / self._shrinkage, self._shrinkage / favoured).max()
+            is_still = gains[-1] <= _STILL * noise * self._evidence.rows
+            if (is_still and change < _SETTLED) or steps == _MOST_STEPS:
+                break
+            self._shrinkage = favoured
+        self._solution, self.gain = point, gains[0]
+        return point.theta
+
+    # After `solve`
+
+    @property
+    def shrinkage(self) -> dict[str, float]:
+        used = np.unique(self._groups[self._blocks.diagonal * self._spreads > 0])
+        return {self._names[group]: self._shrinkage.item(group) for group in used}
+
+    @property
+    def precision(self) -> Floats:
+        """Of each slot by itself, with the core centred; 0 for those that no row has had."""
+        sums, own = self._blocks, self._blocks.diagonal.copy()
+        totals = sums.lower[1:, 0]
+        own[1 : sums.core] = (own[1 : sums.core] - totals * (totals / (own[0] or 1.0))).clip(0)
+        return np.where(self._is_free & (sums.diagonal > 0), own + self.prior, 0.0)
+
+    @property
+    def core_variances(self) -> Floats:
+        variances: Floats = np.square(self._root).sum(axis=0)
+        return variances
+
+    def fold(self, everything: bool) -> None:
+        """Move to the sums the buffer's rows that are no longer young, and more if it is full."""
+        evidence, design, (theta, _, _, rows) = self._evidence, self._design, self._solution
+        evidence.sums.choose_leader(self._layout, 1.0 * (self._blocks.diagonal > 0), theta)
+        if not len(buffer := evidence.buffer):
+            return
+        is_kept = np.zeros(len(buffer), bool)
+        if not everything:
+            youth = self._youth()
+            is_parabola = buffer[:, KIND] == PARABOLA
+            youth[is_parabola] = youth[is_parabola].sum() / max(is_parabola.sum(), 1)
+            is_full = evidence.room < len(evidence.table) + len(evidence.pairs) >> 2
+            is_kept = youth > max(YOUNG, float(np.median(youth)) if is_full else 0.0)
+        costs, slopes, curvatures = rows * ~is_kept
+        pull, squares = evidence.sums.at(theta)
+        evidence.sums.add(design, curvatures * (buffer[:, KIND] != LEVEL), self._layout)
+        pull -= design.summed(slopes, len(theta))
+        evidence.sums.touch(theta, pull, squares + 2 * float(costs.sum()))
+        evidence.keep(is_kept)
+
+    def _youth(self) -> Floats:
+        """0 for the rows that the sums take exactly."""
+        design, buffer, precision = self._design, self._evidence.buffer, self.precision
+        variances = np.divide(1, precision, out=np.zeros(len(precision)), where=precision > 0)
+        totals = self._blocks.lower[:, 0] / (precision[0] or 1.0)
+        centred = design.numbers - design.numbers[:, :1] * totals
+        squared = design._replace(numbers=centred**2, values=design.values**2)
+        one_row = buffer[:, WEIGHT] * least_curvature(self._loss.values)
+        youth: Floats = squared.times(variances) * np.maximum(self._solution.rows[2], one_row)
+        if self._loss.traits.is_quadratic:
+            leader = lead_of(self._layout, self._evidence.sums.leader)
+            follows = self._layout.links[COLUMN] != leader
+            follows[: len(totals)] = False
+            youth *= squared.times(1.0 * follows) > 0
+        return youth * (buffer[:, KIND] != LEVEL)
+
+    # The steps
+
+    def _point(self, theta: Floats) -> _Point:
+        buffer, scores = self._evidence.buffer, self._design.times(theta)
+        rows = np.empty((3, len(buffer)))
+        _evaluate(self._loss.values, buffer, scores, rows)
+        pull, squares = self._evidence.sums.at(theta)
+        pull -= self._design.summed(rows[1], len(theta))
+        return _Point(theta, pull, squares + 2 * float(rows[0].sum()), rows)
+
+    def _objective(self, point: _Point) -> float:
+        return point.squares / 2 + self.penalty(point.theta)
+
+    def _blocks_at(self, point: _Point) -> Sums:
+        """The core's corner of the whole curvature, and its diagonal."""
+        sums = self._evidence.sums
+        corner = {"below": sums.below[: sums.core**2], "leader": None}
+        blocks = sums.model_copy(update=corner).clone()
+        blocks.add(self._design, point.rows[2], self._layout)
+        return blocks
+
+    def _core_root(self) -> Floats:
+        """`root.T @ root` is the inverse of the core's corner, with the prior."""
+        core = self._blocks.core
+        upper, root = self._blocks.lower.T.copy(), np.diag(1.0 * self._is_free[:core])
+        upper *= np.outer(root.diagonal(), root.diagonal())
+        np.fill_diagonal(upper, (self._blocks.diagonal + self.prior)[:core] * root.diagonal())
+        _invert(upper, upper.diagonal() * 1e-14, root)
+        return root
+
+    def _stepped(self, point: _Point) -> _Point:
+        step, objective = self._newton_step(point), self._objective(point)
+        for _ in range(_MOST_HALVINGS):
+            reached = self._point(point.theta + step)
+            if self._objective(reached) <= objective + 1e-12 * abs(self._evidence.sums.squares):
+                return reached
+            step /= 2
+        return point
+
+    def _newton_step(self, point: _Point) -> Floats:
+        design, sums, prior, root = self._design, self._evidence.sums, self.prior, self._root
+        inverses = 1 / np.where(self._is_free, self._blocks.diagonal + prior, np.inf)
+
+        def preconditioned(pull: Floats) -> Floats:
+            step = pull * inverses
+            _apply_root(root, pull, step)
+            return step
+
+        left, step = point.pull - prior * (point.theta - self._centre), np.zeros(len(prior))
+        direction = preconditioned(left)
+        length, enough = inner(left, direction), _SOLVED * self._noise(point)
+        for _ in range(_MOST_DIRECTIONS):
+            bent = design.summed(design.times(direction) * point.rows[2], len(step))
+            bent += sums.times(direction) + prior * direction
+            if not 0 < (curvature := inner(direction, bent)) < np.inf:
+                break
+            step += length / curvature * direction
+            left -= length / curvature * bent
+            downhill = preconditioned(left)
+            before, length = length, inner(left, downhill)
+            if length <= enough:
+                break
+            direction = downhill + length / before * direction
+        return step
+
+    def _noise(self, point: _Point) -> float:
+        """What turns inverse precision into variance."""
+        evidence, loss = self._evidence, self._loss
+        cost = max(self._objective(point), 1e-14 * abs(evidence.sums.squares))
+        cost /= max(evidence.rows - 1, 1.0) * self._mean_weight
+        curvature = self._blocks.diagonal.item(0) / (evidence.weight or 1.0) or 1.0
+        noise = min(loss.noise(cost, curvature), (loss.threshold or np.inf) ** 2)
+        return max(noise * self._mean_weight, 1e-300)
+
+    def _favoured(self, theta: Floats, noise: float) -> Floats:
+        """Each group's shrinkage: its well-determined effects over their squares.
+
+        It counts one more effect, as large as the noise, so that none is shut out for good.
+        """
+        core, groups, prior, count = self._blocks.core, self._groups, self.prior, len(self._names)
+        seen = np.where(self._spreads > 0, self._blocks.diagonal, 0.0)
+        known = np.where(seen[:core] > 0, 1 - prior[:core] * self.core_variances, 0.0)
+        rows, pairs = max(self._evidence.rows, 1.0), np.flatnonzero(seen[core:]) + core
+        own, groups_of_pairs, prior = seen[pairs], groups[pairs], prior[pairs]
+        # What other features leave uncertain is noise to a pair: the cavity method. A row has
+        # only one category of a column, so those are no noise to each other.
+        is_column, worth = np.arange(count) % (count // 2) > 0, np.ones(len(pairs))
+        for _ in range(4):
+            unsure = np.bincount(groups_of_pairs, own / (worth * own + prior), count) / rows
+            others = unsure.sum() + known.sum() / rows - unsure * is_column
+            worth = (1 / (1 + others))[groups_of_pairs]
+        effects = np.bincount(groups[:core], known, count)
+        effects += np.bincount(groups_of_pairs, worth * own / (worth * own + prior), count)
+        squares = np.bincount(groups, (theta - self._centre) ** 2 * self._spreads, count)
+        self.effects = inner(effects, np.ones(count))
+        with np.errstate(over="ignore"):
+            favoured: Floats = (effects + 1) / (squares * self._unit / noise + 1)
+        is_seen = np.bincount(groups, seen, count) > 0
+        return np.where(is_seen, favoured.clip(_LEAST_SHRINKAGE), self._shrinkage)
+
+
+@kernel
+def _evaluate(loss: Floats, buffer: Floats, scores: Floats, rows: Floats) -> None:
+    for i, score in enumerate(scores):
+        target, weight = buffer[i, TARGET], buffer[i, WEIGHT]
+        cost, slope, curvature = (score - target) ** 2 / 2, score - target, 1.0
+        if buffer[i, KIND] == EXAMPLE:
+            cost, slope, curvature = losses.evaluate(loss, score, target)
+        rows[0, i], rows[1, i], rows[2, i] = weight * cost, weight * slope, weight * curvature
+
+
+@kernel
+def _invert(upper: Floats, rounding: Floats, root: Floats) -> None:
+    """Cholesky's elimination, done to `root` as well. A pivot of mere rounding gets no say."""
+    for k in range(len(upper)):
+        inverse = 1 / upper[k, k] if upper[k, k] > rounding[k] else 0.0
+        for i in range(k + 1, len(upper)):
+            share = -upper[k, i] * inverse
+            add_multiple(upper[i, i:], share, upper[k, i:])
+            add_multiple(root[i], share, root[k, : k + 1])
+        for j in range(k + 1):
+            root[k, j] *= inverse**0.5
+
+
+@kernel
+def _apply_root(root: Floats, pull: Floats, step: Floats) -> None:
+    for k in range(len(root)):
+        step[k], row = 0.0, root[k, : k + 1]
+        add_multiple(step, inner(row, pull), row)
