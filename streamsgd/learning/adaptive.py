@@ -110,10 +110,8 @@ class Adaptive(Optimizer):
             self.theta[0] = sums.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
         given = Design(np.empty((count, sums.core)), *_pairs_of(rows, sums.core))
         values = _pairs_of(rows, sums.core, scaled=False)[2]
-        tally, curvatures = (
-            np.array([evidence.rows, evidence.weight, sums.squares]),
-            np.empty(count),
-        )
+        tally = np.array([evidence.rows, evidence.weight, sums.squares])
+        curvatures = np.empty(count)
         table = np.empty((min(count, room // (NUMBERS + sums.core)), NUMBERS + sums.core))
         pairs = np.empty(min(2 * len(values), room))
         model = (
@@ -166,14 +164,11 @@ class Adaptive(Optimizer):
         self.theta = ridge.solve(self.theta)
         ridge.fold(folds_all)
         self.shrinkage, self.precision = ridge.shrinkage, ridge.precision
-        rates = np.divide(
-            1, self.precision[:core], out=np.zeros(core), where=ridge.precision[:core] > 0
-        )
         squared = np.square(units[FACTOR, :core])
         variances = ridge.core_variances / np.where(squared > 0, squared, np.inf)
-        self.core = np.array([units[SHIFTED_MEAN, :core], rates, variances])
+        self.core = np.array([units[SHIFTED_MEAN, :core], self._rates()[:core], variances])
         self.precision[:core] *= squared
-        rows, slots = evidence.rows, np.count_nonzero(self.theta)
+        rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
         growth = min(max(_STALENESS * rows / (ridge.effects + 1), 1 / 4), 1 / 2)
         least = max(slots / 32, min(rows, core), 1)
         self.due = int(min(max(rows * growth, least), 64 * max(slots, 1024)))
@@ -348,15 +343,9 @@ def _update(
     fit, rows, (numbers, bounds, slots, values) = _Arrays(*model), Rows(*given), design
     (curvatures, table, pairs, room), loss, held, paired = out, fit.loss, 0, 0
     for i in range(len(rows.target)):
-        x, y, weight, start, end = (
-            numbers[i],
-            rows.target[i],
-            rows.weight[i],
-            bounds[i],
-            bounds[i + 1],
-        )
+        x, y, weight = numbers[i], rows.target[i], rows.weight[i]
         _shift(fit, rows.numbers[i], x)
-        row = ScaledRow(x[1:], slots, values, start, end)
+        row = ScaledRow(x[1:], slots, values, bounds[i], bounds[i + 1])
         score = rows.scores[i] = dot(fit.theta, row)
         losses.follow_spread(loss, score - y, not fit.rests)
         fit.tally[0] += 1
@@ -366,7 +355,7 @@ def _update(
         if not fit.rests:
             slope, curvature, variance = _step(fit, row, score, y, weight)
             is_young = variance * weight * max(curvature, least_curvature(loss)) > YOUNG
-        size = table.shape[1] + 2 * (end - start)
+        size = table.shape[1] + 2 * (row.end - row.start)
         if is_young and size <= room and not _is_exact(fit, row):
             room, curvatures[i] = room - size, 0.0
             paired = _copy(row, raw, y, weight, table[held], pairs, paired)

@@ -73,7 +73,7 @@ class Learner(State):
 
     def fix_scaling(self, statistics: Mapping[str, tuple[float, float]]) -> None:
         """Like `expect`, for numbers with a known mean and deviation to standardise by."""
-        self._admit([Arrival(0, "dense", n) for n in statistics if n not in self.layout.numbers])
+        self.expect(statistics)
         for name, slot in self.layout.number_slots.items():
             self.scaler.moments[[SHIFT, FIXED], slot] = statistics.get(name, (0, 0))
 

@@ -5,6 +5,7 @@ the prior's precision, which is Fellner and Schall's. Each column of categories 
 have the dense numbers and the sparse ones.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -79,7 +80,8 @@ class Ridge:
 
     @property
     def prior(self) -> Floats:
-        return self._shrinkage[self._groups] * self._unit * self._spreads + self._l2
+        prior: Floats = self._shrinkage[self._groups] * self._unit * self._spreads + self._l2
+        return prior
 
     def penalty(self, theta: Floats) -> float:
         apart = theta - self._centre
@@ -130,7 +132,7 @@ class Ridge:
     def fold(self, everything: bool) -> None:
         """Move to the sums the buffer's rows that are no longer young, and more if it is full."""
         evidence, design, (theta, _, _, rows) = self._evidence, self._design, self._solution
-        evidence.sums.choose_leader(self._layout, 1.0 * (self._blocks.diagonal > 0), theta)
+        evidence.sums.choose_leader(self._layout, self._blocks.diagonal > 0, theta)
         if not len(buffer := evidence.buffer):
             return
         is_kept = np.zeros(len(buffer), bool)
@@ -161,7 +163,7 @@ class Ridge:
             follows = self._layout.links[COLUMN] != leader
             follows[: len(totals)] = False
             youth *= squared.times(1.0 * follows) > 0
-        return youth * (buffer[:, KIND] != LEVEL)
+        return np.where(buffer[:, KIND] == LEVEL, 0.0, youth)
 
     # The steps
 
@@ -187,7 +189,7 @@ class Ridge:
     def _core_root(self) -> Floats:
         """`root.T @ root` is the inverse of the core's corner, with the prior."""
         core = self._blocks.core
-        upper, root = self._blocks.lower.T.copy(), np.diag(1.0 * self._is_free[:core])
+        upper, root = self._blocks.lower.T.copy(), np.diag(self._is_free[:core].astype(float))
         upper *= np.outer(root.diagonal(), root.diagonal())
         np.fill_diagonal(upper, (self._blocks.diagonal + self.prior)[:core] * root.diagonal())
         _invert(upper, upper.diagonal() * 1e-14, root)
@@ -257,7 +259,7 @@ class Ridge:
         effects = np.bincount(groups[:core], known, count)
         effects += np.bincount(groups_of_pairs, worth * own / (worth * own + prior), count)
         squares = np.bincount(groups, (theta - self._centre) ** 2 * self._spreads, count)
-        self.effects = inner(effects, np.ones(count))
+        self.effects = math.fsum(effects)
         with np.errstate(over="ignore"):
             favoured: Floats = (effects + 1) / (squares * self._unit / noise + 1)
         is_seen = np.bincount(groups, seen, count) > 0

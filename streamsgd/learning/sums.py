@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import COLUMN, Layout
 from streamsgd.learning.merging import Move
@@ -87,7 +87,7 @@ class Sums(State):
     def _offset_from(self, theta: Floats) -> Floats:
         return np.append(theta[0] - self.offset, theta[1:])
 
-    def choose_leader(self, layout: Layout, is_used: Floats, theta: Floats) -> None:
+    def choose_leader(self, layout: Layout, is_used: Flags, theta: Floats) -> None:
         """The widest column, or none if its sums would be too many."""
         _, *widths = np.bincount(layout.links[COLUMN], is_used).tolist()
         if is_used.sum() * self.core <= _MOST_CROSS_SUMS and any(widths):
