@@ -219,6 +219,13 @@ class Learner(State):
         rest.dropped = [column for column in self.dropped if column not in columns]
         return rest
 
+    def snapshot(self) -> Self:
+        """A copy that serves the same, and holds none of the rows themselves."""
+        if isinstance(self.optimizer, SecondOrder) and self.optimizer.sample:
+            bare = self.optimizer.model_copy(update={"sample": None})
+            return self.model_copy(update={"optimizer": bare}).clone()
+        return self.clone()
+
     def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""
         part = self.clone()

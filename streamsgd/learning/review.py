@@ -23,6 +23,7 @@ from streamsgd.learning.sample import (
 
 _MOST_STEPS, _MOST_HALVINGS = 30, 60
 _SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss, is the last
+_NEGLIGIBLE = 0.01  # of the variance that theta would have if all rows were kept
 _EVENTS_PER_TERM = 2.0  # at which a young model's ridge is 1
 _FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
 _INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class
@@ -41,19 +42,21 @@ class Review:
         self._target, self._weights = self._facts[TARGET], self._facts[WEIGHT]
 
     @np.errstate(all="ignore")
-    def run(self) -> None:
-        sample = self._sample
-        sample.ridge = self._young_ridge()
-        ridge = self._ridge_rows()
+    def run(self) -> float:
+        """Returns the ridge that keeps a young model from overconfidence, for weights near 1."""
+        sample, young_ridge = self._sample, self._young_ridge()
+        ridge = self._ridge_rows(young_ridge)
         known = _with(self._factor, *ridge)
-        if self._is_stale(known):
-            known = self._refit(known, ridge)
-            sample.refitted = self._factor.rows
         scores = self._scores(known.solution())
-        slopes, curvatures = self._derivatives(scores)
+        self._measure_spread(scores)
         variances = known.variances(self._columns)
+        if self._is_stale(known, scores, variances):
+            known, sample.refitted = self._refit(known, ridge), self._factor.rows
+            scores, variances = self._scores(known.solution()), known.variances(self._columns)
+        slopes, curvatures = self._derivatives(scores)
         influence = influence_of(slopes, curvatures, variances, losses.bend(self._loss.values))
         sample.thin(np.nan_to_num(influence, posinf=0.0), np.lexsort((scores, slopes > 0)))
+        return young_ridge
 
     def _young_ridge(self) -> float:
         """It fades with the square of the events for each term, so the batch fit is soon served."""
@@ -66,7 +69,7 @@ class Review:
             events = min(events, weights[self._target <= 0].sum())
         return float(_EVENTS_PER_TERM * max(self._terms - base.rows, 0) / (events + 1)) ** 2
 
-    def _ridge_rows(self) -> tuple[Floats, Floats]:
+    def _ridge_rows(self, young_ridge: float) -> tuple[Floats, Floats]:
         """The ridge that will be served, near enough: by the sample's own deviations."""
         problem, columns, unit = self._problem, self._columns, self._factor.mean_weight
         shares = self._weights / self._weights.sum()
@@ -74,19 +77,21 @@ class Review:
         scales, numbers = np.ones(len(means)), problem.coordinates.numbers
         if problem.coordinates.scaler.standardize:
             scales[numbers] = np.maximum(squares - means * means, 0.0)[numbers]
-        weights = (problem.penalty.ridge(unit) + self._sample.ridge * unit) * scales * (squares > 0)
+        weights = (problem.penalty.ridge(unit) + young_ridge * unit) * scales * (squares > 0)
         weights += _FAINT * unit * losses.unit_curvature(self._loss.values) * squares
         rows = np.eye(len(means), len(means) + 1)
         rows[0, :-1], weights[0] = means, _INTERCEPT_RIDGE * unit * self._loss.traits.is_unitless
         return rows, weights
 
-    def _is_stale(self, known: Factor) -> bool:
-        """Whether the parabolas put theta further off than the luck of the sample would."""
-        facts, scores = self._facts, self._scores(known.solution())
-        slopes, _ = self._derivatives(scores)
+    def _is_stale(self, known: Factor, scores: Floats, variances: Floats) -> bool:
+        """Whether the parabolas put theta further off than the luck of the sample would.
+
+        Both are squared lengths of an error in the gradient, measured by theta's covariance.
+        """
+        facts, (slopes, _) = self._facts, self._derivatives(scores)
         errors = self._weights * (slopes - facts[CURVATURE] * (scores - facts[RESPONSE]))
         gradient = (self._columns * errors).sum(axis=1, keepdims=True)
-        luck = (1 - facts[CHANCE]) * (self._weights * slopes) ** 2 * known.variances(self._columns)
+        luck = (1 - facts[CHANCE] + _NEGLIGIBLE) * (self._weights * slopes) ** 2 * variances
         return not known.variances(gradient).item() < luck.sum()
 
     def _refit(self, known: Factor, ridge: tuple[Floats, Floats]) -> Factor:

@@ -36,7 +36,6 @@ class Sample(State):
     facts: Array
     dials: Array
     base: Factor  # the evidence from before the sample began
-    ridge: float = 0.0  # what keeps a young model from overconfidence, for weights near 1
     refitted: float = 0.0  # the rows so far when it last had to replace the factor
 
     @classmethod
@@ -49,8 +48,9 @@ class Sample(State):
     def pooled(cls, parts: Sequence[tuple[Self, Move]], base: Factor) -> Self:
         """It has no room for more rows until it has been thinned."""
         pool = cls.after(base)
-        pool.columns = np.hstack([move.rows(part.rows[0].T).T for part, move in parts])
-        pool.facts = np.hstack([part.rows[1] for part, _ in parts])
+        columns = np.hstack([move.rows(part.rows[0].T).T for part, move in parts])
+        facts = np.hstack([part.rows[1] for part, _ in parts])
+        pool.columns, pool.facts = (x.compress(facts[WEIGHT] > 0, axis=1) for x in (columns, facts))
         pool.dials[SIZE] = pool.facts.shape[1]
         pool.refitted = sum(part.refitted for part, _ in parts)
         return pool

@@ -29,9 +29,7 @@ from streamsgd.learning.state import Array, State, widened
 
 _FEWEST_LEADING = 8
 _MOST_SAMPLED_TERMS = 256  # a review costs their square for each row of the sample
-_STEADY = (
-    32  # the growth of the rows, with no parabolas found stale, at which the sample is dropped
-)
+_STEADY = 32  # the sample is dropped once the rows have grown so much, and nothing went stale
 _KEPT_ROWS = 0.1  # the evidence that a category or a sparse number keeps through a change
 _MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
 
@@ -54,6 +52,7 @@ class SecondOrder(Optimizer):
     newton: Newton | None = None
     leader: str | None = None  # the column whose categories lead in the factors
     sample: Sample | None = None  # of the factor's rows
+    young_ridge: float = 0.0  # as of the sample's last review
 
     @classmethod
     def empty(cls) -> Self:
@@ -73,7 +72,7 @@ class SecondOrder(Optimizer):
         if problem.loss.traits.is_quadratic:
             return bind(update, model, tuple(rows), None, ZERO)
         if self.newton or rows.terms > _MOST_SAMPLED_TERMS:
-            self.sample = None
+            self._drop_sample()
         elif self.sample is None and factor.rows < _STEADY * KEPT_ROWS:
             self.sample = Sample.after(factor.clone())
         spare = np.zeros((SPARE_ROWS, width)), self.sample.arrays if self.sample else CLOSED
@@ -90,15 +89,19 @@ class SecondOrder(Optimizer):
     def review(self, problem: Problem, terms: int) -> None:
         """Renew the parabolas if theta has moved too far from where they touched."""
         if sample := self.sample:
-            Review(sample, self.factor, problem, self.offset or 0.0, terms).run()
+            self.young_ridge = Review(sample, self.factor, problem, self.offset or 0.0, terms).run()
             if self.factor.rows >= _STEADY * max(sample.refitted, KEPT_ROWS):
-                self.sample, sample.dials[IS_OPEN] = None, False
+                self._drop_sample()
+
+    def _drop_sample(self) -> None:
+        if self.sample:
+            self.sample.dials[IS_OPEN] = False  # an updater may hold its arrays
+        self.sample, self.young_ridge = None, 0.0
 
     @property
     def _factors(self) -> list[Factor]:
-        return list(
-            filter(None, (self.factor, self.earlier, self.sample.base if self.sample else None))
-        )
+        base = self.sample.base if self.sample else None
+        return [factor for factor in (self.factor, self.earlier, base) if factor]
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
         if newton := self.newton:
@@ -110,7 +113,7 @@ class SecondOrder(Optimizer):
     def _served(self, solution: Solution) -> Floats:
         """The terms for live rows: those of the batch fit, but shrunk while the model is young."""
         solution.offset = self.offset or 0.0
-        ridge = self.sample.ridge * self.factor.mean_weight if self.sample else 0.0
+        ridge = self.young_ridge and self.young_ridge * self.factor.mean_weight
         return solution.solve(ridge + solution.taming_ridge())
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
@@ -199,7 +202,8 @@ class SecondOrder(Optimizer):
         if not repeats:
             self.go_live()
             self.earlier = self.factor if self.factor.rows else None
-        self.factor, self.sample = self.factor.emptied(), None
+        self.factor = self.factor.emptied()
+        self._drop_sample()
 
     def go_live(self) -> None:
         if self.earlier:  # in place, since an updater may hold the factor's arrays
@@ -211,7 +215,8 @@ class SecondOrder(Optimizer):
     def end_epoch(self, problem: Problem, cost: float) -> Stride:
         """Take the Newton step, or halve the last one if it made things worse."""
         coordinates, loss, newton = problem.coordinates, problem.loss, self.newton
-        traits, unit, self.sample = loss.traits, self.factor.mean_weight, None
+        traits, unit = loss.traits, self.factor.mean_weight
+        self._drop_sample()
         solution = self._solve(_summed(self.factor, self.earlier), problem)
         proposal = coordinates.from_terms(solution.terms)
         if newton is None or traits.is_quadratic:

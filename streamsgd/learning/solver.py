@@ -53,7 +53,7 @@ class Solution:
     def solve(self, more_ridge: float = 0.0) -> Floats:
         """Again too, once the factor has taken in more rows."""
         penalty = self._penalty
-        self._solve(penalty.ridge(self._given.mean_weight) + more_ridge)
+        self._solve(more_ridge + (penalty.l2 and penalty.ridge(self._given.mean_weight)))
         if penalty.l1:
             rows, weights = self.factor.as_rows()
             residuals = rows[:, -1] - (rows[:, :-1] * self.terms).sum(axis=1)

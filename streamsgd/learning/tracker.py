@@ -170,7 +170,7 @@ class Tracker(State):
         ):
             alarm.forget_errors()  # a young model's say nothing of the noise
         if forgets and learner.rows and alarm.is_calm and not self.is_on_trial:
-            self.fallback = Rival(learner=learner.clone(), frozen=self.frozen)
+            self.fallback = Rival(learner=learner.snapshot(), frozen=self.frozen)
             self.noise = alarm.noise
         for rival in self.rivals:
             rival.frozen = rival.frozen if rival is self.fallback else Frozen.of(rival.learner)
