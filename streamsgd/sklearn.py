@@ -76,6 +76,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if not weight.any():
                 raise ValueError("Every sample weight is zero, so there is nothing to learn.")
             frame = frame.with_columns(pl.Series(WEIGHT, weight)).filter(weight > 0)
+            if (weight % 1 == 0).all():  # they count rows, so the ridge must not grow with them
+                settings = self._settings(
+                    weight=WEIGHT, l2=settings.penalty(settings.loss or "squared").l2
+                )
         seed = self.random_state
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         order = {"max_epochs": self.max_epochs, "shuffle": self.shuffle, "seed": seed}

@@ -152,7 +152,7 @@ class Model:
         """Write the JSON file that `load` and `streamsgd predict` read."""
         model = self._stream.published()
         export = self._origin.export if self._origin else export_of(model)
-        if model.is_provisional:  # with the rows that are held, so that the plan stays open
+        if model.is_provisional or not self._origin:  # with the rows that it keeps to go on from
             export.state = base64.b64encode(self._stream.state.to_bytes()).decode()
         export.save(Path(path))
 

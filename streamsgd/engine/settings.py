@@ -77,21 +77,22 @@ class Settings(Columns):
             raise ValueError(f"{quoted(min(both))} can't be both --categorical and --numeric")
         return self
 
+    def penalty(self, loss: LossName) -> Penalty:
+        if self.l2 is not None:
+            return Penalty(l1=self.l1, l2=self.l2)
+        needs_ridge = TRAITS[loss].is_unitless and not self.alpha
+        return Penalty(l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge, is_relative=not self.l1)
+
     def new_learner(self, plan: Plan, dataset_rows: int | None) -> Learner:
         optimizer: SecondOrder | Sgd | Adaptive = SecondOrder.empty()
         if self.alpha:
             optimizer = Sgd.empty(self.alpha, self.schedule, self.average)
         elif self.optimizer == "adaptive":
             optimizer = Adaptive.empty()
-        needs_ridge = TRAITS[plan.loss].is_unitless and not self.alpha
         is_short = dataset_rows is not None and dataset_rows <= _SHORT_FILE_ROWS
         return Learner(
             loss=Loss.named(plan.loss, self.quantile or 0.5),
-            penalty=Penalty(
-                l1=self.l1,
-                l2=_DEFAULT_RIDGE * needs_ridge if self.l2 is None else self.l2,
-                is_relative=self.l2 is None and not self.l1,
-            ),
+            penalty=self.penalty(plan.loss),
             optimizer=optimizer,
             scaler=Scaler.empty(self.standardize),
             max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from streamsgd.compiled import NO, YES, Floats, Ints, inlined, kernel
+from streamsgd.compiled import NO, Floats, Ints, inlined, kernel
 from streamsgd.learning import losses
 from streamsgd.learning.examples import ABSENT, Rows, dot, row_at
 from streamsgd.learning.factor import eliminate_others, score_and_variance, weight_and_mean
@@ -107,7 +107,7 @@ def _make_parabola(fit: _Arrays, rows: Rows, spare: Spare | None, i: int, k: int
             losses.follow_spread(loss, touch - y, NO)
         elif spare is not None:
             work, sample = spare
-            rows.scores[i], touch, variance = _touching(fit, work, lead, y, weight)
+            rows.scores[i], touch, variance = _touching(fit, work, lead, rows.terms, y, weight)
             if sample[2][IS_OPEN]:
                 _offer(fit, sample, rows, i, lead, (touch, variance))
         if losses.has_rate(loss):
@@ -146,7 +146,7 @@ def _note_score(fit: _Arrays, loss: Floats, rows: Rows, i: int, score: float) ->
 
 @inlined
 def _touching(
-    fit: _Arrays, work: Floats, lead: int, target: float, weight: float
+    fit: _Arrays, work: Floats, lead: int, terms: int, target: float, weight: float
 ) -> tuple[float, float, float]:
     """The score of the new row that waits, that at which it is to touch, and their variance."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
@@ -163,7 +163,8 @@ def _touching(
         least[lead] = caution
     score, variance = score_and_variance(triangle, leading, lead, copy, least, spare)
     score += fit.offset
-    losses.follow_spread(loss, score - target, YES)
+    losses.follow_spread(loss, score - target, NO)
+    losses.take_up_median(loss, fit.taken[0] / terms)
     touch = losses.settled_score(loss, score, target, variance * weight)
     if losses.has_rate(loss):  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))

@@ -151,7 +151,8 @@ class Review:
         below = np.cumsum(self._weights[order])
         level = min((1 + self._terms / self._factor.rows) / 2, 1.0)
         if median := errors[order[below.searchsorted(level * below[-1])]]:
-            self._loss.values[[losses.SPREAD, losses.MEDIAN]] = median
+            self._loss.values[losses.MEDIAN] = median
+            losses.take_up_median(self._loss.values, self._factor.rows / self._terms)
 
     def _scores(self, theta: Floats) -> Floats:
         return _products(self._columns, theta) + self._offset

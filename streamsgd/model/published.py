@@ -242,6 +242,10 @@ class Published:
                 whole=Rival(learner=self.whole.clone()) if self.whole else None
             )
             whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
+        kept = whole.model
+        kept.learner = kept.learner.snapshot() if kept.learner else None
+        for rival in kept.tracker.rivals if kept.tracker else ():
+            rival.learner = rival.learner.snapshot()
         return whole
 
     def _is_still(self) -> bool:
