@@ -205,6 +205,7 @@ def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
         loss[MEDIAN] = abs(error)
     else:
         loss[MEDIAN] *= step if abs(error) > loss[MEDIAN] else 1 / step
+    loss[MEDIAN] = max(loss[MEDIAN], 1 / _ANY_SPREAD)  # or its inverse could overflow
     if at_once:
         loss[SPREAD] = loss[MEDIAN]
 

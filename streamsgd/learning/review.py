@@ -4,6 +4,7 @@ Nothing here may depend on the scaler or on empty slots, which can be ahead of t
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss
 _NEGLIGIBLE = 0.01  # of the variance that theta would have if all rows were kept
 _EVENTS_PER_TERM = 2.0  # at which a young model's ridge is 1
 _FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
+_LEAST_SPREAD = 1e-6  # as a share of how far targets typically lie from their median, if at all
 _INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class
 
 
@@ -150,9 +152,15 @@ class Review:
         order = errors.argsort(kind="stable")
         below = np.cumsum(self._weights[order])
         level = min((1 + self._terms / self._factor.rows) / 2, 1.0)
-        if median := errors[order[below.searchsorted(level * below[-1])]]:
+        if median := max(errors[order[below.searchsorted(level * below[-1])]], self._least_spread):
             self._loss.values[losses.MEDIAN] = median
             losses.take_up_median(self._loss.values, self._factor.rows / self._terms)
+
+    @cached_property
+    def _least_spread(self) -> float:
+        """Where most targets are the same, the spread and their errors would shrink without end."""
+        apart = np.sort(np.abs(self._target - np.sort(self._target)[len(self._target) // 2]))
+        return _LEAST_SPREAD * apart.item((np.count_nonzero(apart == 0) + len(apart) - 1) // 2)
 
     def _scores(self, theta: Floats) -> Floats:
         return _products(self._columns, theta) + self._offset

@@ -257,7 +257,9 @@ class SecondOrder(Optimizer):
         slots = slots[slots > coordinates.layout.dense]
         curvature = weight_and_mean(old.triangle, old.leading)[0] / max(old.rows, 1.0)
         places, scales = fresh.places[slots], factors[slots]
-        fresh.triangle[places, places] = _KEPT_ROWS * curvature / (scales * scales)
+        # A logit or a log rate has no units that could change, and is seldom off by more than 1.
+        precision = max(_KEPT_ROWS * curvature, old.mean_weight * problem.loss.traits.is_unitless)
+        fresh.triangle[places, places] = precision / (scales * scales)
         fresh.triangle[places, -1] = theta[slots] * scales
         fresh.count += len(slots), len(slots) * old.mean_weight
         return type(self)(factor=fresh, leader=self.leader)
