@@ -160,7 +160,7 @@ class Review:
     def _least_spread(self) -> float:
         """Where most targets are the same, the spread and their errors would shrink without end."""
         apart = np.sort(np.abs(self._target - np.sort(self._target)[len(self._target) // 2]))
-        return _LEAST_SPREAD * apart.item((np.count_nonzero(apart == 0) + len(apart) - 1) // 2)
+        return _LEAST_SPREAD * float(apart[(np.count_nonzero(apart == 0) + len(apart) - 1) // 2])
 
     def _scores(self, theta: Floats) -> Floats:
         return _products(self._columns, theta) + self._offset
