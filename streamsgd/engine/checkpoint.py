@@ -74,8 +74,7 @@ class Stream(State):
     summaries: list[EpochSummary] = []  # the latest few
     settled: bool = False
     changed_ms: int = 0  # the timestamp of the last change
-    changed_epochs: int | None = None  # how many had ended by then
-    marks_ms: dict[int, int] = {}  # timestamps by row, ever fewer the longer ago
+    unsettled_epochs: int = 0  # until so many have ended, drift is measured across that change
 
 
 class Origin(State):

@@ -53,10 +53,11 @@ def _from_1(old: Document) -> Document:
     model = new["model"]
     agreed = model["consensus"] and model["consensus"]["learner"]
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
+        _keep_correction(learner)
         _drop_padding(learner)
         _make_late_numbers_sparse(learner)
         _count_values(learner)
-    _from_1_changes(model)
+    _from_1_changes(model, old["rows_learned"] + old["rows_rejected"] + old["rows_skipped"])
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
         del learner["tracker"]
         learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
@@ -73,6 +74,14 @@ def _count_prior(optimizer: Document) -> None:
         optimizer["precision"] = dump_array(precision + optimizer.pop("prior"))
 
 
+def _keep_correction(learner: Document) -> None:
+    """One of two could be served on top of theta. A factor's evidence has no place for it."""
+    optimizer, tracker = learner["optimizer"], learner["tracker"]
+    served = load_array(tracker["corrections"])[load_array(tracker["status"])[:2] > (8, 20), :-8]
+    if len(served) and "theta" in optimizer:
+        optimizer["theta"] = dump_array(load_array(optimizer["theta"]) + served[0])
+
+
 def _count_values(learner: Document) -> None:
     """The largest deviation is unknown, so it is taken to be as large as can be."""
     moments = load_array(learner["scaler"]["moments"])
@@ -81,12 +90,12 @@ def _count_values(learner: Document) -> None:
     learner["scaler"]["moments"] = dump_array(np.vstack((moments, values, peaks)))
 
 
-def _from_1_changes(model: Document) -> None:
+def _from_1_changes(model: Document, messages: int) -> None:
     """A learner counted its changes, and its optimizer kept what it had forgotten."""
     stream, learner = model["stream"], model["learner"]
-    newer = (stream["rows"] - 1) // 256 * 256
-    marks = zip((newer - 256, newer), stream["marks_ms"], strict=True)
-    stream["marks_ms"] = {str(row): time_ms for row, time_ms in marks if time_ms}
+    older_ms, newer_ms = stream.pop("marks_ms")
+    block = str(max(messages // 250 - 1, 0))
+    model["tally"] = {"began_ms": {block: older_ms or newer_ms}, "last_ms": newer_ms}
     if learner is None:
         return
     model["changes"] = int(load_array(learner["tracker"]["status"])[5])

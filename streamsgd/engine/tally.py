@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,11 +21,10 @@ _KEPT_BLOCKS = RECENT_ROWS // BLOCK_MESSAGES + 1
 THIRD_VALUE, NO_CLASS = 2, 3
 Counts = tuple[int, ...]
 _NONE: Counts = (0, 0, 0, 0)
-Kept = TypeVar("Kept")
 
 
 class Tally(State):
-    """Messages are numbered from 0, and blocks of them likewise. Only the latest are kept."""
+    """Messages are numbered from 0, and blocks of them likewise. Few old ones are kept."""
 
     began_ms: dict[int, int] = {}  # by block, the timestamp of its first message
     last_ms: int = 0
@@ -40,7 +38,7 @@ class Tally(State):
             timestamps_ms[skipped::BLOCK_MESSAGES].tolist(), -(-first // BLOCK_MESSAGES)
         )
         if began := {block: time_ms for block, time_ms in times if time_ms > 0}:
-            self.began_ms = _latest(self.began_ms | began)
+            self.began_ms = _thinned(self.began_ms | began)
         self.last_ms = max(timestamps_ms.item(-1), 0)
 
     def note_rejections(self, numbers: Ints, targets: Sequence[int]) -> None:
@@ -48,7 +46,7 @@ class Tally(State):
         for (block, target), count in Counter(zip(blocks, targets, strict=True)).items():
             self.rejected[block] = _raised(self.rejected.get(block, _NONE), target, count)
             self.ever_rejected = _raised(self.ever_rejected, target, count)
-        self.rejected = _latest(self.rejected)
+        self.rejected = dict(list(self.rejected.items())[-_KEPT_BLOCKS:])
 
     def forget_rejections(self) -> None:
         """They say nothing of a new plan."""
@@ -77,5 +75,9 @@ def _raised(counts: Counts, target: int, more: int) -> Counts:
     return tuple(count + more * (place == target) for place, count in enumerate(counts))
 
 
-def _latest(by_block: dict[int, Kept]) -> dict[int, Kept]:
-    return dict(list(by_block.items())[-_KEPT_BLOCKS:])
+def _thinned(began_ms: dict[int, int]) -> dict[int, int]:
+    """The latest blocks, and a few for each doubling of their age."""
+    last = max(began_ms)
+    return {
+        b: ms for b, ms in began_ms.items() if not b or last - b < max(_KEPT_BLOCKS, 4 * (b & -b))
+    }

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamsgd.compiled import Ints
-from streamsgd.engine import recency
 from streamsgd.engine.checkpoint import Change, Checkpoint, OpenEpoch
 from streamsgd.engine.log import Batch, EpochStart
 from streamsgd.engine.progress import Output
@@ -94,9 +93,6 @@ class Training:
             if stream.messages % size == 0 and (summary := self._live_epochs.end()):
                 lesson.output.epochs.append(summary)
             start, done = end, upto
-        if (stamped := lesson.batch.messages) and done:
-            times = stamped.timestamps_ms
-            recency.mark(stream, times if done == messages else times[encoded.rows])
 
     def _update(self, examples: Examples, rows: Ints, lesson: _Lesson, is_live: bool) -> None:
         model, unvetted = self._model, self._state.features.unvetted(self._state.settings)
@@ -125,7 +121,7 @@ class Training:
         change = Change(offset=lesson.batch.offsets().item(row), time_ms=time_ms)
         model.changes += 1
         model.latest_changes = [*model.latest_changes, change][-_KEPT_CHANGES:]
-        model.stream.changed_ms, model.stream.changed_epochs = time_ms, model.stream.epochs
+        model.stream.changed_ms, model.stream.unsettled_epochs = time_ms, model.stream.epochs + 2
         lesson.output.changes.append(change)
 
     def _within(

@@ -26,6 +26,10 @@ class Traits(NamedTuple):
         return self.link == "logistic"
 
     @property
+    def has_coverage(self) -> bool:
+        return self.kind == _QUANTILE
+
+    @property
     def is_unitless(self) -> bool:
         """Whether scores lack the target's units. Then a feature can drive them to infinity."""
         return self.link != "identity"
@@ -34,7 +38,7 @@ class Traits(NamedTuple):
         """No score above this is served, and no logit below its negative.
 
         A link would turn one outlying feature into a certainty, or into an astronomical rate.
-        A stream's first `rows` may all be alike, so they can't make it sure of much.
+        A stream's first `rows` may all be alike, so they can't make a model sure.
         """
         if self.link == "exp":
             return math.log(2 * largest_target + 1)

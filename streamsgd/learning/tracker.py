@@ -31,6 +31,7 @@ from streamsgd.learning.state import Array, State
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
 _TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
+_MOST_PATIENCE = 500  # so that a real change is still followed within a thousand rows
 _FADED_ROWS_A_TERM = 50
 _OVERTIME = 4  # trials, for as long as a rival is ahead
 
@@ -55,6 +56,8 @@ class Tracker(State):
     whole: Rival | None = None
     alarmed_at: float = 0.0  # the rows that had come by then
     is_on_trial: bool = False
+    left_at: float = 0.0  # the rows that had come when the whole was last served
+    swings: list[float] = []  # the lengths of the last two changes that the whole has undone
     noise: float = 0.0  # in the long run, before the trial
 
     @property
@@ -120,16 +123,28 @@ class Tracker(State):
         cause, rows = self.alarm.take_cause(), self.alarm.rows - self.alarmed_at
         if cause and self.whole and self.challenger and self.challenger.is_promising:
             _fade(learner)
-        if winners := [rival for rival in self.rivals if rival.wins(self.noise)]:
+        patience = self._patience(learner)
+        if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
             learner = self._promote(max(winners, key=lambda rival: rival.latest_gain), learner)
         elif forgets and cause and self._is_news(cause, rows):
             self._begin_trial(learner)
         elif self.is_on_trial:
-            self._end_trial_if_over(rows / (_TRIAL_ROWS + _TRIAL_ROWS_A_TERM * learner.layout.size))
+            self._end_trial_if_over(rows / (_TRIAL_ROWS + _TRIAL_ROWS_A_TERM * learner.layout.size + patience))
         self._freeze(learner, forgets, anew=bool(winners))
         if cause == Cause.ABSURD_VALUES:  # they go on, so they are the new normal
             self.limits[1] = np.inf
         return learner
+
+    def _patience(self, learner: Learner) -> float:
+        """For how many rows a rival must lead to unseat the whole.
+
+        Data that has twice come back to its long-run mean only swings, and a model that chases the
+        swings comes late to each. A quantile's coverage suffers from that however slow they are.
+        """
+        if self.whole or len(self.swings) < 2:
+            return 0.0
+        rows = 2 * max(self.swings)
+        return rows if learner.loss.traits.has_coverage else min(rows, _MOST_PATIENCE)
 
     def _is_news(self, cause: Cause, rows: float) -> bool:
         """The signs of a change go on while it is on trial. Only sharper ones are another."""
@@ -141,9 +156,9 @@ class Tracker(State):
 
     def _promote(self, winner: Rival, served: Learner) -> Learner:
         if winner is self.whole:
-            self.whole = None
+            self.whole, self.swings = None, [*self.swings[-1:], self.alarm.rows - self.left_at]
         elif self.whole is None:
-            self.whole = Rival(learner=served)
+            self.whole, self.left_at = Rival(learner=served), self.alarm.rows
         if winner is self.challenger:
             self.challenger = None
         elif winner is self.fallback:

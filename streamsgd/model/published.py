@@ -10,7 +10,6 @@ from streamsgd.engine.checkpoint import Checkpoint, Consensus, EpochSummary, Str
 from streamsgd.engine.epochs import consensus_at
 from streamsgd.engine.feature_state import FeatureState
 from streamsgd.engine.partition import pooled, with_plan
-from streamsgd.engine.recency import say_of
 from streamsgd.engine.tally import RECENT_ROWS
 from streamsgd.engine.version import Version
 from streamsgd.features.plan import TEXT_ID, Plan, Role
@@ -22,6 +21,7 @@ from streamsgd.learning.rival import Rival
 from streamsgd.learning.tracker import Tracker
 from streamsgd.model.leaks import likely_leak
 from streamsgd.model.recent import recent_sums
+from streamsgd.model.say import says_of, with_say
 from streamsgd.model.verdict import Verdict, judge, vetted
 from streamsgd.model.vetting import rejected_too_much, worse_than_baseline
 
@@ -87,11 +87,8 @@ class Published:
         if consensus := self.consensus:
             share = consensus.learner.share(consensus.end.partitions)
             parts += [(c, share) for c in self.checkpoints if self._is_covered(c)]
-        learners = [learner for _, learner in parts]
-        if not keeps_all and any(checkpoint.model.changes for checkpoint in self.checkpoints):
-            learners = [
-                _with_say(learner, self._says[c.position.partition]) for c, learner in parts
-            ]
+        says = {} if keeps_all else self._says
+        learners = [with_say(learner, says.get(c.position.partition, 1)) for c, learner in parts]
         return merged(learners or [self.settings.new_learner(self.plan, None)])
 
     @cached_property
@@ -109,13 +106,8 @@ class Published:
 
     @cached_property
     def _says(self) -> dict[int, float]:
-        models = {
-            checkpoint.position.partition: checkpoint.model for checkpoint in self.checkpoints
-        }
-        return {
-            partition: say_of(own, [other for other in models.values() if other is not own])
-            for partition, own in models.items()
-        }
+        partitions = (checkpoint.position.partition for checkpoint in self.checkpoints)
+        return dict(zip(partitions, says_of(self.checkpoints), strict=True))
 
     @cached_property
     def problem(self) -> Problem:
@@ -249,14 +241,9 @@ class Published:
         return whole
 
     def _is_still(self) -> bool:
-        for checkpoint in self._fresh:
-            stream, say = checkpoint.model.stream, self._says[checkpoint.position.partition]
-            if (
-                stream.changed_epochs is not None
-                and stream.epochs < stream.changed_epochs + 2
-                and say > 0.5
-            ):
-                return False
+        heard = (c.model.stream for c in self._fresh if self._says[c.position.partition] > 0.5)
+        if any(stream.epochs < stream.unsettled_epochs for stream in heard):
+            return False
         before, after = self._snapshots
         floor = default_epsilon(self.learner, self.target)
         if self._point.standard_moves(after, floor) > WITHDRAWING_MOVE:
@@ -278,10 +265,6 @@ class Published:
         own = [Point.of(c.model.learner, 0.0) for c in self._fresh if c.model.learner]
         floor = default_epsilon(self.learner, self.target)
         return any(self._point.standard_moves(point, floor) > 2 for point in own)
-
-
-def _with_say(learner: Learner, say: float) -> Learner:
-    return learner if say == 1 else learner.share(1 / say) if say else learner.restarted()
 
 
 def _plan_of(checkpoints: Sequence[Checkpoint], decoder: Decoder) -> tuple[Plan, bool]:

@@ -33,7 +33,7 @@ def _shares(checkpoints: Sequence[Checkpoint], messages: float) -> Floats:
     """Each partition's, of so many latest messages, going by their timestamps."""
     if len(checkpoints) == 1:
         return np.ones(1)
-    clocks = [_clock(checkpoint) for checkpoint in checkpoints]
+    clocks = [clock_of(checkpoint) for checkpoint in checkpoints]
     times = np.unique(np.concatenate([times for times, _ in clocks]))[::-1]
     since = np.array([np.interp(times, *clock) for clock in clocks])
     counts = np.array([np.interp(messages, since.sum(axis=0), own) for own in since])
@@ -41,7 +41,7 @@ def _shares(checkpoints: Sequence[Checkpoint], messages: float) -> Floats:
     return shares
 
 
-def _clock(checkpoint: Checkpoint) -> tuple[Floats, Floats]:
+def clock_of(checkpoint: Checkpoint) -> tuple[Floats, Floats]:
     """Rising times, and how many messages have come since each."""
     tally, messages = checkpoint.model.tally, checkpoint.position.messages
     began_ms = tally.began_ms or {0: 0}

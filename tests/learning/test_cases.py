@@ -63,9 +63,13 @@ def test_an_absurd_row_is_as_if_it_never_came(learn, absurd):
 @both
 @pytest.mark.parametrize("loss", ["squared", "poisson", "huber", "quantile"])
 @pytest.mark.parametrize("optimizer", ["second-order", "adaptive", "sgd"])
-def test_lesser_outliers_are_data(learn, loss, optimizer):
-    frame = generated(loss, 300)
-    frame[100, "x0"], frame[200, "y"] = 1e99, 1e99
+def test_huge_values_that_are_too_common_to_be_absurd_leave_the_state_finite(
+    learn, loss, optimizer
+):
+    frame = generated(loss, 300).with_columns(
+        x0=pl.when(ROW % 5 == 1).then(1e99).otherwise("x0"),
+        y=pl.when(ROW % 5 == 2).then(1e99).otherwise("y"),
+    )
     options = {"max_epochs": 5} if learn is fit else {}
     assert learn(frame, loss=loss, optimizer=optimizer, **options).rows_rejected == 0
 

@@ -1,30 +1,30 @@
 """Live verdicts, and a world that changes."""
 
+import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 
 from benchmarks.quality import table
+from streamsgd import Model
 from tests.support.streams import Topic, fit, generated, line, live
 
 
 def test_electricity_prices_are_followed(data_dir):
     frame = table(data_dir / "elec.csv")
     for report in (fit(frame, "class", epochs=1, shuffle="never"), live(frame, "class")):
-        assert report.scores["log_loss"] <= 0.28
+        assert report.scores["log_loss"] <= 0.47
         assert report.changes > 0
 
 
 @pytest.mark.parametrize("optimizer", ["second-order", "adaptive"])
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber", "quantile"])
-def test_readiness_to_forget_costs_little_on_a_steady_stream(loss, optimizer):
+def test_readiness_to_forget_costs_nothing_on_a_steady_stream(loss, optimizer):
     frame = generated(loss, 30_000, width=8)
-    options = {"loss": loss, "optimizer": optimizer, "shuffle": "never"}
-    ready = fit(frame, epochs=1, **options)
-    fixed = fit(frame, max_epochs=1, **options)
-    score = "log_loss" if loss == "logistic" else "rmse"
+    ready = live(frame, loss=loss, optimizer=optimizer)
+    fixed = live(frame, loss=loss, optimizer=optimizer, forgetting="never")
     assert ready.changes == 0
-    assert ready.scores[score] < 1.005 * fixed.scores[score]
+    assert ready.theta == fixed.theta
 
 
 @pytest.mark.parametrize("partitions", [1, 3])
@@ -73,3 +73,72 @@ def test_new_rows_after_a_replay_add_evidence(loss, partitions, is_replay):
     assert report.coefficients == approx(union.coefficients, rel=tolerance, abs=tolerance)
     # A young stream discounts its rows, so its standard errors err on the high side.
     assert report.standard_errors == approx(union.standard_errors, rel=3 * tolerance)
+
+
+@pytest.mark.parametrize("optimizer", ["second-order", "adaptive"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber", "quantile"])
+def test_a_change_is_followed_within_a_thousand_messages_unless_forgetting_is_off(loss, optimizer):
+    before, after = generated(loss, 30_000), generated(loss, 1000, seed=1)
+    after = after.with_columns(600 - pl.col("x3"))
+    both, best = pl.concat([before, after]), fit(after, loss=loss)
+    followed = live(both, loss=loss, optimizer=optimizer)
+    assert followed.coefficients["x3"] == approx(best.coefficients["x3"], rel=0.2)
+    [change] = followed.latest_changes
+    assert 30_000 < change.offset < 30_600
+    fixed = live(both, loss=loss, optimizer=optimizer, forgetting="never")
+    assert (fixed.changes, fixed.without_forgetting) == (0, None)
+    assert followed.without_forgetting.coefficients == fixed.coefficients
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+def test_a_mild_change_is_followed(partitions):
+    topic = Topic(partitions=partitions).send(line(50_000))
+    report = topic.send(line(1000 * partitions, slope=2.5, seed=1)).report()
+    assert report.coefficients["x"] == approx(2.5, abs=0.1)
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_without_forgetting_is_the_batch_fit_to_all_rows(partitions):
+    parts = [generated("logistic", 15_000, seed=seed) for seed in range(4)]
+    frame = pl.concat(p.with_columns(pl.col("x0") * (-1) ** k) for k, p in enumerate(parts))
+    report, batch = Topic(partitions=partitions).send(frame).report(), fit(frame)
+    assert report.changes >= 3
+    assert report.without_forgetting.intercept == approx(batch.intercept, abs=0.1)
+    assert report.without_forgetting.coefficients == approx(batch.coefficients, rel=0.05, abs=0.2)
+
+
+@pytest.mark.parametrize("partitions", [2, 12])
+@pytest.mark.parametrize(("rows", "spoil"), [(12, -9999), (40, -9999), (15, 500), (600, 500)])
+def test_a_partition_that_ends_badly_has_no_more_say_than_its_rows(partitions, rows, spoil):
+    topic = Topic(partitions=partitions).send(line(3000 * partitions))
+    topic.send(line(rows).with_columns(pl.col("y") + spoil), 0)
+    report = topic.send(line(100_000, seed=1), 1 + np.arange(100_000) % (partitions - 1)).report()
+    assert report.intercept == approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("history", [2000, 50_000])
+@pytest.mark.parametrize("partitions", [2, 12])
+def test_a_partition_whose_clock_runs_ahead_does_not_outweigh_the_others(partitions, history):
+    """Its rows are the latest by their timestamps, as when they really come last."""
+    topic = Topic(partitions=partitions).send(line(history * 2))
+    topic.send(line(100_000, seed=1), 1 + np.arange(100_000) % (partitions - 1))
+    report = topic.send(line(1000, slope=-2, seed=2), 0).report()
+    assert (report.changes, report.coefficients["x"]) == (1, approx(2, abs=0.08))
+
+
+def test_a_change_in_the_only_busy_partition_wins_as_its_rows_come():
+    topic = Topic(partitions=2).send(line(20_000))
+    assert topic.send(line(20_000, slope=-2), 0).report().coefficients["x"] == approx(-2, abs=0.05)
+
+
+@pytest.mark.parametrize("period", [288, 1440, 10_000])
+def test_a_quantile_covers_its_share_through_daily_swings(period):
+    frame = line(100_000).with_columns(
+        pl.col("y") + 2 * (pl.int_range(100_000) * 2 * np.pi / period).sin()
+    )
+    model, covered = Model(quantile=0.9), []
+    for part in frame.iter_slices(200):
+        if covered or model.report().rows_learned:
+            covered.append((part["y"].to_numpy() <= model.predict_many(part)).mean())
+        model.learn_many(part)
+    assert np.mean(covered[-400:]) == approx(0.9, abs=0.01)

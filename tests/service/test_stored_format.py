@@ -41,6 +41,8 @@ def test_a_stored_checkpoint_is_the_model_that_its_release_reported_and_learns_o
     told = json.loads(file.with_name("reports.json").read_bytes())[file.name.partition(".")[0]]
     state = Checkpoint.from_bytes(file.read_bytes())
     found = told_by(state)
+    if found["provisional"]:  # its rows are held, and learned anew by today's rules
+        told = {name: told[name] for name in ("verdict", "rows_learned")}
     assert [name for name, value in told.items() if not holds(found[name], value)] == []
     assert Checkpoint.from_bytes(state.to_bytes()).to_bytes() == state.to_bytes()
     assert_learns_on(state)

@@ -1,0 +1,93 @@
+"""One absurd value is rejected, large values that are real are not, and a new unit is followed."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from streamsgd import Model
+from tests.support.streams import Topic, fit, fitting, generated, line, live
+
+both = pytest.mark.parametrize("learn", [fit, live])
+ROW = pl.int_range(pl.len())
+
+
+def with_value(frame, column, value, where):
+    return frame.with_columns(pl.when(where).then(value).otherwise(column).alias(column))
+
+
+@both
+@pytest.mark.parametrize("rows", [300, 60_000])
+@pytest.mark.parametrize(("column", "value"), [("x", 2147483647.0), ("y", 1e12), ("y", -99_999.0)])
+def test_an_absurd_value_is_as_if_its_row_never_came(learn, rows, column, value):
+    frame, where = line(rows), rows * 5 // 6 == ROW
+    report, clean = learn(with_value(frame, column, value, where)), learn(frame.filter(~where))
+    assert report.rows_rejected == (report.epochs if learn is fit else 1)
+    assert report.coefficients == approx(clean.coefficients, rel=1e-9)
+    assert report.scores == approx(clean.scores, rel=0.01)
+
+
+def test_the_reason_names_the_column_and_the_value():
+    frame = with_value(line(3000), "x", 2147483647.0, ROW == 2500)
+    for reason in (Topic().send(frame).reasons()[0], fitting(frame)[1].rejections[0]):
+        assert reason.startswith('"x" is 2147483647, absurdly far from its other values')
+
+
+@both
+@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "quantile"])
+def test_a_sentinel_that_comes_now_and_then_stays_rejected(learn, loss):
+    frame, where = generated(loss, 20_000), ROW % 100 == 99
+    report = learn(with_value(frame, "x1", -9_999_999.0, where), loss=loss)
+    assert report.rows_rejected * 99 == report.rows_learned
+    assert report.coefficients["x1"] == approx(fit(frame, loss=loss).coefficients["x1"], abs=0.03)
+
+
+def test_a_rare_number_is_watched_too():
+    rows = line(6000).with_columns(rare=pl.when(ROW % 20 == 0).then(ROW % 7 + 0.5)).to_dicts()
+    rows[5000]["rare"] = 2147483647
+    [reason] = Topic().send(rows).reasons()
+    assert reason.startswith('"rare" is 2147483647')
+
+
+@both
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("share", [1.0, 0.002])
+def test_large_values_that_are_real_are_learned(learn, seed, share):
+    random = np.random.default_rng(seed)
+    amounts = random.lognormal(5, 2, (2, 30_000)) * (random.random((2, 30_000)) < share)
+    frame = pl.DataFrame({"x": amounts[0], "z": random.normal(size=30_000), "y": amounts[1]})
+    assert learn(frame, loss="squared").rows_rejected == 0
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("unit", [1e-6, 1e-3, 1e3, 1e6])
+def test_a_features_new_unit_is_followed(unit, loss, partitions):
+    before, after = generated(loss, 30_000), generated(loss, 10_000, seed=1)
+    topic = Topic(partitions=partitions).send(before)
+    report = topic.send(after.with_columns(pl.col("x3") * unit)).report()
+    best = fit(pl.concat([before, after]))
+    assert report.coefficients["x3"] * unit == approx(best.coefficients["x3"], rel=0.1)
+    assert report.rows_rejected <= 80 * partitions
+
+
+def test_a_new_unit_is_followed_in_a_column_that_is_mostly_zero():
+    frame = (
+        line(60_000)
+        .with_columns(pl.col("x") * (ROW % 25 == 0))
+        .with_columns(y=20 * pl.col("x") + line(60_000, slope=0)["y"])
+    )
+    report = live(with_value(frame, "x", pl.col("x") * 1e6, ROW > 30_000))
+    assert report.coefficients["x"] == approx(20e-6, rel=0.02)
+
+
+def test_single_rows_are_watched_like_batches():
+    rows = with_value(line(3000), "y", 1e12, ROW == 2000).to_dicts()
+    rows[2500:] = line(500, slope=-2).to_dicts()
+    singly, together = Model(), Model()
+    for row in rows:
+        singly.predict_one(rows[0]) if row is not rows[0] else None
+        singly.learn_one(row)
+    together.learn_many(rows)
+    assert singly.report() == together.report()
+    assert (singly.report().rows_rejected, singly.report().changes) == (1, 1)

@@ -1,0 +1,83 @@
+"""What is served on live streams is right, and the report says what callers got."""
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from benchmarks import streams
+from benchmarks.streams import STREAMS, judged
+from streamsgd import Model
+from streamsgd.formats.table import Table
+from streamsgd.model.export import export_of
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.published import Published
+from tests.support.streams import Topic
+
+pytestmark = pytest.mark.slow
+
+VARIANTS = {
+    "steady": {"width": 30, "rows": 50_000},
+    "flip": {"at": 9000, "width": 12},
+    "creep": {"rows": 150_000, "width": 2},
+    "bad feed": {"at": 20_000, "bad": 150, "times": 1 / 60},
+    "bad feed, 2,000 shops": {"bad": 2000, "shops": 1000},
+    "absurd targets": {"at": 3000},
+    "absurd features": {"at": 3000},
+    "heavy tail": {"spread": 1.0},
+    "skewed counts": {"rows": 10_000},
+    "2,000 shops": {"shops": 700, "rows": 25_000},
+    "labels every 2,000": {"width": 4, "mixed": 0.02},
+    "labels every 20,000": {"mixed": 0.02},
+}
+CASES = [pytest.param(name, {}, id=name) for name in STREAMS] + [
+    pytest.param(name, shape, id=f"{name} {shape}") for name, shape in VARIANTS.items()
+]
+
+
+class Partitioned:
+    """Rows go to partitions at random, and predictions come from the merged model."""
+
+    def __init__(self, partitions, **settings):
+        self._topic, self._random = (
+            Topic(partitions=partitions, **settings),
+            np.random.default_rng(0),
+        )
+        self.report = self._topic.report
+
+    def learn_many(self, rows):
+        self._topic.send(rows, self._random.integers(len(self._topic.partitions), size=len(rows)))
+
+    def predict_many(self, rows):
+        model = Published(partition.state for partition in self._topic.partitions)
+        return Predictor(export_of(model, with_state=False)).predict_table(Table.of(rows)).values
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+@pytest.mark.parametrize(("name", "shape"), CASES)
+def test_what_is_served_is_within_the_limit(name, shape, partitions):
+    stream = STREAMS[name](np.random.default_rng(0), **shape)
+    if partitions == 1:
+        model, step = Model(**stream.settings), 197
+    else:
+        model, step = (
+            Partitioned(partitions, **stream.settings),
+            min(stream.rows.height - stream.judged_from, 1970),
+        )
+    assert judged(stream, model, step).ratio <= stream.limit
+    assert (model.report().changes == 0) == stream.is_steady
+
+
+@pytest.mark.parametrize("name", [name for name in STREAMS if "bad feed" not in name])
+def test_the_reported_score_is_the_one_that_callers_got(name):
+    stream = STREAMS[name](np.random.default_rng(1))
+    model, y = Model(**stream.settings), stream.rows["y"].to_numpy()
+    answers = judged(stream, model, asks=True).answers
+    is_sane = stream.rows.select(pl.max_horizontal(pl.col(pl.Float64).abs()) < 9e4).to_series()
+    asked = np.flatnonzero(is_sane.to_numpy() & ~np.isnan(answers))
+    report = model.report()
+    for scores, rows in ((report.scores, asked), (report.recent_scores, asked[-10_000:])):
+        if "log_loss" in scores:
+            assert scores["log_loss"] == approx(streams.log_loss(answers[rows], y[rows]), rel=0.1)
+        else:
+            assert scores["rmse"] == approx(np.sqrt(np.mean((answers - y)[rows] ** 2)), rel=0.1)
