@@ -79,7 +79,7 @@ def test_new_rows_after_a_replay_add_evidence(loss, partitions, is_replay):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber", "quantile"])
 def test_a_change_is_followed_within_a_thousand_messages_unless_forgetting_is_off(loss, optimizer):
     before, after = generated(loss, 30_000), generated(loss, 1000, seed=1)
-    after = after.with_columns(600 - pl.col("x3"))
+    after = after.with_columns(x3=600 - pl.col("x3"))
     both, best = pl.concat([before, after]), fit(after, loss=loss)
     followed = live(both, loss=loss, optimizer=optimizer)
     assert followed.coefficients["x3"] == approx(best.coefficients["x3"], rel=0.2)
