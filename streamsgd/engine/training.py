@@ -106,7 +106,8 @@ class Training:
         while len(rows):
             tracker = model.tracker = model.tracker or Tracker()
             if not tracker.alarm.due:
-                served = tracker.review(self._learner, self._state.settings.forgetting == "auto")
+                forgets = self._state.settings.forgetting == "auto"
+                served = tracker.review(self._learner, forgets, examples.numbers[0])
                 if served is not model.learner:
                     model.learner = served
                     self._note_change(rows.item(0), lesson)

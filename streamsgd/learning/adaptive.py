@@ -292,10 +292,10 @@ class Adaptive(Optimizer):
             self.theta, search.reach = (theta + search.best) / 2, search.reach / 2
         return Stride(self._thresholded(problem))
 
-    def restarted(self, problem: Problem) -> Self:
+    def restarted(self, problem: Problem, lost: Ints) -> Self:
         """The prior's mean moves to the present values. Later rows say how firm it is."""
         layout, centre = problem.coordinates.layout, self.theta.copy()
-        centre[: 1 + layout.dense] = 0.0
+        centre[lost] = 0.0
         fresh = type(self)(theta=centre.copy(), precision=np.zeros(layout.size), centre=centre)
         fresh._open(problem.coordinates)
         return fresh

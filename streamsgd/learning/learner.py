@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Bind, Ints, Step
+from streamsgd.compiled import Bind, Flags, Ints, Step
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
@@ -205,11 +205,15 @@ class Learner(State):
         self.loss.reopen()
         self.optimizer.go_live()
 
-    def restarted(self) -> "Learner":
-        """One that goes on with these features, and next to none of the evidence."""
-        fresh = self.clone()
-        fresh.optimizer = self.optimizer.restarted(self.problem())  # type: ignore[assignment]
-        fresh.scaler.restart(self.layout.dense)
+    def restarted(self, absent: Flags | None = None) -> "Learner":
+        """One that goes on with these features, and next to none of the evidence.
+
+        Units can have changed, so nothing is left of the dense numbers that are not now `absent`.
+        """
+        fresh, lost = self.clone(), np.arange(1 + self.layout.dense)
+        lost = lost if absent is None else lost[np.append(True, ~absent)]
+        fresh.optimizer = self.optimizer.restarted(self.problem(), lost)  # type: ignore[assignment]
+        fresh.scaler.restart(lost)
         fresh.loss.values[SPREAD:] = 0.0
         return fresh
 

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streamsgd.compiled import Bind, Floats, Step
+from streamsgd.compiled import Bind, Floats, Ints, Step
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.layout import Layout
@@ -115,11 +115,10 @@ class Optimizer(State):
     def go_live(self) -> None:
         """Rows that belong to no replay follow."""
 
-    def restarted(self, problem: Problem) -> "Optimizer":
-        """One for after a change, which keeps only a weak prior for features that few rows have.
+    def restarted(self, problem: Problem, lost: Ints) -> "Optimizer":
+        """One for after a change, which keeps only a weak prior, and nothing of the `lost` slots.
 
-        Those stay as they were until rows say otherwise. Of the intercept and the dense numbers
-        nothing may be left, since their units can have changed.
+        So features that few rows have stay as they were until rows say otherwise.
         """
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamsgd.compiled import Floats, inlined, kernel, routine
+from streamsgd.compiled import Floats, Ints, inlined, kernel, routine
 from streamsgd.learning.examples import Rows
 from streamsgd.learning.state import Array, State
 
@@ -51,12 +51,11 @@ class Scaler(State):
         self.moments[[COUNT, VALUES, SUM, SQUARES]] *= share
         self.moments[VALUES_LIMIT] = 0
 
-    def restart(self, dense: int) -> None:
-        """Forget what the dense numbers were like, since their units can have changed."""
-        moments = self.moments[:, 1 : 1 + dense]
-        is_free = moments[FIXED] == 0
-        moments[SHIFT] += moments[CENTRE]
-        moments[CENTRE:, is_free] = self.moments[VALUES, 0] = 0.0
+    def restart(self, slots: Ints) -> None:
+        """Forget what these numbers were like, but not how many rows had them."""
+        slots = slots[self.moments[FIXED, slots] == 0]
+        self.moments[SHIFT, slots] += self.moments[CENTRE, slots]
+        self.moments[CENTRE:, slots] = 0.0
 
     def refreshed(self) -> Floats:
         """A copy of the moments in which CENTRE is the mean, and SQUARES are about it."""

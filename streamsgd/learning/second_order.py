@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from streamsgd.compiled import ZERO, Bind, Floats, Step
+from streamsgd.compiled import ZERO, Bind, Floats, Ints, Step
 from streamsgd.learning import losses
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import FACTOR
@@ -249,12 +249,11 @@ class SecondOrder(Optimizer):
         errors = fitted - rows[:, -1]
         return float((weights * errors * errors)[:-1].sum() / 2)
 
-    def restarted(self, problem: Problem) -> Self:
+    def restarted(self, problem: Problem, lost: Ints) -> Self:
         coordinates, old, fresh = problem.coordinates, self.factor, self.factor.emptied()
         factors, theta = coordinates.units[FACTOR], self.theta_source(problem)()
         is_kept = (coordinates.scaler.counts > 0) & (factors > 0) & (theta != 0)
-        slots = np.flatnonzero(is_kept)
-        slots = slots[slots > coordinates.layout.dense]
+        slots = np.setdiff1d(np.flatnonzero(is_kept), lost)
         curvature = weight_and_mean(old.triangle, old.leading)[0] / max(old.rows, 1.0)
         places, scales = fresh.places[slots], factors[slots]
         # A logit or a log rate has no units that could change, and is seldom off by more than 1.

@@ -57,7 +57,8 @@ class Tracker(State):
     alarmed_at: float = 0.0  # the rows that had come by then
     is_on_trial: bool = False
     left_at: float = 0.0  # the rows that had come when the whole was last served
-    swings: list[float] = []  # the lengths of the last two changes that the whole has undone
+    swings: int = 0  # the changes that the whole has undone
+    patience: float = 0.0  # rows: twice the last of those, and at least twice what it was
     noise: float = 0.0  # in the long run, before the trial
 
     @property
@@ -118,8 +119,8 @@ class Tracker(State):
 
     # Between blocks
 
-    def review(self, learner: Learner, forgets: bool) -> Learner:
-        """Begin the next block. Returns the learner that is served from now on."""
+    def review(self, learner: Learner, forgets: bool, numbers: Floats) -> Learner:
+        """Begin a block whose first row has these numbers. Returns the learner to serve."""
         cause, rows = self.alarm.take_cause(), self.alarm.rows - self.alarmed_at
         if cause and self.whole and self.challenger and self.challenger.is_promising:
             _fade(learner)
@@ -127,9 +128,12 @@ class Tracker(State):
         if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
             learner = self._promote(max(winners, key=lambda rival: rival.latest_gain), learner)
         elif forgets and cause and self._is_news(cause, rows):
-            self._begin_trial(learner)
+            self.challenger = Rival(learner=learner.restarted(absent=np.isnan(numbers)))
+            self.alarmed_at, self.is_on_trial = self.alarm.rows, True
         elif self.is_on_trial:
-            self._end_trial_if_over(rows / (_TRIAL_ROWS + _TRIAL_ROWS_A_TERM * learner.layout.size + patience))
+            self._end_trial_if_over(
+                rows / (_TRIAL_ROWS + _TRIAL_ROWS_A_TERM * learner.layout.size + patience)
+            )
         self._freeze(learner, forgets, anew=bool(winners))
         if cause == Cause.ABSURD_VALUES:  # they go on, so they are the new normal
             self.limits[1] = np.inf
@@ -141,22 +145,18 @@ class Tracker(State):
         Data that has twice come back to its long-run mean only swings, and a model that chases the
         swings comes late to each. A quantile's coverage suffers from that however slow they are.
         """
-        if self.whole or len(self.swings) < 2:
+        if self.whole or self.swings < 2:
             return 0.0
-        rows = 2 * max(self.swings)
-        return rows if learner.loss.traits.has_coverage else min(rows, _MOST_PATIENCE)
+        return min(self.patience, np.inf if learner.loss.traits.has_coverage else _MOST_PATIENCE)
 
     def _is_news(self, cause: Cause, rows: float) -> bool:
         """The signs of a change go on while it is on trial. Only sharper ones are another."""
         return self.challenger is None or (cause > Cause.GRADIENT and rows > 4 * _SHORTEST_BLOCK)
 
-    def _begin_trial(self, learner: Learner) -> None:
-        self.challenger = Rival(learner=learner.restarted())
-        self.alarmed_at, self.is_on_trial = self.alarm.rows, True
-
     def _promote(self, winner: Rival, served: Learner) -> Learner:
         if winner is self.whole:
-            self.whole, self.swings = None, [*self.swings[-1:], self.alarm.rows - self.left_at]
+            self.whole, self.swings = None, self.swings + 1
+            self.patience = 2 * max(self.alarm.rows - self.left_at, self.patience)
         elif self.whole is None:
             self.whole, self.left_at = Rival(learner=served), self.alarm.rows
         if winner is self.challenger:

@@ -103,7 +103,7 @@ def test_without_forgetting_is_the_batch_fit_to_all_rows(partitions):
     frame = pl.concat(p.with_columns(pl.col("x0") * (-1) ** k) for k, p in enumerate(parts))
     report, batch = Topic(partitions=partitions).send(frame).report(), fit(frame)
     assert report.changes >= 3
-    assert report.without_forgetting.intercept == approx(batch.intercept, abs=0.1)
+    assert report.without_forgetting.intercept == approx(batch.intercept, rel=0.05)
     assert report.without_forgetting.coefficients == approx(batch.coefficients, rel=0.05, abs=0.2)
 
 
