@@ -66,6 +66,7 @@ KIND, TAU, WIDTH, SPREAD, MEDIAN, SEEN, STAGES, FINAL = range(8)
 _HUBER_WIDTH = 1.345 / 0.6745  # 95% efficient under normal noise
 _QUANTILE_WIDTH, _NARROWING = 0.1, 1.7
 _SMOOTHED_ROWS = 100.0  # for each term
+_MOST_SMOOTHING = 4.0  # with much more, its outward push would widen the spread without end
 _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
@@ -218,7 +219,7 @@ def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
 def take_up_median(loss: Floats, rows_per_term: float) -> None:
     """A young quantile is smoothed more, or too few rows would be in its bend to steady it."""
     youth = _SMOOTHED_ROWS / rows_per_term if loss[KIND] == _QUANTILE else 1.0
-    loss[SPREAD] = loss[MEDIAN] * math.sqrt(max(youth, 1.0))
+    loss[SPREAD] = loss[MEDIAN] * min(math.sqrt(max(youth, 1.0)), _MOST_SMOOTHING)
 
 
 @inlined

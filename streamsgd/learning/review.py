@@ -3,7 +3,6 @@
 Nothing here may depend on the scaler or on empty slots, which can be ahead of the rows.
 """
 
-import math
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +23,7 @@ from streamsgd.learning.sample import (
 
 _MOST_STEPS, _MOST_HALVINGS = 30, 60
 _SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss, is the last
+_OVERSHOOT = 10.0
 _NEGLIGIBLE = 0.01  # of the variance that theta would have if all rows were kept
 _EVENTS_PER_TERM = 2.0  # at which a young model's ridge is 1
 _FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
@@ -100,12 +100,16 @@ class Review:
         """Newton's method on the sample. Its last parabolas become the factor's."""
         rows, weights = _with(self._sample.base, *ridge).as_rows()
         prior = np.ascontiguousarray(rows[weights > 0].T), weights[weights > 0]
-        theta = self._start(known.solution())
+        theta = known.solution()  # stale parabolas can put it anywhere, so it is a step from zero
+        theta *= self._reach(np.zeros(len(theta)), theta, *prior)
         rows = np.column_stack((self._columns.T, self._target))
         for _ in range(_MOST_STEPS):
             scores = self._scores(theta)
             self._measure_spread(scores)
             slopes, curvatures = self._derivatives(scores)
+            if losses.has_spread(self._loss.values):  # or a lone row would send its term far past it
+                errors = np.abs(scores - self._target) + losses.bend(self._loss.values)
+                curvatures = np.fmax(curvatures, np.abs(slopes) / errors / _OVERSHOOT)
             responses, weights = scores - slopes / curvatures, self._weights * curvatures
             rows[:, -1] = responses - self._offset
             fresh = _with(self._sample.base, rows, weights)
@@ -119,14 +123,6 @@ class Review:
             self._factor.triangle[:] = fresh.triangle
             self._facts[RESPONSE], self._facts[CURVATURE] = responses, curvatures
         return known
-
-    def _start(self, theta: Floats) -> Floats:
-        """Stale parabolas can put theta anywhere, and Newton comes down an exponential slowly."""
-        for _ in range(_MOST_HALVINGS * losses.has_rate(self._loss.values)):
-            if self._scores(theta).max() <= math.log(self._target.max() + 1) + 5:
-                break
-            theta = theta / 2
-        return theta
 
     def _reach(self, theta: Floats, step: Floats, prior: Floats, weights: Floats) -> float:
         """A share of the step that lowers the cost, told by slopes, since outliers drown costs."""
