@@ -107,7 +107,9 @@ class Review:
             scores = self._scores(theta)
             self._measure_spread(scores)
             slopes, curvatures = self._derivatives(scores)
-            if losses.has_spread(self._loss.values):  # or a lone row would send its term far past it
+            if losses.has_spread(
+                self._loss.values
+            ):  # or a lone row would send its term far past it
                 errors = np.abs(scores - self._target) + losses.bend(self._loss.values)
                 curvatures = np.fmax(curvatures, np.abs(slopes) / errors / _OVERSHOOT)
             responses, weights = scores - slopes / curvatures, self._weights * curvatures

@@ -10,7 +10,7 @@ from pytest import approx
 from streamsgd import Model
 from streamsgd.api import recent
 from streamsgd.features import doubts, encoder
-from streamsgd.model.export import Export
+from streamsgd.model.export import export_of
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
 from tests.support.streams import Topic, fit, generated, line, live
@@ -184,14 +184,16 @@ def test_a_stored_model_keeps_what_it_knew_and_the_rows_in_doubt(tmp_path):
     model = Model()
     model.learn_many(stores(5000, DIGITS) + stores(2, LETTERS))
     model.save(tmp_path / "model.json")
-    assert not Export.load(tmp_path / "model.json").checkpoint().features.strays.values
-    for copy, lost in (
-        (pickle.loads(pickle.dumps(model)), 0),
-        (Model.load(tmp_path / "model.json"), 2),
-    ):
+    for copy in (pickle.loads(pickle.dumps(model)), Model.load(tmp_path / "model.json")):
         copy.learn_many(stores(500, LETTERS, seed=1))
-        assert copy.report().rows_rejected == lost
+        assert copy.report().rows_rejected == 0
         assert copy.predict_one({"x": 1, "store": "L1"}) == approx(23, abs=0.5)
+
+
+def test_an_export_holds_no_rejected_message():
+    state = Topic().send(stores(2000, DIGITS) + stores(2, LETTERS)).partitions[0].state
+    exported = export_of(Published([state])).checkpoint()
+    assert (len(state.features.strays.values), exported.features.strays.values) == (2, [])
 
 
 @both
