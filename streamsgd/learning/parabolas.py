@@ -21,6 +21,7 @@ from streamsgd.learning.sample import (
 )
 from streamsgd.learning.scaler import FIXED, SHIFT
 
+_WILD = 2.3  # the variance of a score, as a multiple of a usual row's noise
 _CAUTION = 0.05  # rows' worth of prior on a new term, where the loss is not squared
 
 # The rows of `work`: those that wait to be rotated, each term's largest magnitude as of each of
@@ -60,21 +61,23 @@ def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Spare | None, 
         for place in range(leading, len(triangle) - 1):
             reaches[k, place] = 1.0  # that of the intercept and of any indicator
     is_new, loss = len(fit.anchor) == 0, _SQUARED if spare is None else fit.loss
+    is_unbounded = not losses.has_classes(loss[losses.KIND])
     while start < end:
-        is_young = is_new and fit.taken[0] + 1 < 5 * (rows.terms + 1)
+        is_young = is_new and is_unbounded and fit.taken[0] + 1 < 5 * (rows.terms + 1)
         # Rows go together where none depends on what the one before did to the factor.
         is_alone = is_young or (is_new and spare is not None) or start + TOGETHER > end
         size = 1 if is_alone else TOGETHER
-        mean = weight_and_mean(triangle, leading)[1] + fit.offset if is_young else 0.0
+        total, mean = weight_and_mean(triangle, leading) if is_young else (0.0, 0.0)
         for k in range(size):
             whole = _make_parabola(fit, rows, spare, start + k, k)
         if size == TOGETHER:
             rotate_together(triangle, leading, reaches, waiting, weights)
         else:
-            familiar = rotate_in(triangle, leading, reaches[0], waiting[0], weights[0]) / whole
+            left = rotate_in(triangle, leading, reaches[0], waiting[0], weights[0])
+        # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
+        is_wild = is_young and not (1 / left - 1 / whole) * total <= _WILD * (fit.taken[0] - 1)
         for k in range(size):
-            # With hardly more rows than terms the exact fit is wild, and the mean predicts better.
-            score = mean if is_young and familiar < 0.3 else _score(fit, rows, start + k, k)
+            score = mean + fit.offset if is_wild else _score(fit, rows, start + k, k)
             _note_score(fit, loss, rows, start + k, score)
         start += size
         if spare is not None:  # noqa: SIM102 (alone, this test compiles away)
@@ -151,8 +154,8 @@ def _touching(
     """The score of the new row that waits, that at which it is to touch, and their variance."""
     triangle, leading, largest, loss = fit.triangle, fit.leading, fit.largest, fit.loss
     row, copy, least, spare = fit.work[_WAITING], work[0], work[1], work[2]
-    caution = _CAUTION * losses.unit_curvature(loss) * fit.taken[1] / fit.taken[0]
-    last = len(triangle) - 1
+    unit, last = fit.taken[1] / fit.taken[0], len(triangle) - 1
+    caution = _CAUTION * losses.unit_curvature(loss) * unit
     for place in range(leading, last):
         copy[place], least[place] = row[place], caution
     for slot in range(1, fit.links[FIRST_INDICATOR]):
@@ -168,6 +171,8 @@ def _touching(
     touch = losses.settled_score(loss, score, target, variance * weight)
     if losses.has_rate(loss):  # or one outlier would drown all scores
         score = min(score, math.log(2 * largest[-1] + 1))
+    elif losses.has_classes(loss[losses.KIND]):  # MacKay's mean chance, over the logit's spread
+        score /= math.sqrt(1 + math.pi / 8 * variance * unit)
     return score, touch, variance
 
 

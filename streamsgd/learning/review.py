@@ -23,9 +23,8 @@ from streamsgd.learning.sample import (
 
 _MOST_STEPS, _MOST_HALVINGS = 30, 60
 _SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss, is the last
-_OVERSHOOT = 10.0
 _NEGLIGIBLE = 0.01  # of the variance that theta would have if all rows were kept
-_EVENTS_PER_TERM = 2.0  # at which a young model's ridge is 1
+_YOUNG_RIDGE, _EVENTS_PER_TERM = 4.0, 6.0
 _FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
 _LEAST_SPREAD = 1e-6  # as a share of how far targets typically lie from their median, if at all
 _INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class
@@ -53,7 +52,8 @@ class Review:
         self._measure_spread(scores)
         variances = known.variances(self._columns)
         if self._is_stale(known, scores, variances):
-            known, sample.refitted = self._refit(known, ridge), self._factor.rows
+            self._refit(known, ridge)
+            known, sample.refitted = _with(self._factor, *ridge), self._factor.rows
             scores, variances = self._scores(known.solution()), known.variances(self._columns)
         slopes, curvatures = self._derivatives(scores)
         influence = influence_of(slopes, curvatures, variances, losses.bend(self._loss.values))
@@ -61,7 +61,7 @@ class Review:
         return young_ridge
 
     def _young_ridge(self) -> float:
-        """It fades with the square of the events for each term, so the batch fit is soon served."""
+        """It fades as events come, and from six for each term on the batch fit is served."""
         traits, base = self._loss.traits, self._sample.base
         if not traits.is_unitless:
             return 0.0
@@ -69,7 +69,8 @@ class Review:
         events = weights[self._target > 0].sum()
         if traits.has_classes:
             events = min(events, weights[self._target <= 0].sum())
-        return float(_EVENTS_PER_TERM * max(self._terms - base.rows, 0) / (events + 1)) ** 2
+        new_terms = self._terms - base.rows
+        return _YOUNG_RIDGE * max(new_terms / (float(events) + 1) - 1 / _EVENTS_PER_TERM, 0.0)
 
     def _ridge_rows(self, young_ridge: float) -> tuple[Floats, Floats]:
         """The ridge that will be served, near enough: by the sample's own deviations."""
@@ -96,35 +97,36 @@ class Review:
         luck = (1 - facts[CHANCE] + _NEGLIGIBLE) * (self._weights * slopes) ** 2 * variances
         return not known.variances(gradient).item() < luck.sum()
 
-    def _refit(self, known: Factor, ridge: tuple[Floats, Floats]) -> Factor:
+    def _refit(self, known: Factor, ridge: tuple[Floats, Floats]) -> None:
         """Newton's method on the sample. Its last parabolas become the factor's."""
         rows, weights = _with(self._sample.base, *ridge).as_rows()
         prior = np.ascontiguousarray(rows[weights > 0].T), weights[weights > 0]
         theta = known.solution()  # stale parabolas can put it anywhere, so it is a step from zero
         theta *= self._reach(np.zeros(len(theta)), theta, *prior)
-        rows = np.column_stack((self._columns.T, self._target))
-        for _ in range(_MOST_STEPS):
+        for steps in range(1, _MOST_STEPS + 1):
             scores = self._scores(theta)
             self._measure_spread(scores)
             slopes, curvatures = self._derivatives(scores)
-            if losses.has_spread(
-                self._loss.values
-            ):  # or a lone row would send its term far past it
-                errors = np.abs(scores - self._target) + losses.bend(self._loss.values)
-                curvatures = np.fmax(curvatures, np.abs(slopes) / errors / _OVERSHOOT)
             responses, weights = scores - slopes / curvatures, self._weights * curvatures
-            rows[:, -1] = responses - self._offset
-            fresh = _with(self._sample.base, rows, weights)
-            step = (known := _with(fresh, *ridge)).solution() - theta
-            moves = _products(self._columns, step) / losses.bend(self._loss.values)
-            if not (weights * moves * moves).sum() > _SETTLED**2 * weights.sum():
+            fresh = self._factor_of(responses, weights)
+            step = _with(fresh, *ridge).solution() - theta
+            moves = _products(self._columns, step)
+            tolerance = _SETTLED * losses.bend(self._loss.values)
+            if not (weights * moves * moves).sum() > tolerance**2 * weights.sum():
                 break
-            theta = theta + self._reach(theta, step, *prior) * step
+            reach = self._reach(theta, step, *prior)
+            theta += reach * step
+            if steps == _MOST_STEPS:  # the whole step, which would be served, may be wild
+                responses -= (1 - reach) * moves
+                fresh = self._factor_of(responses, weights)
         if np.isfinite(fresh.triangle).all():
             fresh.drop_rounding()
             self._factor.triangle[:] = fresh.triangle
             self._facts[RESPONSE], self._facts[CURVATURE] = responses, curvatures
-        return known
+
+    def _factor_of(self, responses: Floats, weights: Floats) -> Factor:
+        rows = np.column_stack((self._columns.T, responses - self._offset))
+        return _with(self._sample.base, rows, weights)
 
     def _reach(self, theta: Floats, step: Floats, prior: Floats, weights: Floats) -> float:
         """A share of the step that lowers the cost, told by slopes, since outliers drown costs."""

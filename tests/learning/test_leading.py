@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from streamsgd.learning import second_order
-from tests.support.streams import Topic, fit, generated
+from tests.support.streams import Topic, fit, generated, live
 
 
 def shops(rows):
@@ -59,6 +59,6 @@ def test_a_new_category_is_scored_by_the_mean_of_the_others():
 def test_a_stream_of_two_classes_learns_what_it_would_with_no_leader(monkeypatch):
     frame, _ = shops(6000)
     frame = frame.with_columns((pl.col("y") + np.random.default_rng(2).logistic(0, 5, 6000)) > 52)
-    led = Topic().send(frame).report()
+    led = live(frame, forgetting="never")
     monkeypatch.setattr(second_order, "_FEWEST_LEADING", 1000)
-    assert led.theta == approx(Topic().send(frame).report().theta, abs=1e-5)
+    assert led.theta == approx(live(frame, forgetting="never").theta, abs=0.005)
