@@ -40,6 +40,7 @@ from streamsgd.learning.sums import Design, add_multiple, core_of, lead_of
 # steps, and its variance in its slot.
 _MEAN, _RATE, _VARIANCE = range(3)
 _STALENESS = 0.005  # the share of the cost that waiting for the next fit may add
+_LEAST_GROWTH, _MOST_GROWTH = 1 / 16, 1 / 2  # of the rows, from one fit to the next
 _NEGLIGIBLE = 1e-4  # a share of the cost
 
 
@@ -62,6 +63,7 @@ class Adaptive(Optimizer):
     shrinkage: dict[str, float] = {}
     centre: Array | None = None  # of the prior, after a change
     core: Array = Field(default_factory=lambda: np.zeros((3, 1)))
+    growth: float = _MOST_GROWTH
     due: int = 1  # the rows until the next fit
     search: Search | None = None
 
@@ -166,12 +168,14 @@ class Adaptive(Optimizer):
         self.shrinkage, self.precision = ridge.shrinkage, ridge.precision
         squared = np.square(units[FACTOR, :core])
         variances = ridge.core_variances / np.where(squared > 0, squared, np.inf)
-        self.core = np.array([units[SHIFTED_MEAN, :core], self._rates()[:core], variances])
+        rates = self._rates()[:core] / ridge.crowding
+        self.core = np.array([units[SHIFTED_MEAN, :core], rates, variances])
         self.precision[:core] *= squared
+        growth = self.growth * _STALENESS / max(ridge.gain, 1e-9)
+        self.growth = min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
         rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
-        growth = min(max(_STALENESS * rows / (ridge.effects + 1), 1 / 4), 1 / 2)
-        least = max(slots / 32, min(rows, core), 1)
-        self.due = int(min(max(rows * growth, least), 64 * max(slots, 1024)))
+        least = max(slots / 32, min(8 * rows, core), 1)  # for the work of a fit
+        self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))
         return ridge
 
     def settle(self, problem: Problem) -> None:
@@ -282,7 +286,8 @@ class Adaptive(Optimizer):
             return Stride(self._thresholded(problem))
         total = cost + ridge.penalty(theta)
         gained = search.best_cost + ridge.penalty(search.best) - total
-        if min(abs(gained), ridge.gain) <= _NEGLIGIBLE * total + 1e-13 * self.evidence.sums.squares:
+        rounding = 1e-13 * self.evidence.sums.squares
+        if ridge.gain <= _NEGLIGIBLE or abs(gained) <= _NEGLIGIBLE * total + rounding:
             self.theta = theta
         elif gained > 0:
             reach = min(2 * search.reach, 1.0)

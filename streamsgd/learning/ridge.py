@@ -5,7 +5,6 @@ the prior's precision, which is Fellner and Schall's. Each column of categories 
 have the dense numbers and the sparse ones.
 """
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -23,7 +22,8 @@ from streamsgd.learning.sums import Sums, add_multiple, inner, lead_of
 # theta at which it enters the sums matter.
 YOUNG = 1 / 16
 _MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 12, 30, 100
-_SOLVED, _STILL, _SETTLED = 1e-3, 1e-3, 1.1  # of a row's noise; of all rows'; a shrinkage's ratio
+_SOLVED = 1e-3  # the share of one row's noise that conjugate gradients may leave to be gained
+_STILL, _SETTLED = 2e-3, 1.1  # the gain of a last step, and the ratio by which a shrinkage moves
 _LEAST_SHRINKAGE = 1e-9
 
 
@@ -91,19 +91,18 @@ class Ridge:
         return self._point(theta).squares / 2
 
     def solve(self, theta: Floats) -> Floats:
-        """Afterwards `gain` is by how much the first step lowered the cost."""
+        """Afterwards `gain` is by how much the first step lowered the cost, beside the noise."""
         point, gains = self._point(np.where(self._is_free, theta, 0.0)), []
         for steps in range(1, _MOST_STEPS + 1):
             if steps == 1 or not self._loss.traits.is_quadratic:
                 self._blocks = self._blocks_at(point)
             self._root = self._core_root()
             before, point = point, self._stepped(point)
-            gains.append(self._objective(before) - self._objective(point))
-            noise = self._noise(point)
+            noise, gain = self._noise(point), self._objective(before) - self._objective(point)
+            gains.append(2 * gain / noise / max(self._evidence.rows, 1.0))
             favoured = self._favoured(point.theta, noise)
             change = np.maximum(favoured / self._shrinkage, self._shrinkage / favoured).max()
-            is_still = gains[-1] <= _STILL * noise * self._evidence.rows
-            if (is_still and change < _SETTLED) or steps == _MOST_STEPS:
+            if (gains[-1] <= _STILL and change < _SETTLED) or steps == _MOST_STEPS:
                 break
             self._shrinkage = favoured
         self._solution, self.gain = point, gains[0]
@@ -123,6 +122,20 @@ class Ridge:
         totals = sums.lower[1:, 0]
         own[1 : sums.core] = (own[1 : sums.core] - totals * (totals / (own[0] or 1.0))).clip(0)
         return np.where(self._is_free & (sums.diagonal > 0), own + self.prior, 0.0)
+
+    @property
+    def crowding(self) -> Floats:
+        """How many of the core's numbers each is as good as: its summed squared correlations.
+
+        Steps that each took by its own precision would together overshoot by so much.
+        """
+        sums, precision = self._blocks, self.precision[: self._blocks.core]
+        totals, scales = sums.lower[:, 0], 1 / np.sqrt(np.where(precision > 0, precision, np.inf))
+        centred = np.tril(sums.lower - np.outer(totals, totals / (precision[0] or 1.0)), -1)
+        squares = np.square(centred * scales * scales[:, None])
+        squares[:, 0] = 0.0
+        crowding: Floats = 1 + squares.sum(axis=0) + squares.sum(axis=1)
+        return crowding
 
     @property
     def core_variances(self) -> Floats:
@@ -259,7 +272,6 @@ class Ridge:
         effects = np.bincount(groups[:core], known, count)
         effects += np.bincount(groups_of_pairs, worth * own / (worth * own + prior), count)
         squares = np.bincount(groups, (theta - self._centre) ** 2 * self._spreads, count)
-        self.effects = math.fsum(effects)
         with np.errstate(over="ignore"):
             favoured: Floats = (effects + 1) / (squares * self._unit / noise + 1)
         is_seen = np.bincount(groups, seen, count) > 0

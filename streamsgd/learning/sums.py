@@ -6,7 +6,7 @@ exact while a row has no other pair. Any other pair keeps only its own square. T
 lacks are replaced by their tangent at the theta with which its row was taken in.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from streamsgd.learning.state import Array, State, widened
 
 _LARGEST_CORE = 512  # a row costs the square of it
 _MOST_CROSS_SUMS = 1 << 20
+_LINE, _WORTH_ALIGNING = 8, 64  # values in a cache line; rows and numbers
 
 
 class Design(NamedTuple):
@@ -64,8 +65,13 @@ class Sums(State):
 
     def add(self, rows: Design, curvatures: Floats, layout: Layout) -> None:
         """The products of these rows, and nothing of their responses."""
-        leader = lead_of(layout, self.leader)
-        _add_rows(*rows, curvatures, layout.links[COLUMN], leader, self.lower, self.diagonal)
+        numbers, corner = rows.numbers, self.lower[: self.core]
+        if min(numbers.shape) >= _WORTH_ALIGNING:
+            numbers, corner = _aligned(numbers), _aligned(corner)
+        _add_core(numbers, curvatures, corner, self.diagonal)
+        self.lower[: self.core] = corner[:, : self.core]
+        leader, sums = lead_of(layout, self.leader), (self.lower, self.diagonal)
+        _add_pairs(tuple(rows), curvatures, layout.links[COLUMN], leader, sums)
 
     def times(self, theta: Floats) -> Floats:
         product = self.diagonal * theta
@@ -155,6 +161,15 @@ def lead_of(layout: Layout, leader: str | None) -> int:
     return list(layout.labels).index(leader) + 1 if leader in layout.labels else ABSENT
 
 
+def _aligned(array: Floats) -> Floats:
+    """A copy whose rows each begin a cache line, which nearly halves the time of their products."""
+    width = -(-array.shape[1] // _LINE) * _LINE
+    space = np.empty(len(array) * width + _LINE)
+    copy = space[-space.ctypes.data // 8 % _LINE :][: len(array) * width].reshape(-1, width)
+    copy[:, : array.shape[1]] = array
+    return copy
+
+
 @kernel
 def inner(one: Floats, other: Floats) -> float:
     """Added up in order, so that slots which are ahead of their rows change no bit."""
@@ -199,18 +214,8 @@ def _multiply(lower: Floats, theta: Floats, product: Floats) -> None:
 
 
 @kernel
-def _add_rows(
-    numbers: Floats,
-    bounds: Ints,
-    slots: Ints,
-    values: Floats,
-    weights: Floats,
-    columns: Ints,
-    leader: int,
-    lower: Floats,
-    diagonal: Floats,
-) -> None:
-    """The core takes four rows in one pass, to the same bits as one at a time."""
+def _add_core(numbers: Floats, weights: Floats, corner: Floats, diagonal: Floats) -> None:
+    """Four rows in one pass, to the same bits as one at a time."""
     last = len(weights) - 1
     for i in range(0, len(weights), 4):
         a, b = numbers[i], numbers[min(i + 1, last)]
@@ -218,11 +223,18 @@ def _add_rows(
         of_a, of_b = weights[i], weights[i + 1] if i + 1 <= last else 0.0
         of_c = weights[i + 2] if i + 2 <= last else 0.0
         of_d = weights[i + 3] if i + 3 <= last else 0.0
-        for j in range(len(a) if of_a or of_b or of_c or of_d else 0):
-            p, q, r, s, sums = of_a * a[j], of_b * b[j], of_c * c[j], of_d * d[j], lower[j]
+        for j in range(len(corner) if of_a or of_b or of_c or of_d else 0):
+            p, q, r, s, sums = of_a * a[j], of_b * b[j], of_c * c[j], of_d * d[j], corner[j]
             diagonal[j] = diagonal[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j]
             for k in range(j):
                 sums[k] = sums[k] + p * a[k] + q * b[k] + r * c[k] + s * d[k]
+
+
+@kernel
+def _add_pairs(
+    rows: tuple[Any, ...], weights: Floats, columns: Ints, leader: int, sums: tuple[Floats, Floats]
+) -> None:
+    (numbers, bounds, slots, values), (lower, diagonal) = rows, sums
     for i, weight in enumerate(weights):
         for k in range(bounds[i], bounds[i + 1] if weight else 0):
             diagonal[slots[k]] += weight * values[k] * values[k]
