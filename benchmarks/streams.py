@@ -169,7 +169,7 @@ def batched_labels(random: Generator, every: int, width: int = 1, mixed: float =
     frame = frame.with_columns(y=y * 1.0)[np.where(y, confirmed, place).argsort(kind="stable")]
     best, limit = 1 / (1 + np.exp(5.1 - new @ slopes)), 1.03 if every < 10_000 else 1.1
     settings = {"loss": "logistic"}
-    return Stream(frame, fresh, lambda row: best, log_loss, rows // 2, limit, settings=settings)
+    return Stream(frame, fresh, lambda row: best, log_loss, rows // 2, limit, not mixed, settings)
 
 
 STREAMS: dict[str, Callable[..., Stream]] = {

@@ -57,7 +57,8 @@ class PlainRows:
         if tracker and tracker.frozen:
             self._screening = tracker.screening(self._row, unchecked)
             self._steps += tracker.followers(self._row, self._screening.scores, unchecked)
-            row = row._replace(scores=self._screening.scores)
+            scores, steps = tracker.reported(self._row, self._screening.scores, unchecked)
+            self._steps, row = self._steps + steps, row._replace(scores=scores)
         self._steps.append(self._model.scores.adder(learner.loss, row, np.empty(1), unchecked))
 
     @staticmethod

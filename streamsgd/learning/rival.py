@@ -24,6 +24,7 @@ _ROUNDING = 1e-18  # of a squared score: the least noise, or data without any wo
 class Rival(State):
     learner: Learner
     frozen: Frozen | None = None
+    longest_run: float = math.inf  # of rows that count as one
     tally: Array = Field(default_factory=lambda: np.zeros(_CURVATURE + 1))
 
     @property
@@ -66,18 +67,18 @@ class Rival(State):
         assert self.frozen
         scores, score = self.frozen.scorer(examples, self.frozen.places(examples), bind)
         rows = served, scores, examples.target, examples.weight
-        return [score, bind(_compare, self.tally, self.frozen.loss, rows)]
+        return [score, bind(_compare, self.tally, self.longest_run, self.frozen.loss, rows)]
 
 
 @kernel
-def _compare(tally: Floats, loss: Floats, rows: Any) -> None:
+def _compare(tally: Floats, longest_run: float, loss: Floats, rows: Any) -> None:
     served, own, target, weight = rows
     for i, y in enumerate(target):
         cost, slope, curvature = evaluate(loss, own[i], y)
         gain = weight[i] * (evaluate(loss, served[i], y)[0] - cost)
         if gain != gain:
             continue
-        if y != tally[_TARGET]:
+        if y != tally[_TARGET] or tally[_ROWS] % longest_run == 0:
             tally[_SQUARES] += tally[_RUN] * tally[_RUN]
             tally[_RUN], tally[_TARGET] = 0.0, y
         tally[_ROWS] += 1

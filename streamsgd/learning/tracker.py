@@ -31,6 +31,7 @@ from streamsgd.learning.state import Array, State
 _SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
 _TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
+_PUBLISHING_ROWS = 160  # no server follows a trial's every block
 _MOST_PATIENCE = 500  # so that a real change is still followed within a thousand rows
 _FADED_ROWS_A_TERM = 50
 _OVERTIME = 4  # trials, for as long as a rival is ahead
@@ -50,6 +51,8 @@ class Screening(NamedTuple):
 class Tracker(State):
     alarm: Alarm = Field(default_factory=Alarm)
     frozen: Frozen | None = None
+    published: Frozen | None = None  # what the reported scores go by, while blocks are short
+    published_at: float = 0.0
     limits: Array = Field(default_factory=lambda: np.zeros((2, 0)))  # of values that are not absurd
     challenger: Rival | None = None
     fallback: Rival | None = None
@@ -93,6 +96,10 @@ class Tracker(State):
         for other in self.learning_rivals:
             other.learn(examples, unvetted, lambda rows: None)
 
+        scores, steps = self.reported(examples, scores, partial)
+        for step in steps:
+            step()
+
         def note_as_served(rows: Rows) -> None:
             nonlocal scores
             served, scores = scores[: len(rows.target)], scores[len(rows.target) :]
@@ -100,6 +107,13 @@ class Tracker(State):
 
         learner.learn(examples, unvetted, note_as_served)
         return taken, found
+
+    def reported(self, examples: Examples, scores: Floats, bind: Bind) -> tuple[Floats, list[Step]]:
+        """The scores that callers would have had, given the frozen learner's; and what fills them."""
+        if self.published is None:
+            return scores, []
+        scores, score = self.published.scorer(examples, self.published.places(examples), bind)
+        return scores, [score]
 
     def followers(self, plain: Examples, scores: Floats, bind: Bind) -> list[Step]:
         """What the rivals do with rows that have only dense numbers, once those are scored."""
@@ -129,6 +143,8 @@ class Tracker(State):
             learner = self._promote(max(winners, key=lambda rival: rival.latest_gain), learner)
         elif forgets and cause and self._is_news(cause, rows):
             self.challenger = Rival(learner=learner.restarted(absent=np.isnan(numbers)))
+            if not self.is_on_trial:
+                self.published_at = self.alarm.rows - _PUBLISHING_ROWS / 2
             self.alarmed_at, self.is_on_trial = self.alarm.rows, True
         elif self.is_on_trial:
             self._end_trial_if_over(
@@ -158,7 +174,7 @@ class Tracker(State):
             self.whole, self.swings = None, self.swings + 1
             self.patience = 2 * max(self.alarm.rows - self.left_at, self.patience)
         elif self.whole is None:
-            self.whole, self.left_at = Rival(learner=served), self.alarm.rows
+            self.whole, self.left_at = Rival(learner=served, longest_run=16), self.alarm.rows
         if winner is self.challenger:
             self.challenger = None
         elif winner is self.fallback:
@@ -178,6 +194,10 @@ class Tracker(State):
     def _freeze(self, learner: Learner, forgets: bool, anew: bool) -> None:
         alarm, before = self.alarm, self.frozen
         self.frozen = Frozen.of(learner)
+        if self.is_on_trial and alarm.rows < self.published_at + _PUBLISHING_ROWS:
+            self.published = self.published or before
+        else:
+            self.published, self.published_at = None, alarm.rows
         if before is None:
             alarm.restart(learner.layout.dense)
         if alarm.rows_since_restart < _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * min(

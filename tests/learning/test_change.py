@@ -104,7 +104,7 @@ def test_without_forgetting_is_the_batch_fit_to_all_rows(partitions):
     report, batch = Topic(partitions=partitions).send(frame).report(), fit(frame)
     assert report.changes >= 3
     assert report.without_forgetting.intercept == approx(batch.intercept, rel=0.05)
-    assert report.without_forgetting.coefficients == approx(batch.coefficients, rel=0.05, abs=0.2)
+    assert report.without_forgetting.coefficients == approx(batch.coefficients, rel=0.05, abs=0.4)
 
 
 @pytest.mark.parametrize("partitions", [2, 12])

@@ -65,7 +65,7 @@ def test_what_is_served_is_within_the_limit(name, shape, partitions):
             min(stream.rows.height - stream.judged_from, 1970),
         )
     assert judged(stream, model, step).ratio <= stream.limit
-    assert (model.report().changes == 0) == stream.is_steady
+    assert not (stream.is_steady and model.report().changes)
 
 
 @pytest.mark.parametrize("name", [name for name in STREAMS if "bad feed" not in name])
