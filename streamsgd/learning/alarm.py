@@ -17,7 +17,9 @@ from pydantic import Field
 from streamsgd.compiled import Bind, Floats, Ints, Step, inlined, kernel, routine
 from streamsgd.learning.absurd import ORDINARY_FOR_ONE, value_at
 from streamsgd.learning.examples import ABSENT, Examples
-from streamsgd.learning.losses import evaluate
+from streamsgd.learning.frozen import Frozen
+from streamsgd.learning.losses import evaluate, has_rate
+from streamsgd.learning.scoring import LIMIT
 from streamsgd.learning.state import Array, State
 
 
@@ -33,8 +35,10 @@ _SURPRISE, _ABSURDITY, _SCORED, _SLOPES, _CURVATURE = range(4, 9)
 _DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
 # The place of the last absurd value, and the last ordinary value there.
 _SUSPECT, _ORDINARY_VALUE = 13, 14
+# Whether a rate has been cut off. That row's gradient is unknown, and can outweigh all the others.
+_IS_LOPSIDED = 15
 # The targets: how many, their mean as of the last review, and sums of the distances from that.
-_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(15, 20)
+_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(16, 21)
 
 _TICK = 64  # rows between score tests
 _MAXIMA = 7  # the median of so many ticks' largest costs is exceeded by about 1% of the rows
@@ -112,7 +116,7 @@ class Alarm(State):
 
     def listener(
         self,
-        loss: Floats,
+        frozen: Frozen,
         means: Floats,
         examples: Examples,
         found: tuple[Ints, Ints, Floats],
@@ -124,11 +128,12 @@ class Alarm(State):
         """
         own = self.status, self.maxima, self.gradients
         rows = examples.arrays, examples.target, examples.weight
-        return bind(_listen, own, loss, means, rows, found)
+        return bind(_listen, own, (frozen.loss, frozen.table.item(LIMIT), means), rows, found)
 
 
 @kernel
-def _listen(own: tuple[Floats, ...], loss: Floats, means: Floats, rows: Any, found: Any) -> int:
+def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
+    loss, highest_score, means = model
     (status, maxima, gradients), (places, culprits, scores) = own, found
     given, target, weight = rows
     numbers, bounds, codes, values = given
@@ -158,6 +163,8 @@ def _listen(own: tuple[Floats, ...], loss: Floats, means: Floats, rows: Any, fou
         status[_CURVATURE] += curvature * weight[i]
         status[_SCORES] += scores[i]
         _note_cost(status, cost)
+        if has_rate(loss) and scores[i] >= highest_score and status[_TARGETS] > _TICK:
+            status[_IS_LOPSIDED] = True
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
         for j, value in enumerate(numbers[i]):
@@ -242,7 +249,7 @@ def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
             significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
     for j in range(len(sums)):
         sums[j] = squares[j] = 0.0
-    _raise_if(significant > 0, status, Cause.GRADIENT.value)
+    _raise_if(significant > 0 and not status[_IS_LOPSIDED], status, Cause.GRADIENT.value)
 
 
 @inlined

@@ -1,7 +1,8 @@
 """A learner that is not served, and how its predictions compare with those that are."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -26,6 +27,14 @@ class Rival(State):
     frozen: Frozen | None = None
     longest_run: float = math.inf  # of rows that count as one
     tally: Array = Field(default_factory=lambda: np.zeros(_CURVATURE + 1))
+
+    @classmethod
+    def pooled(cls, rivals: Sequence[Self]) -> Self:
+        """One with the tallies of all."""
+        tallies = np.array([rival.tally for rival in rivals])
+        tally = tallies.sum(axis=0)
+        tally[_SQUARES], tally[_RUN] = tally[_SQUARES] + np.square(tallies[:, _RUN]).sum(), 0.0
+        return cls(learner=rivals[0].learner, tally=tally)
 
     @property
     def lead_rows(self) -> float:

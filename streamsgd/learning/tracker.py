@@ -11,7 +11,7 @@ A rival that clearly predicts later rows better is served from then on, and that
 Until the first, nothing else alters what is served, so a false alarm throws nothing away.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -28,10 +28,11 @@ from streamsgd.learning.rival import Rival
 from streamsgd.learning.state import Array, State
 
 # A block is a third of the rows since the last alarm, so that its model is never much out of date.
-_SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 16, 1 << 15, 1 << 11
+_SHORTEST_BLOCK, _LONGEST_BLOCK, _LONGEST_WITH_NEW_FEATURES = 8, 1 << 15, 1 << 11
 _TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
 _PUBLISHING_ROWS = 160  # no server follows a trial's every block
+_NEWS_ROWS = 64  # into a trial, from which a sharp alarm starts it anew
 _MOST_PATIENCE = 500  # so that a real change is still followed within a thousand rows
 _FADED_ROWS_A_TERM = 50
 _OVERTIME = 4  # trials, for as long as a rival is ahead
@@ -128,7 +129,7 @@ class Tracker(State):
         mark = bind(absurd.mark, examples.arrays, examples.target, places, self.limits, culprits)
         scores, score = self.frozen.scorer(examples, places, bind)
         found = places, culprits, scores
-        listen = self.alarm.listener(self.frozen.loss, self.limits[0], examples, found, bind)
+        listen = self.alarm.listener(self.frozen, self.limits[0], examples, found, bind)
         return Screening(*found, mark, score, listen)
 
     # Between blocks
@@ -167,7 +168,7 @@ class Tracker(State):
 
     def _is_news(self, cause: Cause, rows: float) -> bool:
         """The signs of a change go on while it is on trial. Only sharper ones are another."""
-        return self.challenger is None or (cause > Cause.GRADIENT and rows > 4 * _SHORTEST_BLOCK)
+        return self.challenger is None or (cause > Cause.GRADIENT and rows > _NEWS_ROWS)
 
     def _promote(self, winner: Rival, served: Learner) -> Learner:
         if winner is self.whole:
@@ -220,6 +221,20 @@ class Tracker(State):
         self.limits = absurd.limits_of(moments, alarm.begin_block(rows))
         if learner.loss.traits.has_classes:
             self.limits[1, absurd.TARGET] = np.inf
+
+
+def win_together(trackers: Sequence[Tracker | None]) -> dict[int, Learner]:
+    """The challengers, by their place, if they win as one. Each partition has few of the rows."""
+    trials = {
+        k: (tracker.challenger, tracker.noise)
+        for k, tracker in enumerate(trackers)
+        if tracker and tracker.challenger and tracker.swings < 2
+    }
+    rivals = [rival for rival, _ in trials.values()]
+    if sum(rival.is_promising for rival in rivals) <= max(len(rivals) / 2, 1):
+        return {}
+    wins = Rival.pooled(rivals).wins(max(noise for _, noise in trials.values()))
+    return {k: rival.learner for k, (rival, _) in trials.items() if wins}
 
 
 def _fade(learner: Learner) -> None:

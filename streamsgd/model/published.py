@@ -18,7 +18,7 @@ from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_ep
 from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.learning.rival import Rival
-from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.tracker import Tracker, win_together
 from streamsgd.model.leaks import likely_leak
 from streamsgd.model.recent import recent_sums
 from streamsgd.model.say import says_of, with_say
@@ -79,7 +79,9 @@ class Published:
     def learner(self) -> Learner:
         if self.consensus and not self._fresh:
             return self.consensus.learner
-        return self._merged([c.model.learner for c in self._fresh if c.model.learner])
+        ahead = {self.checkpoints[k].position.partition: c for k, c in self._challengers.items()}
+        learners = (ahead.get(c.position.partition) or c.model.learner for c in self._fresh)
+        return self._merged(list(filter(None, learners)))
 
     def _merged(self, fresh: Sequence[Learner], keeps_all: bool = False) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
@@ -105,9 +107,13 @@ class Published:
         return self._merged(known, keeps_all=True) if self._fresh else merged(known)
 
     @cached_property
+    def _challengers(self) -> dict[int, Learner]:
+        return win_together([c.model.tracker for c in self.checkpoints]) if self.is_live else {}
+
+    @cached_property
     def _says(self) -> dict[int, float]:
         partitions = (checkpoint.position.partition for checkpoint in self.checkpoints)
-        return dict(zip(partitions, says_of(self.checkpoints), strict=True))
+        return dict(zip(partitions, says_of(self.checkpoints, self._challengers), strict=True))
 
     @cached_property
     def problem(self) -> Problem:

@@ -4,10 +4,11 @@ Only the order of timestamps counts, and one partition alone can't silence the o
 that runs ahead gains a partition no more than its rows do.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.learning.learner import Learner
 from streamsgd.model.recent import clock_of
@@ -17,28 +18,39 @@ _HALF_LIFE_MESSAGES, _HALF_LIFE_A_TERM = 2000, 20
 _LEAST_SAY = 1e-9  # so that features which no other partition has stay as they were
 
 
-def says_of(checkpoints: Sequence[Checkpoint]) -> list[float]:
+def says_of(checkpoints: Sequence[Checkpoint], challengers: Mapping[int, Learner]) -> list[float]:
     """The share of each one's evidence that counts; 0 if all is from before the topic changed.
 
     Where only one partition has changed, a quiet one fades as messages come to the others.
+    The `challengers`, by their place, count as changes that their partitions have yet to confirm.
     """
-    changed_ms = np.array([c.model.stream.changed_ms for c in checkpoints])
+    changed_ms = np.array([c.model.stream.changed_ms for c in checkpoints], float)
     says = [1.0] * len(checkpoints)
-    if not changed_ms.any():
+    if not changed_ms.any() and not challengers:
         return says
     changes = np.array([c.model.changes for c in checkpoints])
     rows = np.array([c.position.rows_learned for c in checkpoints])
     clocks = [clock_of(checkpoint) for checkpoint in checkpoints]
+    for k, challenger in challengers.items():
+        changed_ms[k] = _time_before(clocks[k], challenger.scaler.evidence_rows)
+        changes[k] += 1
     silences = np.sum([np.interp([t[-1] for t, _ in clocks], *clock) for clock in clocks], axis=0)
-    for k, (times, since) in enumerate(clocks):
-        is_news = changed_ms > max(np.interp(-_CLEARING_MESSAGES, -since, times), 0)
+    for k, clock in enumerate(clocks):
+        is_news = changed_ms > _time_before(clock, _CLEARING_MESSAGES)
         is_ahead = is_news & (changes > changes[k])
+        if k in challengers:
+            continue
         if not is_news[k] and (is_ahead.sum() > 1 or rows[is_ahead].sum() > 2 / 3 * rows.sum()):
             says[k] = 0.0
         elif (is_news.any() or changed_ms[k]) and (learner := checkpoints[k].model.learner):
             half_life = _HALF_LIFE_MESSAGES + _HALF_LIFE_A_TERM * learner.layout.size
             says[k] = max(0.5 ** (silences.item(k) / half_life), _LEAST_SAY)
     return says
+
+
+def _time_before(clock: tuple[Floats, Floats], messages: float) -> float:
+    times, since = clock
+    return max(float(np.interp(-messages, -since, times)), 0.0)
 
 
 def with_say(learner: Learner, say: float) -> Learner:
