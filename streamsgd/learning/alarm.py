@@ -48,6 +48,7 @@ _ORDINARY, _DEAR, _FAR_DEARER = -0.7, 3.9, 8.0
 _SURPRISING = 24.0
 _DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
 _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
+_FIRST_ROWS = 1000  # say too little of the gradient's variance
 _ABSURD_RUN = 64.0
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
@@ -249,7 +250,8 @@ def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
             significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
     for j in range(len(sums)):
         sums[j] = squares[j] = 0.0
-    _raise_if(significant > 0 and not status[_IS_LOPSIDED], status, Cause.GRADIENT.value)
+    is_testable = status[_ROWS] > _FIRST_ROWS and not status[_IS_LOPSIDED]
+    _raise_if(is_testable and significant > 0, status, Cause.GRADIENT.value)
 
 
 @inlined
