@@ -64,9 +64,8 @@ _BY_KIND = {traits.kind: traits for traits in TRAITS.values()}
 KIND, TAU, WIDTH, SPREAD, MEDIAN, SEEN, STAGES, FINAL = range(8)
 
 _HUBER_WIDTH = 1.345 / 0.6745  # 95% efficient under normal noise
-_QUANTILE_WIDTH, _NARROWING = 0.1, 1.7
-_SMOOTHED_ROWS = 100.0  # for each term
-_MOST_SMOOTHING = 4.0  # with much more, its outward push would widen the spread without end
+_QUANTILE_WIDTH = 0.2
+_SMOOTHED_ROWS = 25.0  # for each term, at which a stream's quantile is smoothed by that width
 _MOST_STAGES = 4
 _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
@@ -115,7 +114,7 @@ class Loss(State):
         steady = math.isclose(values[MEDIAN], values[SPREAD], rel_tol=0.05)
         values[SPREAD], values[SEEN] = values[MEDIAN], 0
         values[STAGES] += 1
-        values[WIDTH] /= _NARROWING if self.kind == _QUANTILE else 1
+        values[WIDTH] /= 2 if self.kind == _QUANTILE else 1
         values[FINAL] = values[STAGES] >= _MOST_STAGES or (steady and self.kind == _HUBER)
 
     def noise(self, cost: float, curvature: float) -> float:
@@ -217,9 +216,12 @@ def follow_spread(loss: Floats, error: float, at_once: bool) -> None:
 
 @inlined
 def take_up_median(loss: Floats, rows_per_term: float) -> None:
-    """A young quantile is smoothed more, or too few rows would be in its bend to steady it."""
-    youth = _SMOOTHED_ROWS / rows_per_term if loss[KIND] == _QUANTILE else 1.0
-    loss[SPREAD] = loss[MEDIAN] * min(math.sqrt(max(youth, 1.0)), _MOST_SMOOTHING)
+    """A young quantile is smoothed more, to have rows in its bend, and an old one less, for bias.
+
+    With much more, the outward push of the smoothing would widen the spread without end.
+    """
+    share = math.sqrt(_SMOOTHED_ROWS / rows_per_term) if loss[KIND] == _QUANTILE else 1.0
+    loss[SPREAD] = loss[MEDIAN] * min(max(share, 0.5), 2.0)
 
 
 @inlined
