@@ -24,7 +24,7 @@ from streamsgd.learning.sample import (
 _MOST_STEPS, _MOST_HALVINGS = 30, 60
 _SETTLED = 0.05  # a Newton step that moves scores by less, in bends of the loss, is the last
 _NEGLIGIBLE = 0.01  # of the variance that theta would have if all rows were kept
-_YOUNG_RIDGE, _EVENTS_PER_TERM = 4.0, 6.0
+_YOUNG_RIDGE, _EVENTS_PER_TERM = 4.0, 6.0  # an event is a row of the rarer class, or a count over 0
 _FAINT = 1e-9  # of a row: a ridge that only settles what the rows leave open
 _LEAST_SPREAD = 1e-6  # as a share of how far targets typically lie from their median, if at all
 _INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class

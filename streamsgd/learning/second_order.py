@@ -1,8 +1,9 @@
 """The default optimizer: each row's gradient is scaled by the inverse of all curvature so far.
 
 For squared loss that is recursive least squares. Any other loss is replaced, row by row, by the
-parabola that touches it. While streaming, it touches at the moving theta. In a replay's later
-epochs it touches at the theta with which the epoch began, so that an epoch is one Newton step.
+parabola that touches it. While streaming, it touches at the moving theta, and a sample of the rows
+tells when that has moved too far. In a replay's later epochs it touches at the theta with which the
+epoch began, so that an epoch is one Newton step.
 """
 
 import math
@@ -108,18 +109,26 @@ class SecondOrder(Optimizer):
             return lambda: newton.anchor
         evidence, coordinates = _summed(self.factor, self.earlier), problem.coordinates
         solution = Solution(evidence, coordinates, problem.penalty, 0.0)
-        return lambda: coordinates.from_terms(self._served(solution))
 
-    def _served(self, solution: Solution) -> Floats:
-        """The terms for live rows: those of the batch fit, but shrunk while the model is young."""
-        solution.offset = self.offset or 0.0
+        def theta() -> Floats:
+            solution.offset = self.offset or 0.0  # which the first row sets
+            return coordinates.from_terms(solution.solve(self._caution(solution)))
+
+        return theta
+
+    def _caution(self, solution: Solution) -> float:
+        """The ridge by which a young model is served more cautiously than the batch fit."""
         ridge = self.young_ridge and self.young_ridge * self.factor.mean_weight
-        return solution.solve(ridge + solution.taming_ridge())
+        return ridge + solution.taming_ridge()
 
     def estimate(self, problem: Problem, cost: float) -> Estimate:
-        evidence = _summed(self.factor, self.earlier)
-        solution = self._solve(evidence, problem)
-        theta, unit = self.theta_source(problem)(), evidence.mean_weight
+        evidence, coordinates = _summed(self.factor, self.earlier), problem.coordinates
+        solution = Solution(evidence, coordinates, problem.penalty, self.offset or 0.0)
+        caution, unit = 0.0 if self.newton else self._caution(solution), evidence.mean_weight
+        terms = solution.solve(caution).copy()
+        theta = self.newton.anchor if self.newton else coordinates.from_terms(terms)
+        if caution:  # the uncertainty is that of the batch fit
+            solution.solve()
         if not problem.loss.traits.is_quadratic and not self.newton:  # the prior hides dependence
             one_row = unit * losses.unit_curvature(problem.loss.values)
             solution.is_dependent = solution.barely_known(one_row)
@@ -130,7 +139,7 @@ class SecondOrder(Optimizer):
         traits, curvature = problem.loss.traits, weight / unit / evidence.rows if weight else 1.0
         noise = problem.loss.noise(cost, curvature)
         if not traits.is_least_squares and (problem.penalty.is_relative or not traits.is_unitless):
-            noise *= unit
+            noise *= unit  # the factor counts weights as rows, and no residuals make up for that
         variances = np.square(solution.variance_root).sum(axis=1)
         return Estimate(theta, np.sqrt(variances * noise), solution, float(noise))
 
@@ -139,11 +148,6 @@ class SecondOrder(Optimizer):
 
     def settle(self, problem: Problem) -> None:
         self.review(problem, problem.coordinates.layout.size)
-
-    def _solve(self, evidence: Factor, problem: Problem) -> Solution:
-        solution = Solution(evidence, problem.coordinates, problem.penalty, self.offset or 0.0)
-        solution.solve()
-        return solution
 
     def widen(self, at: int, count: int) -> None:
         for factor in self._factors:
@@ -217,8 +221,9 @@ class SecondOrder(Optimizer):
         coordinates, loss, newton = problem.coordinates, problem.loss, self.newton
         traits, unit = loss.traits, self.factor.mean_weight
         self._drop_sample()
-        solution = self._solve(_summed(self.factor, self.earlier), problem)
-        proposal = coordinates.from_terms(solution.terms)
+        evidence = _summed(self.factor, self.earlier)
+        solution = Solution(evidence, coordinates, problem.penalty, self.offset or 0.0)
+        proposal = coordinates.from_terms(solution.solve())
         if newton is None or traits.is_quadratic:
             self.newton = Newton(anchor=proposal, best=proposal)
             return Stride(proposal, shortfall=0.0 if traits.is_quadratic else math.inf)

@@ -21,9 +21,7 @@ class Penalty(State):
 
     l1: float = 0.0
     l2: float = 0.0
-    is_relative: bool = (
-        False  # whether weights count only beside one another, as if their mean were 1
-    )
+    is_relative: bool = False  # whether weights count as if their mean were 1
 
     def ridge(self, mean_weight: float) -> float:
         return self.l2 * mean_weight if self.is_relative else self.l2
@@ -71,12 +69,9 @@ class Solution:
         if factor.rows >= len(self.terms) + _SPARE_ROWS:
             return 0.0
         self._solve(0.0)
-        spare_rows, (curvature, _) = (
-            factor.rows - self.rank,
-            weight_and_mean(factor.triangle, factor.leading),
-        )
-        if spare_rows >= _SPARE_ROWS or self.rank < 2:
+        if factor.rows >= self.rank + _SPARE_ROWS or self.rank < 2:
             return 0.0
+        curvature, _ = weight_and_mean(factor.triangle, factor.leading)
 
         def surprise(share: float) -> float:
             self._solve(share * curvature)
