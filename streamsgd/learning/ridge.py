@@ -25,6 +25,7 @@ _MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 12, 30, 100
 _SOLVED = 1e-3  # the share of one row's noise that conjugate gradients may leave to be gained
 _STILL, _SETTLED = 2e-3, 1.1  # the gain of a last step, and the ratio by which a shrinkage moves
 _LEAST_SHRINKAGE = 1e-9
+_INTERCEPTS_PRIOR = 0.01  # in rows; it keeps a score finite while all targets are 0
 
 
 def groups_of(layout: Layout) -> list[str]:
@@ -35,7 +36,7 @@ def groups_of(layout: Layout) -> list[str]:
 @inlined
 def least_curvature(loss: Floats) -> float:
     """A row that bends little where theta is now may bend this much nearby."""
-    return losses.unit_curvature(loss) / 4
+    return losses.evaluate(loss, 0.0, 0.0)[2]
 
 
 class _Point(NamedTuple):
@@ -77,6 +78,8 @@ class Ridge:
         self._is_free[0] = True
         self._l2 = np.where(self._spreads > 0, problem.penalty.ridge(self._mean_weight), 0.0)
         self._l2[:core] /= np.where(factors[:core] > 0, factors[:core] ** 2, 1.0)
+        if problem.loss.traits.is_unitless:
+            self._l2[0] = _INTERCEPTS_PRIOR * self._unit
 
     @property
     def prior(self) -> Floats:
@@ -269,13 +272,15 @@ class Ridge:
             unsure = np.bincount(groups_of_pairs, own / (worth * own + prior), count) / rows
             others = unsure.sum() + known.sum() / rows - unsure * is_column
             worth = (1 / (1 + others))[groups_of_pairs]
-        effects = np.bincount(groups[:core], known, count)
-        effects += np.bincount(groups_of_pairs, worth * own / (worth * own + prior), count)
+        shares = worth * own / (worth * own + prior)
+        of_core = np.bincount(groups[:core], known, count) + 1
+        effects = of_core + np.bincount(groups_of_pairs, shares, count)
         squares = np.bincount(groups, (theta - self._centre) ** 2 * self._spreads, count)
-        with np.errstate(over="ignore"):
-            favoured: Floats = (effects + 1) / (squares * self._unit / noise + 1)
-        is_seen = np.bincount(groups, seen, count) > 0
-        return np.where(is_seen, favoured.clip(_LEAST_SHRINKAGE), self._shrinkage)
+        old, new = 1 / self._shrinkage, (squares * self._unit / noise + 1) / effects
+        # That creeps where each effect is barely known. There, go half as far as Fisher scoring.
+        fisher = of_core + np.bincount(groups_of_pairs, shares * np.minimum(2 * shares, 1), count)
+        new = np.clip(old + (new - old) * effects / fisher, new / 2, 1 / _LEAST_SHRINKAGE)
+        return np.where(np.bincount(groups, seen, count) > 0, 1 / new, self._shrinkage)
 
 
 @kernel
