@@ -172,7 +172,9 @@ class Adaptive(Optimizer):
         self.core = np.array([units[SHIFTED_MEAN, :core], rates, variances])
         self.precision[:core] *= squared
         growth = self.growth * _STALENESS / max(ridge.gain, 1e-9)
-        self.growth = min(max(growth, _LEAST_GROWTH), _MOST_GROWTH)
+        # With other losses a stale theta also spoils the parabolas of the rows that meet it.
+        most = _MOST_GROWTH if problem.loss.traits.is_quadratic else _MOST_GROWTH / 2
+        self.growth = min(max(growth, _LEAST_GROWTH), most)
         rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
         least = max(slots / 32, min(8 * rows, core), 1)  # for the work of a fit
         self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))

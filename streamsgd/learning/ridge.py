@@ -1,7 +1,7 @@
 """The batch ridge fit to a wide model's evidence, with the shrinkage that the evidence favours.
 
 Newton steps, each by preconditioned conjugate gradients, take turns with MacKay's (1992) update of
-the prior's precision, which is Fellner and Schall's. Each column of categories has its own, and so
+the prior's precision, also known as Fellner-Schall. Each column of categories has its own, and so
 have the dense numbers and the sparse ones.
 """
 
@@ -23,7 +23,7 @@ from streamsgd.learning.sums import Sums, add_multiple, inner, lead_of
 YOUNG = 1 / 16
 _MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 12, 30, 100
 _SOLVED = 1e-3  # the share of one row's noise that conjugate gradients may leave to be gained
-_STILL, _SETTLED = 2e-3, 1.1  # the gain of a last step, and the ratio by which a shrinkage moves
+_STILL, _SETTLED = 2e-3, 1.03  # the gain of a last step, and the ratio by which a shrinkage moves
 _LEAST_SHRINKAGE = 1e-9
 _INTERCEPTS_PRIOR = 0.01  # in rows; it keeps a score finite while all targets are 0
 
@@ -256,7 +256,7 @@ class Ridge:
         return max(noise * self._mean_weight, 1e-300)
 
     def _favoured(self, theta: Floats, noise: float) -> Floats:
-        """Each group's shrinkage: its well-determined effects over their squares.
+        """Each group's shrinkage: how many effects are well determined, over their squares.
 
         It counts one more effect, as large as the noise, so that none is shut out for good.
         """

@@ -48,7 +48,7 @@ def core_of(layout: Layout) -> int:
 class Sums(State):
     core: int
     leader: str | None = None
-    below: Array  # the diagonal, flat: a row for each slot, or without a leader for the core's
+    below: Array  # what lies below the diagonal, flat; without a leader, only the core's rows
     diagonal: Array
     offset: float  # taken off the intercept, so that a large target costs no digits
     responses: Array

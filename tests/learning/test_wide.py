@@ -179,3 +179,18 @@ def test_a_second_dataset_adds_to_the_first_and_repeats_add_nothing():
     topic.replay(table.seen[:3000], epochs=3).replay(table.seen[3000:], epochs=3)
     assert published(topic).learner.optimizer.evidence.rows == approx(6000)
     assert table.ratio(published(topic)) < 1.02
+
+
+def test_a_steady_stream_converges():
+    model = Table(150_000, [(500, 5), (50, 1)], numbers=5, alike=2).streamed()
+    assert model.verdict.name == "converged"
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_units_of_weights_and_targets_change_nothing(unit):
+    frame = Table(3000, [(300, 2), (100, 1)]).seen.with_columns(w=1.0 + pl.int_range(3000) % 3)
+    plain, scaled = (
+        np.array(live(frame.with_columns(pl.col("w", "y") * u), weight="w", max_terms=40).theta) / u
+        for u in (1, unit)
+    )
+    assert scaled == approx(plain, abs=0.02)
