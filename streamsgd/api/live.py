@@ -13,6 +13,7 @@ from streamsgd.features.featurizer import class_of
 from streamsgd.features.plain import plain_examples
 from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.records import cell_of
+from streamsgd.learning.examples import Rows
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scoring import ScoringTable
 from streamsgd.model.scorer import RowScorer
@@ -51,15 +52,19 @@ class PlainRows:
     def _bind(self) -> None:
         """The steps are good until the tracker's next review."""
         learner, tracker = self._learner, self._model.tracker
-        row = self._row.placed(np.empty(0, int), learner.layout.size)
+        row = self._placed(learner)
         self._frozen, self._screening = tracker and tracker.frozen, None
         self._steps = learner.steps(row, unchecked)
         if tracker and tracker.frozen:
             self._screening = tracker.screening(self._row, unchecked)
-            self._steps += tracker.followers(self._row, self._screening.scores, unchecked)
-            scores, steps = tracker.reported(self._row, self._screening.scores, unchecked)
+            scores, steps = tracker.comparison(self._row, self._screening.scores, unchecked)
+            for rival in tracker.trials.learners:
+                steps += rival.steps(self._placed(rival), unchecked)
             self._steps, row = self._steps + steps, row._replace(scores=scores)
         self._steps.append(self._model.scores.adder(learner.loss, row, np.empty(1), unchecked))
+
+    def _placed(self, learner: Learner) -> Rows:
+        return self._row.placed(np.empty(0, int), learner.layout.size)
 
     @staticmethod
     def suit(partition: Partition, learner: Learner) -> bool:

@@ -18,6 +18,7 @@ from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State
 from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.trials import Trials
 
 
 class EpochSummary(State):
@@ -136,6 +137,10 @@ class ModelState(State):
     stream: Stream = Field(default_factory=Stream)
     changes: int = 0
     latest_changes: list[Change] = []
+
+    @property
+    def trials(self) -> Trials | None:
+        return self.tracker.trials if self.tracker else None
 
     @property
     def awaited(self) -> EpochEnd | None:

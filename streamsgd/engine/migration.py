@@ -103,7 +103,7 @@ def _from_1_changes(model: Document, messages: int) -> None:
     if (forgotten := optimizer.pop("forgotten", None)) and not optimizer["earlier"]:
         whole = {name: value for name, value in learner.items() if name != "tracker"}
         whole["optimizer"] = optimizer | {"factor": forgotten, "earlier": optimizer["factor"]}
-        model["tracker"] = {"whole": {"learner": whole}}
+        model["tracker"] = {"trials": {"whole": {"learner": whole}}}
 
 
 def _lengthen_scores(model: Document) -> None:

@@ -34,8 +34,11 @@ def reach_of(count: Floats, squares: Floats, peak: Floats) -> Floats:
     return np.where((count >= _FEWEST_VALUES) & (reach > 0), reach, np.inf)
 
 
-def limits_of(moments: Floats, target: tuple[float, float, float, float]) -> Floats:
+def limits_of(
+    numbers: scaler.Scaler, places: int, target: tuple[float, float, float, float]
+) -> Floats:
     """A mean and a reach for each place, given the target's count, mean, squares and peak."""
+    moments = numbers.refreshed(places)
     known = moments[[scaler.VALUES, scaler.CENTRE, scaler.SQUARES, scaler.PEAK]]
     known[1] += moments[scaler.SHIFT]
     known[:, TARGET] = target

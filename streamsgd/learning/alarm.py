@@ -8,13 +8,14 @@ There are two, and neither assumes anything of the noise or that the model is th
 """
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Bind, Floats, Ints, Step, inlined, kernel, routine
+from streamsgd.compiled import Bind, Floats, Ints, inlined, kernel, routine
 from streamsgd.learning.absurd import ORDINARY_FOR_ONE, value_at
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.frozen import Frozen
@@ -37,8 +38,10 @@ _DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
 _SUSPECT, _ORDINARY_VALUE = 13, 14
 # Whether a rate has been cut off. That row's gradient is unknown, and can outweigh all the others.
 _IS_LOPSIDED = 15
+# The last target, and how many runs of equal ones have begun since they were last taken.
+_LAST_TARGET, _RUNS = 16, 17
 # The targets: how many, their mean as of the last review, and sums of the distances from that.
-_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(16, 21)
+_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(18, 23)
 
 _TICK = 64  # rows between score tests
 _MAXIMA = 7  # the median of so many ticks' largest costs is exceeded by about 1% of the rows
@@ -107,6 +110,10 @@ class Alarm(State):
             self.status[_SURPRISE] = 0.0
         return cause
 
+    def take_runs(self) -> float:
+        runs, self.status[_RUNS] = self.status.item(_RUNS), 0.0
+        return runs
+
     def begin_block(self, rows: int) -> tuple[float, float, float, float]:
         """Returns the target's count, mean, squared deviations and largest deviation."""
         count, mean, sums, squares, peak = self.status[_TARGETS:].tolist()
@@ -122,7 +129,7 @@ class Alarm(State):
         examples: Examples,
         found: tuple[Ints, Ints, Floats],
         bind: Bind,
-    ) -> Step:
+    ) -> Callable[[], int]:
         """What takes in rows until a review is due, and tells how many.
 
         `found` has the places of the codes, and each row's absurd place and score.
@@ -209,6 +216,8 @@ def _note_target(status: Floats, target: float) -> None:
     if status[_TARGETS] == 0:
         status[_MEAN] = target + 0.0
     apart = target - status[_MEAN]
+    status[_RUNS] += target != status[_LAST_TARGET]
+    status[_LAST_TARGET] = target + 0.0
     status[_TARGETS] += 1
     status[_SUM] += apart
     status[_SQUARES] += apart * apart

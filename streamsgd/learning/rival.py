@@ -67,9 +67,9 @@ class Rival(State):
         _, gain, _, squares, run, *_ = self.tally.tolist()
         return bool(gain > standard_errors * math.sqrt(squares + run * run))
 
-    def begin_block(self, anew: bool) -> None:
+    def begin_block(self) -> None:
         """As in a CUSUM, a rival that trails starts again."""
-        self.tally[slice(None) if anew or not self.lead_rows else _LATEST] = 0.0
+        self.tally[_LATEST if self.lead_rows else slice(None)] = 0.0
 
     def comparers(self, examples: Examples, served: Floats, bind: Bind) -> list[Step]:
         """What scores the rows, and tallies that against the scores that were served."""
@@ -89,7 +89,7 @@ def _compare(tally: Floats, longest_run: float, loss: Floats, rows: Any) -> None
             continue
         if y != tally[_TARGET] or tally[_ROWS] % longest_run == 0:
             tally[_SQUARES] += tally[_RUN] * tally[_RUN]
-            tally[_RUN], tally[_TARGET] = 0.0, y
+            tally[_RUN], tally[_TARGET] = 0.0, y + 0.0
         tally[_ROWS] += 1
         tally[_GAIN] += gain
         tally[_LATEST] += gain

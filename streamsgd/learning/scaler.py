@@ -57,9 +57,9 @@ class Scaler(State):
         self.moments[SHIFT, slots] += self.moments[CENTRE, slots]
         self.moments[CENTRE:, slots] = 0.0
 
-    def refreshed(self) -> Floats:
-        """A copy of the moments in which CENTRE is the mean, and SQUARES are about it."""
-        moments = self.moments.copy()
+    def refreshed(self, slots: int | None = None) -> Floats:
+        """A copy of so many slots' moments, with CENTRE the mean and SQUARES about it."""
+        moments = self.moments[:, :slots].copy()
         _refresh_all(moments)
         return moments
 

@@ -18,7 +18,8 @@ from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_ep
 from streamsgd.learning.learner import Learner, merged
 from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.learning.rival import Rival
-from streamsgd.learning.tracker import Tracker, win_together
+from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.trials import Trials, win_together
 from streamsgd.model.leaks import likely_leak
 from streamsgd.model.recent import recent_sums
 from streamsgd.model.say import says_of, with_say
@@ -97,18 +98,16 @@ class Published:
     def whole(self) -> Learner | None:
         """The learner that has forgotten nothing, unless that is the one that is served."""
         models = [checkpoint.model for checkpoint in self._fresh or self.checkpoints]
-        wholes = [
-            m.tracker.whole.learner if m.tracker and m.tracker.whole else None for m in models
-        ]
+        wholes = [m.trials.whole if m.trials else None for m in models]
         if not any(wholes):
             return None
-        learners = [whole or m.learner for whole, m in zip(wholes, models, strict=True)]
+        learners = [w.learner if w else m.learner for w, m in zip(wholes, models, strict=True)]
         known = list(filter(None, learners))
         return self._merged(known, keeps_all=True) if self._fresh else merged(known)
 
     @cached_property
     def _challengers(self) -> dict[int, Learner]:
-        return win_together([c.model.tracker for c in self.checkpoints]) if self.is_live else {}
+        return win_together([c.model.trials for c in self.checkpoints]) if self.is_live else {}
 
     @cached_property
     def _says(self) -> dict[int, float]:
@@ -236,13 +235,12 @@ class Published:
             whole.model.consensus, whole.model.stream = None, Stream()
             whole.model.learner.go_live()
             whole.model.is_consensus = False
-            whole.model.tracker = Tracker(
-                whole=Rival(learner=self.whole.clone()) if self.whole else None
-            )
+            rival = Rival(learner=self.whole.clone()) if self.whole else None
+            whole.model.tracker = Tracker(trials=Trials(whole=rival))
             whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
         kept = whole.model
         kept.learner = kept.learner.snapshot() if kept.learner else None
-        for rival in kept.tracker.rivals if kept.tracker else ():
+        for rival in kept.trials.rivals if kept.trials else ():
             rival.learner = rival.learner.snapshot()
         return whole
 

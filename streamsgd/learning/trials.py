@@ -1,0 +1,138 @@
+"""Which learner is served, when the data may have changed.
+
+An alarm starts a trial, in which the served learner has up to three rivals:
+
+- the challenger, which has learned only the rows since the alarm;
+- the fallback, a copy from before a sudden alarm, for when the cause was a short bad stretch;
+- the whole, which has learned every row. It exists from the first change on, trial or not.
+
+A rival that clearly predicts later rows better is served from then on, and that is a change.
+Until the first, nothing else alters what is served, so a false alarm throws nothing away.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamsgd.compiled import Flags
+from streamsgd.learning.alarm import Alarm, Cause
+from streamsgd.learning.frozen import Frozen
+from streamsgd.learning.learner import Learner
+from streamsgd.learning.rival import Rival
+from streamsgd.learning.state import State
+
+_TRIAL_ROWS, _TRIAL_ROWS_A_TERM = 2048, 4
+_OVERTIME = 4  # trials, for as long as a rival is ahead
+_NEWS_ROWS = 64  # into a trial, from which a sudden alarm starts it anew
+_LONGEST_RUN_OF_THE_WHOLE = 16  # so that a lull in the labels can bring it back
+_MOST_PATIENCE = 500  # rows, so that a real change is still followed within a thousand
+_FADING_RUNS = 8  # of equal targets between two halvings, which no batch of labels gives
+_FADED_ROWS_A_TERM, _FADED_RIDGE = 50, 3.0
+
+
+class Trials(State):
+    """Its times are counts of the rows so far."""
+
+    challenger: Rival | None = None
+    fallback: Rival | None = None
+    whole: Rival | None = None
+    cause: Cause = Cause.NONE  # the gravest of the trial that is under way
+    began_at: float = 0.0
+    noise: float = 0.0  # in the long run, before that trial
+    left_whole_at: float = 0.0
+    swings: int = 0  # the changes that the whole has undone
+    patience: float = 0.0  # twice the length of the last of those, and at least twice what it was
+
+    @property
+    def rivals(self) -> list[Rival]:
+        fallback = self.fallback if self.cause > Cause.GRADIENT else None
+        return [rival for rival in (self.whole, fallback, self.challenger) if rival]
+
+    @property
+    def learners(self) -> list[Learner]:
+        """Those of the rivals that go on learning."""
+        return [rival.learner for rival in (self.whole, self.challenger) if rival]
+
+    def decide(self, served: Learner, alarm: Alarm, cause: Cause, absent: Flags) -> Learner:
+        """The learner to serve from now on. The next row lacks the `absent` dense numbers."""
+        rows, patience = alarm.rows - self.began_at, self._patience(served)
+        if cause and self.cause and self.whole and alarm.take_runs() >= _FADING_RUNS:
+            _fade(served)
+        if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
+            return self._promote(max(winners, key=lambda rival: rival.latest_gain), served, alarm)
+        # The signs of a change go on while it is on trial, and only sudden ones mean another.
+        if cause and (not self.challenger or (cause > Cause.GRADIENT and rows > _NEWS_ROWS)):
+            self.challenger = Rival(learner=served.restarted(absent))
+            self.cause, self.began_at = max(self.cause, cause), alarm.rows
+        elif self.cause and rows > self._length(served) + patience:
+            if self.challenger:
+                alarm.was_false()
+            self.challenger, self.cause = None, Cause.NONE
+        return served
+
+    def begin_block(self, served: Learner, frozen: Frozen, alarm: Alarm) -> None:
+        if served.rows and alarm.is_calm and self.cause <= Cause.GRADIENT:
+            self.fallback = Rival(learner=served.snapshot(), frozen=frozen)
+            self.noise = self.noise if self.cause else alarm.noise
+        for rival in self.rivals:
+            rival.frozen = rival.frozen if rival is self.fallback else Frozen.of(rival.learner)
+            rival.begin_block()
+
+    def _length(self, served: Learner) -> int:
+        is_open = any(rival.lead_rows for rival in self.rivals if rival is not self.whole)
+        rows = _TRIAL_ROWS + _TRIAL_ROWS_A_TERM * served.layout.size
+        return rows * _OVERTIME if is_open else rows
+
+    def _patience(self, served: Learner) -> float:
+        """For how many rows a rival must lead to unseat the whole.
+
+        Data that has twice come back to its long-run mean only swings, and a model that chases the
+        swings comes late to each. A quantile's coverage suffers from that however slow they are.
+        """
+        if self.whole or self.swings < 2:
+            return 0.0
+        return min(self.patience, np.inf if served.loss.traits.has_coverage else _MOST_PATIENCE)
+
+    def _promote(self, winner: Rival, served: Learner, alarm: Alarm) -> Learner:
+        if winner is self.whole:
+            self.whole, self.swings = None, self.swings + 1
+            self.patience = 2 * max(alarm.rows - self.left_whole_at, self.patience)
+        elif self.whole is None:
+            self.whole = Rival(learner=served, longest_run=_LONGEST_RUN_OF_THE_WHOLE)
+            self.left_whole_at = alarm.rows
+        if winner is self.challenger:
+            self.challenger = None
+        elif winner is self.fallback:
+            self.fallback = None
+        self.noise = min(self.noise, winner.noise)
+        for rival in self.rivals:
+            rival.tally[:] = 0.0
+        alarm.restart(winner.learner.layout.dense)
+        return winner.learner
+
+
+def win_together(partitions: Sequence[Trials | None]) -> dict[int, Learner]:
+    """The challengers, by their place, if they win as one. Each partition has few of the rows."""
+    found = {
+        k: (trials.challenger, trials.noise)
+        for k, trials in enumerate(partitions)
+        if trials and trials.challenger and trials.swings < 2
+    }
+    rivals = [rival for rival, _ in found.values()]
+    if sum(rival.is_promising for rival in rivals) <= max(len(rivals) / 2, 1):
+        return {}
+    wins = Rival.pooled(rivals).wins(max(noise for _, noise in found.values()))
+    return {k: rival.learner for k, (rival, _) in found.items() if wins}
+
+
+def _fade(learner: Learner) -> None:
+    """Some data never stops changing, so that alarms keep coming and no trial is clear.
+
+    Halving the evidence at each makes the memory as short as the drift is quick. Such rows are
+    much like their neighbours and say less than their number, so a default ridge becomes firmer.
+    """
+    fewest, rows = _FADED_ROWS_A_TERM * learner.layout.size, learner.scaler.evidence_rows
+    if rows > fewest:
+        learner.scale(max(fewest / rows, 0.5))
+    if learner.penalty.is_relative and learner.penalty.l2:
+        learner.penalty = learner.penalty.model_copy(update={"l2": _FADED_RIDGE})
