@@ -13,6 +13,7 @@ from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.loop import BARE
 from streamsgd.features.plan import (
+    CATEGORY,
     MAP,
     MAP_ROWS,
     NEW_KEYS,
@@ -30,6 +31,7 @@ MOST_HELD_MESSAGES = 256_000
 MOST_HELD_BYTES = 32 << 20
 _FEWEST_LABELLED = 100
 _ENOUGH_TO_TELL_IDS = 32_000  # messages
+_MANY_MESSAGES = 500
 _RARE = 0.1  # the share of the examples below which a number is sparse
 _GUESS_BITS = 4
 
@@ -45,9 +47,12 @@ class Sample:
         maps = dict.fromkeys(self._maps_of_ids(table), MAP)
         planned = {n: found for n, found in profiles.items() if not self._is_rare(n, maps)}
         plan, self.knows_loss = decide(planned, settings, settings.loss, whole=False)
-        self.plan = plan.model_copy(update={"roles": maps | plan.roles}) if maps else plan
-        repeats = any(may_yet_repeat(n, role, profiles[n]) for n, role in plan.roles.items())
+        repeats = [n for n, role in plan.roles.items() if may_yet_repeat(n, role, profiles[n])]
         self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
+        # So many are shrunk, which makes them harmless to serve meanwhile if they are ids.
+        is_likely = _MANY_MESSAGES <= table.rows < _ENOUGH_TO_TELL_IDS
+        likely = dict.fromkeys(repeats if is_likely else (), CATEGORY)
+        self.plan = plan.model_copy(update={"roles": maps | plan.roles | likely})
 
     def _maps_of_ids(self, table: Table) -> Iterator[str]:
         """The objects that many messages have, with keys that hardly ever come again."""

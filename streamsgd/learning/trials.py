@@ -27,7 +27,7 @@ _NEWS_ROWS = 64  # into a trial, from which a sudden alarm starts it anew
 _LONGEST_RUN_OF_THE_WHOLE = 16  # so that a lull in the labels can bring it back
 _MOST_PATIENCE = 500  # rows, so that a real change is still followed within a thousand
 _FADING_RUNS = 8  # of equal targets between two halvings, which no batch of labels gives
-_FADED_ROWS_A_TERM, _FADED_RIDGE = 50, 3.0
+_FADED_ROWS_A_TERM = 60
 
 
 class Trials(State):
@@ -128,11 +128,8 @@ def win_together(partitions: Sequence[Trials | None]) -> dict[int, Learner]:
 def _fade(learner: Learner) -> None:
     """Some data never stops changing, so that alarms keep coming and no trial is clear.
 
-    Halving the evidence at each makes the memory as short as the drift is quick. Such rows are
-    much like their neighbours and say less than their number, so a default ridge becomes firmer.
+    Halving the evidence at each makes the memory as short as the drift is quick.
     """
     fewest, rows = _FADED_ROWS_A_TERM * learner.layout.size, learner.scaler.evidence_rows
     if rows > fewest:
         learner.scale(max(fewest / rows, 0.5))
-    if learner.penalty.is_relative and learner.penalty.l2:
-        learner.penalty = learner.penalty.model_copy(update={"l2": _FADED_RIDGE})
