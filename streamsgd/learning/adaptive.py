@@ -110,8 +110,8 @@ class Adaptive(Optimizer):
         sums, room = evidence.sums, evidence.room
         if not (evidence.rows or sums.diagonal[0]) and not self.search:
             self.theta[0] = sums.offset = losses.first_score(problem.loss.kind, rows.target.item(0))
-        given = Design(np.empty((count, sums.core)), *_pairs_of(rows, sums.core))
-        values = _pairs_of(rows, sums.core, scaled=False)[2]
+        bounds, slots, scaled, values = _pairs_of(rows, sums.core)
+        given = Design(np.empty((count, sums.core)), bounds, slots, scaled)
         tally = np.array([evidence.rows, evidence.weight, sums.squares])
         curvatures = np.empty(count)
         table = np.empty((min(count, room // (NUMBERS + sums.core)), NUMBERS + sums.core))
@@ -176,7 +176,7 @@ class Adaptive(Optimizer):
         most = _MOST_GROWTH if problem.loss.traits.is_quadratic else _MOST_GROWTH / 2
         self.growth = min(max(growth, _LEAST_GROWTH), most)
         rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
-        least = max(slots / 32, min(8 * rows, core), 1)  # for the work of a fit
+        least = max(slots / 16, min(8 * rows, core), 1)  # for the work of a fit
         self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))
         return ridge
 
@@ -308,16 +308,18 @@ class Adaptive(Optimizer):
         return fresh
 
 
-def _pairs_of(rows: Rows, core: int, scaled: bool = True) -> tuple[Ints, Ints, Floats]:
-    """All that is outside the core: the pairs, after any dense numbers that it has no room for."""
-    values = rows.scaled_values if scaled else rows.values
-    extra = (rows.scaled if scaled else rows.numbers)[:, core - 1 :]
-    if not extra.size:
-        return rows.bounds, rows.slots, values
-    count, width = extra.shape
-    at, slots = rows.bounds[:-1].repeat(width), np.tile(np.arange(core, core + width), count)
-    bounds = rows.bounds + width * np.arange(count + 1)
-    return bounds, np.insert(rows.slots, at, slots), np.insert(values, at, extra.ravel())
+def _pairs_of(rows: Rows, core: int) -> tuple[Ints, Ints, Floats, Floats]:
+    """Bounds, slots, scaled values and values: the pairs, with dense numbers beyond the core."""
+    if rows.numbers.shape[1] < core:
+        return rows.bounds, rows.slots, rows.scaled_values, rows.values
+    row, j = np.nonzero(~np.isnan(rows.numbers[:, core - 1 :]))
+    at, extra = rows.bounds[row], (row, j + core - 1)
+    return (
+        rows.bounds + row.searchsorted(np.arange(len(rows.bounds))),
+        np.insert(rows.slots, at, j + core),
+        np.insert(rows.scaled_values, at, rows.scaled[extra]),
+        np.insert(rows.values, at, rows.numbers[extra]),
+    )
 
 
 class _Arrays(NamedTuple):
@@ -426,12 +428,10 @@ def _is_exact(fit: _Arrays, row: ScaledRow) -> bool:
 def _copy(
     row: ScaledRow, raw: Floats, y: float, weight: float, copy: Floats, pairs: Floats, paired: int
 ) -> int:
-    first = paired
     for k in range(row.start, row.end):
-        if raw[k] == raw[k]:
-            pairs[paired], pairs[paired + 1], paired = row.slots[k], raw[k] + 0.0, paired + 2
+        pairs[paired], pairs[paired + 1], paired = row.slots[k], raw[k] + 0.0, paired + 2
     copy[TARGET], copy[WEIGHT], copy[KIND] = y + 0.0, weight, EXAMPLE
-    copy[PAIRS], copy[NUMBERS] = (paired - first) / 2, 1.0
+    copy[PAIRS], copy[NUMBERS] = row.end - row.start, 1.0
     for j in range(len(row.dense)):
         copy[NUMBERS + 1 + j] = row.dense[j] + 0.0
     return paired
