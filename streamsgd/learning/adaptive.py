@@ -162,6 +162,7 @@ class Adaptive(Optimizer):
         """Make theta the batch fit. Fits come as seldom as the cost of a stale theta allows."""
         evidence, units = self.evidence, problem.coordinates.units
         assert evidence
+        evidence.rescale(problem.coordinates)
         ridge, core = self._ridge(evidence, problem), evidence.sums.core
         self.theta = ridge.solve(self.theta)
         ridge.fold(folds_all)

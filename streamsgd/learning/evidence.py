@@ -45,6 +45,7 @@ class Evidence(State):
     sums: Sums
     table: Array = Field(default_factory=lambda: np.empty(0))  # flat
     pairs: Array = Field(default_factory=lambda: np.empty(0))  # a slot and a value by turns
+    factors: Array = Field(default_factory=lambda: np.empty(0))  # of the numbers beyond the core
     rows: float = 0.0
     weight: float = 0.0
 
@@ -67,6 +68,16 @@ class Evidence(State):
         scaled = (values - coordinates.units[CENTRE][slots]) * coordinates.units[FACTOR][slots]
         values = np.where((buffer[:, KIND] == EXAMPLE).repeat(counts), scaled, values)
         return Design(buffer[:, NUMBERS:].copy(), np.append(0, counts.cumsum()), slots, values)
+
+    def rescale(self, coordinates: Coordinates) -> None:
+        """Bring the sums of the numbers beyond the core to their present deviations."""
+        if coordinates.scaler.standardize:
+            first, old = self.sums.core, self.factors
+            new = coordinates.units[FACTOR, first : coordinates.numbers.stop]
+            ratios = np.divide(new[: len(old)], old, out=np.ones(len(old)), where=old > 0)
+            self.sums.diagonal[first : first + len(old)] *= ratios * ratios
+            self.sums.responses[first : first + len(old)] *= ratios
+            self.factors = np.trim_zeros(new, "b").copy()  # some slots are ahead of their rows
 
     def hold(self, table: Floats, pairs: Floats) -> None:
         self.table, self.pairs = _extended(self.table, table), _extended(self.pairs, pairs)
