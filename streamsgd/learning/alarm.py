@@ -36,8 +36,8 @@ _SURPRISE, _ABSURDITY, _SCORED, _SLOPES, _CURVATURE = range(4, 9)
 _DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
 # The place of the last absurd value, and the last ordinary value there.
 _SUSPECT, _ORDINARY_VALUE = 13, 14
-# Whether a rate has been cut off. That row's gradient is unknown, and can outweigh all the others.
-_IS_LOPSIDED = 15
+# The row at which a rate was last cut off. Its gradient is unknown, and may outweigh many others.
+_CUT_OFF_AT = 15
 # The last target, and how many runs of equal ones have begun since they were last taken.
 _LAST_TARGET, _RUNS = 16, 17
 # The targets: how many, their mean as of the last review, and sums of the distances from that.
@@ -52,6 +52,7 @@ _SURPRISING = 24.0
 _DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
 _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
 _FIRST_ROWS = 1000  # say too little of the gradient's variance
+_OUTWEIGHED = 100  # times the rows so far
 _ABSURD_RUN = 64.0
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
@@ -171,8 +172,8 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
         status[_CURVATURE] += curvature * weight[i]
         status[_SCORES] += scores[i]
         _note_cost(status, cost)
-        if has_rate(loss) and scores[i] >= highest_score and status[_TARGETS] > _TICK:
-            status[_IS_LOPSIDED] = True
+        if has_rate(loss) and scores[i] >= highest_score:
+            status[_CUT_OFF_AT] = status[_TARGETS]
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
         for j, value in enumerate(numbers[i]):
@@ -248,19 +249,21 @@ def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
     for j in range(len(sums)):
         lifetime[j] += squares[j]
     significant = 0
+    is_testable = (
+        status[_ROWS] > _FIRST_ROWS and status[_TARGETS] > _OUTWEIGHED * status[_CUT_OFF_AT]
+    )
     for scale, decay in enumerate(_DECAYS):
         total, variance = gradients[_SCALES + 2 * scale], gradients[_SCALES + 2 * scale + 1]
         # Where a few large errors balance many small ones, most windows have none of them and
         # far too small a variance. So it is at least the long run's.
         share = 1 / (ticks * max(1 - decay * decay, 1 / ticks))
-        for j in range(len(sums)):
+        for j in range(len(sums) * is_testable):
             total[j] = decay * total[j] + sums[j]
             variance[j] = decay * decay * variance[j] + squares[j]
             significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
     for j in range(len(sums)):
         sums[j] = squares[j] = 0.0
-    is_testable = status[_ROWS] > _FIRST_ROWS and not status[_IS_LOPSIDED]
-    _raise_if(is_testable and significant > 0, status, Cause.GRADIENT.value)
+    _raise_if(significant > 0, status, Cause.GRADIENT.value)
 
 
 @inlined
