@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,15 +103,17 @@ class Featurizer:
     def _read_texts(self, table: Table, uses: Ints) -> tuple[Floats, dict[int, Feature]]:
         """Each text's value, NaN if it stands for none; and by code, those that are categories."""
         text_uses = uses[table.text_fields]
-        values, categories, numeric = np.full(len(text_uses), np.nan), {}, {}
-        used = (text_uses != loop.IGNORED).nonzero()[0]
+        values, numeric = np.full(len(text_uses), np.nan), {}
+        own = (text_uses == loop.CATEGORY).nonzero()[0]
+        names = map(table.names.__getitem__, table.text_fields[own].tolist())
+        pairs = zip(names, map(label_of, table.texts.take(own)), strict=True)
+        coded = zip((own + len(uses)).tolist(), pairs, strict=True)
+        categories: dict[int, Any] = {code: pair for code, pair in coded if pair[1]}
+        values[np.fromiter(categories, int) - len(uses)] = 1.0
+        used = ((text_uses != loop.IGNORED) & (text_uses != loop.CATEGORY)).nonzero()[0]
         found = used.tolist(), table.texts.take(used), text_uses[used].tolist()
         for t, text, use in zip(*found, strict=True):
-            if use == loop.CATEGORY:
-                if label := label_of(text):
-                    name = table.names[table.text_fields.item(t)] or ""
-                    values[t], categories[len(uses) + t] = 1.0, (name, label)
-            elif use == loop.UNKNOWN:
+            if use == loop.UNKNOWN:
                 values[t] = math.nan if is_marker(text) else 1.0
             elif use == loop.TARGET and self._labels:
                 values[t] = class_of(text, self._labels)

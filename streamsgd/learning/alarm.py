@@ -177,12 +177,8 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
         for j, value in enumerate(numbers[i]):
-            _add(
-                dense_sums,
-                dense_squares,
-                j,
-                slope * (value - dense_means[j] if value == value else 0.0),
-            )
+            apart = value - dense_means[j] if value == value else 0.0
+            _add(dense_sums, dense_squares, j, slope * apart)
         for k in range(bounds[i], bounds[i + 1]):
             place = places[codes[k]]
             value = values[k] - means[place] if place < len(means) else 1.0

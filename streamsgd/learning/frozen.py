@@ -14,7 +14,8 @@ from streamsgd.learning.losses import KIND
 from streamsgd.learning.scoring import ScoringTable, score_rows
 from streamsgd.learning.state import Array, State
 
-_NO_PLACES = np.empty(0, np.int64)
+MOST_ROWS = 1 << 15  # that it scores at once
+_ROWS, _NO_PLACES = np.arange(MOST_ROWS), np.empty(0, np.int64)
 
 
 class Frozen(State):
@@ -49,7 +50,7 @@ class Frozen(State):
         self, examples: Examples, places: Ints, bind: Bind
     ) -> tuple[Floats, Callable[[], int]]:
         """An array for the scores, and what fills it. They are NaN before there is a model."""
-        out, rows = np.empty((2, len(examples))), np.arange(len(examples))
+        out, rows = np.empty((2, len(examples))), _ROWS[: len(examples)]
         rule = self.table, self.loss.item(KIND), True
         return out[0], bind(score_rows, *rule, examples.arrays, places, rows, out)
 

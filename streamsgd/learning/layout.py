@@ -101,9 +101,19 @@ class Layout(State):
         _, slots = examples.found[id(self)]
         first_rows = examples.first_rows(len(slots))
         codes = np.flatnonzero((first_rows != ABSENT) & (slots < 0))
-        slots[codes] = [self.slot(examples.features[code]) for code in codes.tolist()]
+        features = map(examples.features.__getitem__, codes.tolist())
+        slots[codes] = [self._found.get(feature) or self._sought(feature) for feature in features]
         codes = codes[slots[codes] == ABSENT]
         return slots, dict(zip(codes.tolist(), first_rows[codes].tolist(), strict=True))
+
+    def _sought(self, feature: Feature) -> int:
+        if (slot := self.slot(feature)) != ABSENT and feature[0] not in self.hashed:
+            self._found[feature] = slot
+        return slot
+
+    @cached_property
+    def _found(self) -> dict[Feature, int]:
+        return {}
 
     def place(self, examples: Examples, with_gaps: bool) -> tuple[Ints, list[Arrival]]:
         """The slot of each code, and the features that have none."""

@@ -15,13 +15,13 @@ from streamsgd.compiled import Bind, Floats, Ints, Step
 from streamsgd.learning import absurd
 from streamsgd.learning.alarm import Alarm, Cause
 from streamsgd.learning.examples import ABSENT, Examples, Rows
-from streamsgd.learning.frozen import Frozen
+from streamsgd.learning.frozen import MOST_ROWS, Frozen
 from streamsgd.learning.learner import Learner, Note
 from streamsgd.learning.state import Array, State
 from streamsgd.learning.trials import Trials
 
 # A block is a third of the rows since the last alarm, so that its model is never much out of date.
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 1 << 15
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, MOST_ROWS
 _LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
 _PUBLISHING_ROWS = 160  # no server follows a trial's every block
