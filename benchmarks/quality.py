@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from benchmarks.streams import STREAMS, Served, judged, log_loss
+from streamsgd import Model
 from streamsgd.compiled import Floats
 from streamsgd.engine.settings import Settings
 from streamsgd.model.report import Report, report_of
@@ -19,6 +21,7 @@ from streamsgd.services.fit import Fitting
 from streamsgd.sources import Source, read
 from streamsgd_producer.dataset import Dataset, Schedule
 
+_SEEDS, _RIVERS_SEEDS = 10, 3
 TARGETS = {
     "SOCR-HeightWeight.csv": "Weight",
     "winequality-white.csv": "quality",
@@ -88,29 +91,17 @@ class Design(NamedTuple):
         return self.loss(model.decision_function(x))
 
 
-# Each peer makes one pass. It returns every row's score from before the row was learned, or else
-# from the final model.
+# Each peer makes one pass, and returns every row's score by the final model.
 
 
-def river_scores(design: Design, before_learning: bool) -> Floats:
-    from river import linear_model, preprocessing
-
-    is_logistic = design.is_logistic
-    learner = linear_model.LogisticRegression if is_logistic else linear_model.LinearRegression
-    model: Any = preprocessing.StandardScaler() | learner()
-    rows = [dict(enumerate(row)) for row in design.x.tolist()]
-
-    def score(row: dict[int, float]) -> float:
-        if not is_logistic:
-            return float(model.predict_one(row))
-        chance = np.clip(model.predict_proba_one(row)[True], 1e-15, 1 - 1e-15)
-        return float(np.log(chance / (1 - chance)))
-
-    early = []
-    for row, y in zip(rows, design.y.tolist(), strict=True):
-        early.append(score(row) if before_learning else 0.0)
-        model.learn_one(row, bool(y) if is_logistic else y)
-    return np.array(early if before_learning else [score(row) for row in rows])
+def river_scores(design: Design) -> Floats:
+    frame = pl.DataFrame(design.x, orient="row")
+    model = River("logistic" if design.is_logistic else "squared")
+    model.learn_many(frame.with_columns(y=design.y))
+    if not design.is_logistic:
+        return model.predict_many(frame)
+    chances = np.clip(model.predict_many(frame), 1e-15, 1 - 1e-15)
+    return np.log(chances / (1 - chances))
 
 
 def wabbit(lines: list[str], held_out: list[str], is_logistic: bool) -> tuple[Floats, Floats]:
@@ -127,7 +118,7 @@ def wabbit(lines: list[str], held_out: list[str], is_logistic: bool) -> tuple[Fl
     return np.array(early), np.array([model.predict(line[line.index("|") :]) for line in held_out])
 
 
-def wabbit_scores(design: Design, before_learning: bool) -> Floats:
+def wabbit_scores(design: Design) -> Floats:
     # It normalises each feature's size but does not centre it, so it too is given a scaler.
     x = np.where(np.isin(design.x, (0, 1)).all(axis=0), design.x, design.standardised)
     labels = 2 * design.y - 1 if design.is_logistic else design.y
@@ -135,27 +126,20 @@ def wabbit_scores(design: Design, before_learning: bool) -> Floats:
         f"{label} | " + " ".join(f"f{j}:{value:.7g}" for j, value in enumerate(row) if value)
         for label, row in zip(labels.tolist(), x.tolist(), strict=True)
     ]
-    early, final = wabbit(lines, [] if before_learning else lines, design.is_logistic)
-    return early if before_learning else final
+    return wabbit(lines, lines, design.is_logistic)[1]
 
 
-def sklearn_scores(design: Design, before_learning: bool) -> Floats:
+def sklearn_scores(design: Design) -> Floats:
     from sklearn.linear_model import SGDClassifier, SGDRegressor
 
     x, y = design.standardised, design.y
     if not design.is_logistic:
         return np.array(SGDRegressor(shuffle=False).partial_fit(x, y).predict(x))
     model = SGDClassifier(loss="log_loss", shuffle=False)
-    if not before_learning:
-        return np.array(model.partial_fit(x, y, classes=[0, 1]).decision_function(x))
-    early = np.zeros(len(y))
-    for i in range(len(y)):
-        early[i] = x[i] @ model.coef_[0] + model.intercept_[0] if i else 0.0
-        model.partial_fit(x[i : i + 1], y[i : i + 1], classes=[0, 1])
-    return early
+    return np.array(model.partial_fit(x, y, classes=[0, 1]).decision_function(x))
 
 
-PEERS: dict[str, Callable[[Design, bool], Floats]] = {
+PEERS: dict[str, Callable[[Design], Floats]] = {
     "River": river_scores,
     "Vowpal Wabbit": wabbit_scores,
     "scikit-learn": sklearn_scores,
@@ -177,29 +161,94 @@ def rows_of(directory: Path) -> Iterator[list[str]]:
         final, first = fitted(frame, target, Schedule()), fitted(frame, target, Schedule(epochs=1))
         design = Design.of(frame, final)
         scores = [design.scores(final), design.scores(first)]
-        scores += [peer(design, False) for peer in PEERS.values()]
+        scores += [peer(design) for peer in PEERS.values()]
         optimum = design.optimum()
         cells = [above(design.loss(each), optimum) for each in scores]
         yield [name, f"{cells[0]} ({final.verdict}, {final.epochs} epochs)", *cells[1:]]
 
 
-def changing_rows_of(directory: Path) -> Iterator[list[str]]:
+class River:
+    """Its linear model behind its scaler, with categories as indicators."""
+
+    def __init__(self, loss: str = "squared") -> None:
+        from river import linear_model, optim, preprocessing
+
+        self._is_logistic, self._scaler = loss == "logistic", preprocessing.StandardScaler()
+        self._model: Any = {
+            "squared": linear_model.LinearRegression,
+            "logistic": linear_model.LogisticRegression,
+            "poisson": lambda: linear_model.LinearRegression(loss=optim.losses.Poisson()),
+        }[loss]()
+
+    def _features(self, row: dict[str, Any], learns: bool) -> dict[str, float]:
+        numbers = {name: value for name, value in row.items() if not isinstance(value, str)}
+        if learns:
+            self._scaler.learn_one(numbers)
+        labels = {value: 1.0 for value in row.values() if isinstance(value, str)}
+        return self._scaler.transform_one(numbers) | labels
+
+    def learn_many(self, rows: pl.DataFrame) -> None:
+        for row in rows.iter_rows(named=True):
+            y = row.pop("y")
+            self._model.learn_one(self._features(row, True), bool(y) if self._is_logistic else y)
+
+    def predict_many(self, rows: pl.DataFrame) -> Floats:
+        features = (self._features(row, False) for row in rows.iter_rows(named=True))
+        if self._is_logistic:
+            return np.array([self._model.predict_proba_one(x)[True] for x in features])
+        return np.array([self._model.predict_one(x) for x in features])
+
+
+def stream_rows() -> Iterator[list[str]]:
+    yield ["Stream", "Limit", "streamsgd, median", "worst", "Changes", "River, median"]
+    yield ["---"] * 6
+    for name, make in STREAMS.items():
+        ours, changes, theirs = [], [], []
+        for seed in range(_SEEDS):
+            stream = make(np.random.default_rng(seed))
+            ours.append(judged(stream, model := Model(**stream.settings)).ratio)
+            changes.append(model.report().changes)
+            if seed < _RIVERS_SEEDS:
+                theirs.append(judged(stream, River(**stream.settings)).ratio)
+        ratios = (
+            f"{x:.4g}" if x < 1e6 else "diverged"
+            for x in (np.median(ours), max(ours), np.median(theirs))
+        )
+        median, worst, river = ratios
+        counts = " to ".join(map(str, sorted({min(changes), max(changes)})))
+        yield [name, f"{stream.limit:g}", median, worst, counts, river]
+
+
+def ahead(frame: pl.DataFrame, model: Served, rows: int = 48) -> Floats:
+    """Each row's prediction, by a model that has yet to learn the `rows` before it."""
+    chances, features = np.full(frame.height, 0.5), frame.drop("y")
+    for row in range(frame.height - rows - 1):
+        model.learn_many(frame.slice(row, 1))
+        [chances[row + rows + 1]] = model.predict_many(features.slice(row + rows + 1, 1))
+    return chances
+
+
+def electricity(directory: Path) -> pl.DataFrame:
     frame = table(directory / "elec.csv")
-    report = fitted(frame, "class", Schedule(epochs=1, shuffle="never"))
+    return frame.drop("class").with_columns(y=1.0 * (frame["class"].rank("dense") == 2))
+
+
+def changing_rows_of(directory: Path) -> Iterator[list[str]]:
+    frame = electricity(directory)
+    y = frame["y"].to_numpy()
     yield ["Learner", "Log loss", "Accuracy"]
     yield ["---"] * 3
-    yield ["streamsgd", f"{report.scores['log_loss']:.3f}", f"{report.scores['accuracy']:.1%}"]
-    design = Design.of(frame, report)
-    for name, peer in PEERS.items():
-        scores = peer(design, True)
-        yield [name, f"{design.loss(scores):.3f}", f"{np.mean((scores > 0) == design.y):.1%}"]
+    for name, model in (("streamsgd", Model(loss="logistic")), ("River", River("logistic"))):
+        chances = ahead(frame, model)
+        yield [name, f"{log_loss(chances, y):.3f}", f"{np.mean((chances > 0.5) == y):.1%}"]
 
 
 def main(directory: Path) -> None:
     warnings.simplefilter("ignore", RuntimeWarning)  # a peer that diverges overflows
     for title, rows in (
         ("Loss above the batch optimum, in percent", rows_of(directory)),
-        ("elec.csv in file order, scored before learning", changing_rows_of(directory)),
+        ("What is served on live streams, over the best possible", stream_rows()),
+        ("elec.csv in file order, scored 48 rows ahead", changing_rows_of(directory)),
     ):
         print(f"\n{title}\n")
         for row in rows:

@@ -5,16 +5,21 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from benchmarks.quality import table
+from benchmarks.quality import River, ahead, electricity
+from benchmarks.streams import log_loss
 from streamsgd import Model
 from tests.support.streams import Topic, fit, generated, line, live
 
 
-def test_electricity_prices_are_followed(data_dir):
-    frame = table(data_dir / "elec.csv")
-    for report in (fit(frame, "class", epochs=1, shuffle="never"), live(frame, "class")):
-        assert report.scores["log_loss"] <= 0.47
-        assert report.changes > 0
+@pytest.mark.slow
+def test_electricity_prices_are_followed_better_than_by_river(data_dir):
+    frame = electricity(data_dir)
+    ours, theirs = (
+        log_loss(ahead(frame, model), frame["y"].to_numpy())
+        for model in (Model(loss="logistic"), River("logistic"))
+    )
+    assert ours < theirs
+    assert fit(frame, epochs=1, shuffle="never").changes > 0
 
 
 @pytest.mark.parametrize("optimizer", ["second-order", "adaptive"])
