@@ -142,7 +142,7 @@ class Training:
             [epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]
         ).T.copy()
         if self._learner.loss.traits.has_classes:
-            limits[1, absurd.TARGET] = np.inf
+            limits[absurd.REACH, absurd.TARGET] = np.inf
         culprits = np.empty(len(examples), np.int64)
         absurd.mark(examples.arrays, examples.target, by_code, limits, culprits)
         self._reject(

@@ -10,6 +10,7 @@ from streamsgd.learning import scaler
 from streamsgd.learning.examples import ABSENT, Examples, Given
 
 TARGET = 0  # its place among the limits, where the numbers have their slots
+MEAN, REACH, DEVIATION = range(3)  # the rows of limits
 _FEWEST_VALUES = 16  # that say what a column is like
 _HARM, _THIN_TAIL = 100.0, 100.0
 ORDINARY_FOR_ONE = 8  # with fewer ordinary values than so many for each, absurd ones are data
@@ -37,13 +38,14 @@ def reach_of(count: Floats, squares: Floats, peak: Floats) -> Floats:
 def limits_of(
     numbers: scaler.Scaler, places: int, target: tuple[float, float, float, float]
 ) -> Floats:
-    """A mean and a reach for each place, given the target's count, mean, squares and peak."""
+    """For each place, given the target's count, mean, squares and peak."""
     moments = numbers.refreshed(places)
     known = moments[[scaler.VALUES, scaler.CENTRE, scaler.SQUARES, scaler.PEAK]]
     known[1] += moments[scaler.SHIFT]
     known[:, TARGET] = target
     counts, means, squares, peaks = known
-    return np.array([means, reach_of(counts, squares, peaks)])
+    deviations = np.sqrt(squares.clip(0) / counts.clip(1))
+    return np.array([means, reach_of(counts, squares, peaks), deviations])
 
 
 def among(values: Floats) -> Flags | None:
@@ -80,7 +82,7 @@ def described(
     value_of = partial(value_at, examples.arrays, examples.target, places)
     rows = np.flatnonzero(culprits != ABSENT)
     return {
-        row: Absurdity(place, value_of(row, place), limits.item(0, place))
+        row: Absurdity(place, value_of(row, place), limits.item(MEAN, place))
         for row, place in zip(rows.tolist(), culprits[rows].tolist(), strict=True)
     }
 
@@ -91,7 +93,7 @@ def mark(given: Given, target: Floats, places: Ints, limits: Floats, culprits: I
 
     `places` is by code.
     """
-    (numbers, bounds, codes, values), means, reaches = given, limits[0], limits[1]
+    (numbers, bounds, codes, values), means, reaches = given, limits[MEAN], limits[REACH]
     count, dense_means, dense_reaches = 0, means[1:], reaches[1:]
     for i in range(len(target)):
         row, culprit = numbers[i], ABSENT

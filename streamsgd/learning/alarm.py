@@ -1,10 +1,12 @@
 """Signs that the data may have changed. An alarm only starts a trial, so a false one is cheap.
 
-There are two, and neither assumes anything of the noise or that the model is the true one:
+There are three, and none assumes anything of the noise or that the model is the true one:
 
 - Page's CUSUM on rows that cost far more than is usual, which notices a sharp change in a few rows.
 - A score test, at three time scales: the loss's gradient has mean zero for as long as the rows are
   like those that were learned. It notices slow and mild changes.
+- A number whose steps have become tiny beside its deviation. In a smaller unit it is too faint to
+  show in the gradient, and would never be learned.
 """
 
 import math
@@ -16,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from streamsgd.compiled import Bind, Floats, Ints, inlined, kernel, routine
-from streamsgd.learning.absurd import ORDINARY_FOR_ONE, value_at
+from streamsgd.learning.absurd import DEVIATION, MEAN, ORDINARY_FOR_ONE, value_at
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.frozen import Frozen
 from streamsgd.learning.losses import evaluate, has_rate
@@ -25,7 +27,7 @@ from streamsgd.learning.state import Array, State
 
 
 class Cause(IntEnum):
-    NONE, GRADIENT, SURPRISES, ABSURD_VALUES = range(4)
+    NONE, GRADUAL, SUDDEN, ABSURD_VALUES = range(4)
 
 
 # The status. DUE counts down the rows until the next review, and CAUSE says why that came early.
@@ -53,6 +55,7 @@ _DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
 _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
 _FIRST_ROWS = 1000  # say too little of the gradient's variance
 _OUTWEIGHED = 100  # times the rows so far
+_GLANCE, _TINY_STEP, _TINY_STEPS = 16, 1 / 30, 16  # rows between looks; of a deviation; in a row
 _ABSURD_RUN = 64.0
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
@@ -66,6 +69,7 @@ class Alarm(State):
     maxima: Array = Field(default_factory=lambda: np.zeros(_MAXIMA))
     # By the intercept, the score itself, each dense number and each bucket.
     gradients: Array = Field(default_factory=lambda: np.zeros((_LIFETIME + 1, 0)))
+    steps: Array = Field(default_factory=lambda: np.zeros((2, 0)))  # last values, and tiny steps
 
     @property
     def rows(self) -> float:
@@ -92,6 +96,7 @@ class Alarm(State):
         """For another model, whose errors will be of another size."""
         self.status[_SURPRISE:], self.status[_CAUTION] = 0.0, 1.0
         self.gradients = np.zeros((_LIFETIME + 1, 2 + dense + _BUCKETS))
+        self.steps = np.zeros((2, dense))
         self.maxima[:] = self.status[_USUAL_COST] = np.inf
 
     def forget_errors(self) -> None:
@@ -106,7 +111,7 @@ class Alarm(State):
         cause, self.status[_CAUSE] = Cause(int(self.status[_CAUSE])), Cause.NONE
         if cause:
             self.gradients[:_LIFETIME] = 0.0
-        if cause > Cause.GRADIENT:
+        if cause > Cause.GRADUAL:
             self.maxima[:] = self.status[_USUAL_COST] = np.inf
             self.status[_SURPRISE] = 0.0
         return cause
@@ -126,7 +131,7 @@ class Alarm(State):
     def listener(
         self,
         frozen: Frozen,
-        means: Floats,
+        limits: Floats,
         examples: Examples,
         found: tuple[Ints, Ints, Floats],
         bind: Bind,
@@ -135,15 +140,16 @@ class Alarm(State):
 
         `found` has the places of the codes, and each row's absurd place and score.
         """
-        own = self.status, self.maxima, self.gradients
+        own = self.status, self.maxima, self.gradients, self.steps
         rows = examples.arrays, examples.target, examples.weight
-        return bind(_listen, own, (frozen.loss, frozen.table.item(LIMIT), means), rows, found)
+        return bind(_listen, own, (frozen.loss, frozen.table.item(LIMIT), limits), rows, found)
 
 
 @kernel
 def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
-    loss, highest_score, means = model
-    (status, maxima, gradients), (places, culprits, scores) = own, found
+    loss, highest_score, limits = model
+    means = limits[MEAN]
+    (status, maxima, gradients, steps), (places, culprits, scores) = own, found
     given, target, weight = rows
     numbers, bounds, codes, values = given
     sums, squares, first_bucket = gradients[_OPEN], gradients[_OPEN + 1], 2 + numbers.shape[1]
@@ -183,8 +189,10 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
             place = places[codes[k]]
             value = values[k] - means[place] if place < len(means) else 1.0
             _add(sums, squares, first_bucket + place % _BUCKETS, slope * value)
-        if int(status[_SCORED]) % _TICK == 0:
-            _end_tick(status, maxima, gradients)
+        if int(status[_SCORED]) % _GLANCE == 0:
+            _note_steps(status, steps, numbers[i], limits[DEVIATION, 1:])
+            if int(status[_SCORED]) % _TICK == 0:
+                _end_tick(status, maxima, gradients)
     return len(target)
 
 
@@ -226,11 +234,20 @@ def _note_cost(status: Floats, cost: float) -> None:
     status[_DEAREST] = max(status[_DEAREST], cost)
     if cost > status[_USUAL_COST]:
         status[_SURPRISE] += _FAR_DEARER if cost > 100 * status[_USUAL_COST] else _DEAR
-        _raise_if(
-            status[_SURPRISE] >= _SURPRISING * status[_CAUTION], status, Cause.SURPRISES.value
-        )
+        _raise_if(status[_SURPRISE] >= _SURPRISING * status[_CAUTION], status, Cause.SUDDEN.value)
     elif status[_SURPRISE] > 0:
         status[_SURPRISE] = max(status[_SURPRISE] + _ORDINARY, 0.0)
+
+
+@inlined
+def _note_steps(status: Floats, steps: Floats, numbers: Floats, deviations: Floats) -> None:
+    """A number that always moves slowly, such as a clock, raises the alarm only once."""
+    for j, value in enumerate(numbers):
+        step = abs(value - steps[0, j])
+        if step > 0:
+            steps[0, j] = value + 0.0
+            steps[1, j] = steps[1, j] + 1 if step < _TINY_STEP * deviations[j] else 0.0
+            _raise_if(steps[1, j] == _TINY_STEPS, status, Cause.GRADUAL.value)
 
 
 @routine
@@ -259,7 +276,7 @@ def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
             significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
     for j in range(len(sums)):
         sums[j] = squares[j] = 0.0
-    _raise_if(significant > 0, status, Cause.GRADIENT.value)
+    _raise_if(significant > 0, status, Cause.GRADUAL.value)
 
 
 @inlined

@@ -19,6 +19,7 @@ from streamsgd.learning.state import Array, State
 _ROWS, _GAIN, _LATEST, _SQUARES, _RUN, _TARGET, _SLOPES, _CURVATURE = range(8)
 _PROMISING, _BEYOND_DOUBT = 1.05, 3.0  # standard errors
 _LOG_LIKELIHOOD = 8.0
+_HEAVIEST_TAIL = 1000.0  # times quieter still, and the usual noise was a fault of the model's
 _ROUNDING = 1e-18  # of a squared score: the least noise, or data without any would seem to change
 
 
@@ -54,8 +55,12 @@ class Rival(State):
         return self._is_ahead_by(_PROMISING)
 
     def wins(self, usual_noise: float) -> bool:
-        """Whether its gain is beyond doubt, and large beside the noise."""
-        is_large = self.tally.item(_GAIN) > _LOG_LIKELIHOOD * max(self.noise, usual_noise)
+        """Whether its gain is beyond doubt, and large beside the noise.
+
+        Under a heavy tail most stretches are far quieter than the `usual_noise` of the long run.
+        """
+        noise = min(max(self.noise, usual_noise), _HEAVIEST_TAIL * self.noise)
+        is_large = self.tally.item(_GAIN) > _LOG_LIKELIHOOD * noise
         return is_large and self._is_ahead_by(_BEYOND_DOUBT)
 
     def _is_ahead_by(self, standard_errors: float) -> bool:

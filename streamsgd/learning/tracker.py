@@ -44,7 +44,7 @@ class Tracker(State):
     frozen: Frozen | None = None
     published: Frozen | None = None  # an older one for the reported scores, while blocks are short
     published_at: float = 0.0
-    limits: Array = Field(default_factory=lambda: np.zeros((2, 0)))  # of values that are not absurd
+    limits: Array = Field(default_factory=lambda: np.zeros((3, 0)))  # of values that are not absurd
 
     # Within a block
 
@@ -82,7 +82,7 @@ class Tracker(State):
         mark = bind(absurd.mark, examples.arrays, examples.target, places, self.limits, culprits)
         scores, score = self.frozen.scorer(examples, places, bind)
         found = places, culprits, scores
-        listen = self.alarm.listener(self.frozen, self.limits[0], examples, found, bind)
+        listen = self.alarm.listener(self.frozen, self.limits, examples, found, bind)
         return Screening(*found, mark, score, listen)
 
     def comparison(self, sane: Examples, scores: Floats, bind: Bind) -> tuple[Floats, list[Step]]:
@@ -112,9 +112,9 @@ class Tracker(State):
         target = alarm.begin_block(self._block_rows(learner, before))
         self.limits = absurd.limits_of(learner.scaler, learner.layout.first_indicator, target)
         if learner.loss.traits.has_classes:
-            self.limits[1, absurd.TARGET] = np.inf
+            self.limits[absurd.REACH, absurd.TARGET] = np.inf
         if cause == Cause.ABSURD_VALUES:  # they go on, so they are the new normal
-            self.limits[1] = np.inf
+            self.limits[absurd.REACH] = np.inf
         return learner
 
     def _publish(self, before: Frozen | None) -> None:

@@ -45,7 +45,7 @@ class Trials(State):
 
     @property
     def rivals(self) -> list[Rival]:
-        fallback = self.fallback if self.cause > Cause.GRADIENT else None
+        fallback = self.fallback if self.cause > Cause.GRADUAL else None
         return [rival for rival in (self.whole, fallback, self.challenger) if rival]
 
     @property
@@ -61,7 +61,7 @@ class Trials(State):
         if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
             return self._promote(max(winners, key=lambda rival: rival.latest_gain), served, alarm)
         # The signs of a change go on while it is on trial, and only sudden ones mean another.
-        if cause and (not self.challenger or (cause > Cause.GRADIENT and rows > _NEWS_ROWS)):
+        if cause and (not self.challenger or (cause > Cause.GRADUAL and rows > _NEWS_ROWS)):
             self.challenger = Rival(learner=served.restarted(absent))
             self.cause, self.began_at = max(self.cause, cause), alarm.rows
         elif self.cause and rows > self._length(served) + patience:
@@ -71,7 +71,7 @@ class Trials(State):
         return served
 
     def begin_block(self, served: Learner, frozen: Frozen, alarm: Alarm) -> None:
-        if served.rows and alarm.is_calm and self.cause <= Cause.GRADIENT:
+        if served.rows and alarm.is_calm and self.cause <= Cause.GRADUAL:
             self.fallback = Rival(learner=served.snapshot(), frozen=frozen)
             self.noise = self.noise if self.cause else alarm.noise
         for rival in self.rivals:

@@ -36,13 +36,14 @@ def test_a_rate_is_at_most_twice_the_largest_count_plus_one(tmp_path, optimizer)
         assert high == approx(81) and low < 1e-20
 
 
-def test_a_logit_is_within_36(tmp_path):
+@pytest.mark.parametrize(("rows", "limit"), [(4000, 36), (1500, 20)])
+def test_a_logit_is_within_36_and_less_while_the_model_is_young(tmp_path, rows, limit):
     model = Model()
-    model.learn_many(rows_for("logistic", zones=0))
+    model.learn_many(rows_for("logistic", rows, zones=0))
     for high, low in answers(model, tmp_path / "model.json"):
-        assert high < 1 and math.log(low) == approx(-36)
+        assert high < 1 and math.log(low) == approx(-limit)
     ends = model.predictions(FAR).intervals()
-    assert ends.max() < 1 and math.log(ends.min()) == approx(-36)
+    assert ends.max() < 1 and math.log(ends.min()) == approx(-limit)
 
 
 def test_the_largest_count_of_any_partition_sets_the_limit():

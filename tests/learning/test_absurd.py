@@ -91,3 +91,20 @@ def test_single_rows_are_watched_like_batches():
     together.learn_many(rows)
     assert singly.report() == together.report()
     assert (singly.report().rows_rejected, singly.report().changes) == (1, 1)
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+@pytest.mark.parametrize("unit", [1e-6, 1e-2])
+def test_a_weak_feature_is_followed_into_a_smaller_unit(unit, partitions):
+    frame = line(60_000, slope=0.5).with_columns(
+        pl.col("x") * pl.when(ROW < 50_000).then(1).otherwise(unit)
+    )
+    report = Topic(partitions=partitions).send(frame).report()
+    assert report.coefficients["x"] * unit == approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("row", [0, 5])
+@pytest.mark.parametrize(("column", "value"), [("x", 2147483647.0), ("y", 1e12), ("y", -99_999.0)])
+def test_an_absurd_value_that_comes_too_early_to_be_told_is_soon_forgotten(column, value, row):
+    report = live(with_value(line(5000), column, value, row == ROW))
+    assert (report.intercept, report.coefficients["x"]) == approx((1, 2), abs=0.1)
