@@ -21,7 +21,7 @@ from streamsgd.learning.state import Array, State
 from streamsgd.learning.trials import Trials
 
 # A block is a third of the rows since the last alarm, so that its model is never much out of date.
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, MOST_ROWS
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 1 << 17
 _LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
 _PUBLISHING_ROWS = 160  # no server follows a trial's every block
@@ -52,7 +52,8 @@ class Tracker(State):
         self, learner: Learner, examples: Examples, unvetted: Collection[str], note: Note
     ) -> tuple[int, dict[int, absurd.Absurdity]]:
         """Learn rows until a review is due. Returns how many were taken, and the absurd ones."""
-        examples = examples.part(0, min(len(examples), self.alarm.due, learner.rows_at_once))
+        most = min(self.alarm.due, learner.rows_at_once, MOST_ROWS)
+        examples = examples.part(0, min(len(examples), most))
         screening = self.screening(examples, partial)
         has_absurd = screening.mark_absurd()
         screening.score()
