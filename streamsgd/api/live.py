@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsgd.compiled import unchecked
+from streamsgd.compiled import Step, unchecked
 from streamsgd.engine.partition import Partition
 from streamsgd.features.featurizer import class_of
 from streamsgd.features.plain import plain_examples
@@ -50,18 +50,27 @@ class PlainRows:
         self._lowest = max(learner.loss.traits.lowest_target, -MAX_MAGNITUDE)
 
     def _bind(self) -> None:
-        """The steps are good until the tracker's next review."""
-        learner, tracker = self._learner, self._model.tracker
-        row = self._placed(learner)
-        self._frozen, self._screening = tracker and tracker.frozen, None
-        self._steps = learner.steps(row, unchecked)
-        if tracker and tracker.frozen:
-            self._screening = tracker.screening(self._row, unchecked)
-            scores, steps = tracker.comparison(self._row, self._screening.scores, unchecked)
+        """For as long as the frozen copy and the learners' arrays stay."""
+        tracker, self._bound_to = self._model.tracker, self._holders()
+        self._screening = (
+            tracker.screening(self._row, unchecked) if tracker and tracker.frozen else None
+        )
+        self._steps: list[Step] = []  # made with a row at hand, since an optimizer may start by it
+
+    def _holders(self) -> list[object]:
+        tracker = self._model.tracker
+        rivals = tracker.trials.learners if tracker else []
+        return [tracker and tracker.frozen, *(x for r in rivals for x in (r.layout, r.optimizer))]
+
+    def _learning_steps(self) -> list[Step]:
+        learner, tracker, row = self._learner, self._model.tracker, self._placed(self._learner)
+        steps = learner.steps(row, unchecked)
+        if tracker and self._screening:
+            scores, comparing = tracker.comparison(self._row, self._screening.scores, unchecked)
             for rival in tracker.trials.learners:
                 steps += rival.steps(self._placed(rival), unchecked)
-            self._steps, row = self._steps + steps, row._replace(scores=scores)
-        self._steps.append(self._model.scores.adder(learner.loss, row, np.empty(1), unchecked))
+            steps, row = steps + comparing, row._replace(scores=scores)
+        return [*steps, self._model.scores.adder(learner.loss, row, np.empty(1), unchecked)]
 
     def _placed(self, learner: Learner) -> Rows:
         return self._row.placed(np.empty(0, int), learner.layout.size)
@@ -95,6 +104,7 @@ class PlainRows:
             screening.score()
             if screening.mark_absurd() or not screening.listen():
                 return False
+        self._steps = self._steps or self._learning_steps()
         for step in self._steps:
             step()
         self._learned += 1
@@ -104,7 +114,7 @@ class PlainRows:
         """Bring the partition's counts up to date, before or after it learns by other means."""
         self._training.count_learned(self._learned)
         self._room, self._learned = self._training.room(), 0
-        if (tracker := self._model.tracker) and tracker.frozen is not self._frozen:
+        if [*map(id, self._holders())] != [*map(id, self._bound_to)]:
             self._bind()
 
 

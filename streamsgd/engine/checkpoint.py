@@ -69,7 +69,6 @@ class Stream(State):
     """The rows that belong to no replay."""
 
     messages: int = 0
-    rows: int = 0  # those of them that were learned
     epochs: int = 0
     snapshots: list[Learner] = []  # at the last two epoch ends
     summaries: list[EpochSummary] = []  # the latest few

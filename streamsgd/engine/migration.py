@@ -57,10 +57,10 @@ def _from_1(old: Document) -> Document:
         _drop_padding(learner)
         _make_late_numbers_sparse(learner)
         _count_values(learner)
+        learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
     _from_1_changes(model, old["rows_learned"] + old["rows_rejected"] + old["rows_skipped"])
     for learner in filter(None, (model["learner"], agreed, *model["stream"]["snapshots"])):
         del learner["tracker"]
-        learner["largest_target"] = "Infinity"  # it is unknown, and so limits nothing
         learner["optimizer"].pop("forgotten", None)
         _count_prior(learner["optimizer"])
     _lengthen_scores(model)
@@ -93,6 +93,7 @@ def _count_values(learner: Document) -> None:
 def _from_1_changes(model: Document, messages: int) -> None:
     """A learner counted its changes, and its optimizer kept what it had forgotten."""
     stream, learner = model["stream"], model["learner"]
+    del stream["rows"]
     older_ms, newer_ms = stream.pop("marks_ms")
     block = str(max(messages // 250 - 1, 0))
     model["tally"] = {"began_ms": {block: older_ms or newer_ms}, "last_ms": newer_ms}

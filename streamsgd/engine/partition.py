@@ -17,7 +17,7 @@ from streamsgd.engine.progress import Output
 from streamsgd.engine.tally import targets_of
 from streamsgd.engine.training import Training
 from streamsgd.errors import StreamsgdError
-from streamsgd.features.doubts import Review
+from streamsgd.features.doubts import Inquiry
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import CATEGORY, Plan, decide, role_of
@@ -45,7 +45,7 @@ class Partition:
         self.proposal: Plan | None = None
         self._position, self._features, self._model = state.position, state.features, state.model
         self._encoder: Encoder | None = None
-        self._review: Review | None = None
+        self._inquiry: Inquiry | None = None
         self.training = Training(state)
         self.held_bytes = sum(len(value or b"") for value in state.features.held.values)
         self._samples: dict[int, Sample] = {}
@@ -207,32 +207,32 @@ class Partition:
         features, late, rows = self._features, self._features.late_roles, batch.table.rows
         encoded = self._encode(batch)
         assert features.plan
-        if self._review is None or encoded.admitted:
-            self._review = Review(features.doubts, features.plan, late, self.state.settings)
-        if self._model.epoch or not (features.plan.is_guess and self._review.concerns(encoded)):
+        if self._inquiry is None or encoded.admitted:
+            self._inquiry = Inquiry(features.doubts, features.plan, late, self.state.settings)
+        if self._model.epoch or not (features.plan.is_guess and self._inquiry.concerns(encoded)):
             self._learn_encoded(batch, encoded, reported)
             return
-        ends = [row + 1 for row in self._review.stops(encoded) if row + 1 < rows]
+        ends = [row + 1 for row in self._inquiry.stops(encoded) if row + 1 < rows]
         if not ends:
             self._learn_encoded(batch, encoded, reported)
-            self._judge(self._review, batch, encoded)
+            self._judge(self._inquiry, batch, encoded)
             return
         if encoded.admitted:  # each part is to admit its own fields
             features.late_roles = dict(list(late.items())[: -len(encoded.admitted)])
-            self._encoder = self._review = None
+            self._encoder = self._inquiry = None
         for start, end in pairwise([0, *ends, rows]):
             if self.revision:
                 self.unread.appendleft(batch[start:])
                 return
             self.learn(batch[start:end], reported)
 
-    def _judge(self, review: Review, batch: Batch, encoded: Featurized) -> None:
+    def _judge(self, inquiry: Inquiry, batch: Batch, encoded: Featurized) -> None:
         features, position, mean = self._features, self._position, self._model.scores.target_mean
-        strays = {row: f.field or "" for row, f in encoded.faults.items() if review.is_stray(f)}
+        strays = {row: f.field or "" for row, f in encoded.faults.items() if inquiry.is_stray(f)}
         if strays:
             features.strays.keep(batch.messages_at(np.array([*strays])), [*strays.values()])
         rows = position.rows_learned + position.rows_rejected
-        revision = review.revision(encoded, rows, min(mean, 1 - mean), self._learner())
+        revision = inquiry.revision(encoded, rows, min(mean, 1 - mean), self._learner())
         if revision and not self._is_preview:
             features.revision = revision
             if not position.rewind:
@@ -277,7 +277,7 @@ class Partition:
         unknown = record.columns.keys() - features.roles.keys() - {settings.target, settings.weight}
         for name in sorted(unknown):
             features.late_roles[name] = role_of(name, record.columns[name], settings, whole=True)
-        learner, self._encoder, self._review = self._learner(record.rows), None, None
+        learner, self._encoder, self._inquiry = self._learner(record.rows), None, None
         if not learner.rows:
             numbers = {name for name, role in features.roles.items() if role.kind == "number"}
             known = {n: (c.mean, c.deviation) for n, c in record.columns.items() if n in numbers}

@@ -70,7 +70,6 @@ class Training:
     def count_learned(self, rows: int) -> None:
         """For live rows within that room, which a caller has given to the learner itself."""
         self._model.stream.messages += rows
-        self._model.stream.rows += rows
         self._state.position.next_offset += rows
         self._state.position.rows_learned += rows
 
@@ -88,7 +87,6 @@ class Training:
                 self._update(
                     encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True
                 )
-                stream.rows += upto - done
             stream.messages += end - start
             if stream.messages % size == 0 and (summary := self._live_epochs.end()):
                 lesson.output.epochs.append(summary)
@@ -141,8 +139,7 @@ class Training:
         limits = np.array(
             [epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]
         ).T.copy()
-        if self._learner.loss.traits.has_classes:
-            limits[absurd.REACH, absurd.TARGET] = np.inf
+        absurd.spare_classes(limits, self._learner.loss)
         culprits = np.empty(len(examples), np.int64)
         absurd.mark(examples.arrays, examples.target, by_code, limits, culprits)
         self._reject(

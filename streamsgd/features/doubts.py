@@ -72,7 +72,7 @@ class Doubts(State):
                 yield name
 
 
-class Review:
+class Inquiry:
     """Judges a plan by a partition's rows: only after certain ones, whatever the batches are.
 
     It is good until a late field is admitted.

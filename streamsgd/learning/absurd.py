@@ -8,6 +8,7 @@ import numpy as np
 from streamsgd.compiled import Flags, Floats, Ints, kernel, routine
 from streamsgd.learning import scaler
 from streamsgd.learning.examples import ABSENT, Examples, Given
+from streamsgd.learning.losses import Loss
 
 TARGET = 0  # its place among the limits, where the numbers have their slots
 MEAN, REACH, DEVIATION = range(3)  # the rows of limits
@@ -46,6 +47,12 @@ def limits_of(
     counts, means, squares, peaks = known
     deviations = np.sqrt(squares.clip(0) / counts.clip(1))
     return np.array([means, reach_of(counts, squares, peaks), deviations])
+
+
+def spare_classes(limits: Floats, loss: Loss) -> None:
+    """A class is no magnitude, however rare."""
+    if loss.traits.has_classes:
+        limits[REACH, TARGET] = np.inf
 
 
 def among(values: Floats) -> Flags | None:

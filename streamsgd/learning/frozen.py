@@ -32,7 +32,8 @@ class Frozen(State):
 
     @classmethod
     def of(cls, learner: Learner) -> Self:
-        table = ScoringTable(learner).refresh() if learner.rows else np.full((4, 1), np.nan)
+        scoring = ScoringTable(learner)
+        table = scoring.refresh() if learner.rows else np.full_like(scoring.table, np.nan)
         table = np.concatenate((table, np.zeros((len(table), 1))), axis=1)
         return cls(layout=learner.layout, table=table, loss=learner.loss.values.copy())
 

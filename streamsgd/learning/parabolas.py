@@ -50,7 +50,7 @@ class _Arrays(NamedTuple):
 
 @kernel
 def update(model: tuple[Any, ...], given: tuple[Any, ...], spare: Spare | None, start: int) -> int:
-    """Learn the rows from `start` on. Returns 0, or the row before which a review is due.
+    """Learn the rows from `start` on. Returns 0, or the row before which a check is due.
 
     A quadratic loss needs no `spare`, and then a third less is compiled.
     """
@@ -183,7 +183,7 @@ def _offer(
     """Offer the new row that waits to the sample, given where it touches and its variance."""
     (touch, variance), loss, weight = touching, fit.loss, rows.weight[i]
     _, slope, curvature = losses.evaluate(loss, touch, rows.target[i])
-    # A review is due when the rows have grown by a share, or sooner if they have moved theta far.
+    # A check is due when the rows have grown by a share, or sooner if they have moved theta far.
     move = variance * weight * abs(slope) / (loss[losses.SPREAD] or 1.0)
     influence = influence_of(slope, curvature, variance, losses.bend(loss))
     at = offer(sample, weight, slope, influence, move / rows.terms + 1 / fit.taken[0])

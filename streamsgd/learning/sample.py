@@ -23,7 +23,7 @@ _BY_WEIGHT = 0.25  # of the sample: a row that has no influence now may have und
 # factor has it, is lowest at the score RESPONSE, and has CURVATURE for each unit of weight.
 TARGET, WEIGHT, CHANCE, RESPONSE, CURVATURE = range(5)
 # The `dials`. A new row's chance is set by PER_WEIGHT and PER_INFLUENCE, and added to the CREDIT
-# of the rows whose slope has its sign. At a DUE of 1 it is time for a review.
+# of the rows whose slope has its sign. At a DUE of 1 it is time for a check.
 IS_OPEN, SIZE, DUE, PER_WEIGHT, PER_INFLUENCE, CREDIT = range(6)
 
 Amount = TypeVar("Amount", float, Floats)
@@ -31,7 +31,7 @@ Kept = tuple[Floats, Floats, Floats]  # a sample as kernels take it
 CLOSED: Kept = np.empty((0, 0)), np.empty((0, 0)), np.zeros(1)
 
 
-class Sample(State):
+class RowSample(State):
     columns: Array  # by slot, the shifted values that the factor was given
     facts: Array
     dials: Array
@@ -112,7 +112,7 @@ def influence_of(slope: Amount, curvature: Amount, variance: Amount, bend: float
 def offer(sample: Kept, weight: float, slope: float, influence: float, progress: float) -> int:
     """Where a new row is to be written, with its weight and chance already there; or -1.
 
-    `progress` is how much nearer it brings the next review.
+    `progress` is how much nearer it brings the next check.
     """
     _, facts, dials = sample
     dials[DUE] += progress

@@ -22,16 +22,16 @@ from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride
 from streamsgd.learning.parabolas import SPARE_ROWS, WORK_ROWS, update
-from streamsgd.learning.review import Review
+from streamsgd.learning.relinearisation import Relinearisation
 from streamsgd.learning.rotations import TOGETHER
-from streamsgd.learning.sample import CLOSED, IS_OPEN, KEPT_ROWS, Sample
+from streamsgd.learning.sample import CLOSED, IS_OPEN, KEPT_ROWS, RowSample
 from streamsgd.learning.solver import Solution
 from streamsgd.learning.state import Array, State, widened
 
 _FEWEST_LEADING = 8
-_MOST_SAMPLED_TERMS = 256  # a review costs their square for each row of the sample
+_MOST_SAMPLED_TERMS = 256  # a check costs their square for each row of the sample
 _STEADY = 32  # the sample is dropped once the rows have grown so much, and nothing went stale
-_KEPT_ROWS = 0.1  # the evidence that a category or a sparse number keeps through a change
+_PRIOR_ROWS = 0.1  # the evidence that a category or a sparse number keeps through a change
 _MARGIN = 1.25  # by which a column must outnumber the leading one, since a new order costs a solve
 
 
@@ -52,8 +52,8 @@ class SecondOrder(Optimizer):
     offset: float | None = None  # taken off every score, as a column's first value is off it
     newton: Newton | None = None
     leader: str | None = None  # the column whose categories lead in the factors
-    sample: Sample | None = None  # of the factor's rows
-    young_ridge: float = 0.0  # as of the sample's last review
+    sample: RowSample | None = None  # of the factor's rows
+    young_ridge: float = 0.0  # as of the sample's last check
 
     @classmethod
     def empty(cls) -> Self:
@@ -75,22 +75,24 @@ class SecondOrder(Optimizer):
         if self.newton or rows.terms > _MOST_SAMPLED_TERMS:
             self._drop_sample()
         elif self.sample is None and factor.rows < _STEADY * KEPT_ROWS:
-            self.sample = Sample.after(factor.clone())
+            self.sample = RowSample.after(factor.clone())
         spare = np.zeros((SPARE_ROWS, width)), self.sample.arrays if self.sample else CLOSED
         begin = bind(update, model, tuple(rows), spare, ZERO)
 
         def learn() -> None:
             stopped = begin()
             while stopped:
-                self.review(problem, rows.terms)
+                self._relinearise(problem, rows.terms)
                 stopped = update(model, tuple(rows), spare, stopped)
 
         return learn
 
-    def review(self, problem: Problem, terms: int) -> None:
+    def _relinearise(self, problem: Problem, terms: int) -> None:
         """Renew the parabolas if theta has moved too far from where they touched."""
         if sample := self.sample:
-            self.young_ridge = Review(sample, self.factor, problem, self.offset or 0.0, terms).run()
+            self.young_ridge = Relinearisation(
+                sample, self.factor, problem, self.offset or 0.0, terms
+            ).run()
             if self.factor.rows >= _STEADY * max(sample.refitted, KEPT_ROWS):
                 self._drop_sample()
 
@@ -147,7 +149,7 @@ class SecondOrder(Optimizer):
         return Adaptive.after(self.factor, self.earlier, self.offset or 0.0, problem)
 
     def settle(self, problem: Problem) -> None:
-        self.review(problem, problem.coordinates.layout.size)
+        self._relinearise(problem, problem.coordinates.layout.size)
 
     def widen(self, at: int, count: int) -> None:
         for factor in self._factors:
@@ -185,7 +187,7 @@ class SecondOrder(Optimizer):
             merged.earlier = total(lambda part: part.earlier)
         if samples := [(part.sample, move) for part, move in parts if part.sample]:
             base = total(lambda part: part.sample.base if part.sample else part.factor)
-            merged.sample = Sample.pooled(samples, base)
+            merged.sample = RowSample.pooled(samples, base)
         if first.newton and all(part.newton for part, _ in parts):
             anchor, best = map(first_move.theta, (first.newton.anchor, first.newton.best))
             merged.newton = first.newton.model_copy(update={"anchor": anchor, "best": best})
@@ -262,7 +264,7 @@ class SecondOrder(Optimizer):
         curvature = weight_and_mean(old.triangle, old.leading)[0] / max(old.rows, 1.0)
         places, scales = fresh.places[slots], factors[slots]
         # A logit or a log rate has no units that could change, and is seldom off by more than 1.
-        precision = max(_KEPT_ROWS * curvature, old.mean_weight * problem.loss.traits.is_unitless)
+        precision = max(_PRIOR_ROWS * curvature, old.mean_weight * problem.loss.traits.is_unitless)
         fresh.triangle[places, places] = precision / (scales * scales)
         fresh.triangle[places, -1] = theta[slots] * scales
         fresh.count += len(slots), len(slots) * old.mean_weight

@@ -72,6 +72,8 @@ class Solution:
         if factor.rows >= self.rank + _SPARE_ROWS or self.rank < 2:
             return 0.0
         curvature, _ = weight_and_mean(factor.triangle, factor.leading)
+        if not curvature:  # there are only priors
+            return 0.0
 
         def surprise(share: float) -> float:
             self._solve(share * curvature)

@@ -101,6 +101,8 @@ class Tracker(State):
         alarm, cause, before = self.alarm, self.alarm.take_cause(), self.frozen
         if before is None:
             alarm.restart(learner.layout.dense)
+            for rival in self.trials.learners:  # one that came with a stored model
+                rival.go_live()
         elif forgets:
             learner = self.trials.decide(learner, alarm, cause, np.isnan(numbers))
         terms = min(learner.layout.size, learner.max_terms)
@@ -110,11 +112,12 @@ class Tracker(State):
         if forgets:
             self.trials.begin_block(learner, self.frozen, alarm)
         self._publish(before)
-        target = alarm.begin_block(self._block_rows(learner, before))
+        is_new_normal = cause == Cause.ABSURD_VALUES  # they go on, so a short block has no limits
+        rows = _SHORTEST_BLOCK if is_new_normal else self._block_rows(learner, before)
+        target = alarm.begin_block(rows)
         self.limits = absurd.limits_of(learner.scaler, learner.layout.first_indicator, target)
-        if learner.loss.traits.has_classes:
-            self.limits[absurd.REACH, absurd.TARGET] = np.inf
-        if cause == Cause.ABSURD_VALUES:  # they go on, so they are the new normal
+        absurd.spare_classes(self.limits, learner.loss)
+        if is_new_normal:
             self.limits[absurd.REACH] = np.inf
         return learner
 
@@ -133,4 +136,4 @@ class Tracker(State):
         if before and before.layout.size != learner.layout.size:
             longest = max(_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM * learner.layout.size)
         shortest = _SHORTEST_BLOCK if began_at else 1
-        return int(min(max((self.alarm.rows - began_at) / 3, shortest), longest))
+        return int(min(max((self.alarm.rows - began_at) / 3, shortest), longest, _LONGEST_BLOCK))

@@ -1,5 +1,7 @@
 """One absurd value is rejected, large values that are real are not, and a new unit is followed."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -108,3 +110,21 @@ def test_a_weak_feature_is_followed_into_a_smaller_unit(unit, partitions):
 def test_an_absurd_value_that_comes_too_early_to_be_told_is_soon_forgotten(column, value, row):
     report = live(with_value(line(5000), column, value, row == ROW))
     assert (report.intercept, report.coefficients["x"]) == approx((1, 2), abs=0.1)
+
+
+def test_values_that_go_on_in_one_column_leave_the_others_guarded():
+    frame = with_value(generated("squared", 40_000), "x1", -1e7, ROW.is_between(30_000, 30_080))
+    report = live(with_value(frame, "x2", 2147483647.0, ROW == 38_000), forgetting="never")
+    assert report.coefficients["x2"] == approx(0.133, abs=0.05)
+
+
+def test_a_prediction_between_an_alarm_and_an_absurd_row_changes_nothing():
+    rows = pl.concat([line(2000), line(300, seed=1).with_columns(pl.col("y") + 30)])
+    for at in range(2002, 2006):
+        spoiled, asked, plain = with_value(rows, "y", 1e12, at == ROW).to_dicts(), Model(), Model()
+        asked.learn_many(spoiled[:2000])
+        for row in spoiled[2000:]:
+            asked.predict_one(row)
+            asked.learn_one(row)
+        plain.learn_many(spoiled)
+        assert pickle.dumps(asked) == pickle.dumps(plain)

@@ -17,7 +17,7 @@ from streamsgd.learning.sample import (
     RESPONSE,
     TARGET,
     WEIGHT,
-    Sample,
+    RowSample,
     influence_of,
 )
 
@@ -30,11 +30,11 @@ _LEAST_SPREAD = 1e-6  # as a share of how far targets typically lie from their m
 _INTERCEPT_RIDGE = 0.01  # keeps the intercept finite while there has been only one class
 
 
-class Review:
+class Relinearisation:
     """Its thetas are in slots, for shifted values, and leave the offset out."""
 
     def __init__(
-        self, sample: Sample, factor: Factor, problem: Problem, offset: float, terms: int
+        self, sample: RowSample, factor: Factor, problem: Problem, offset: float, terms: int
     ) -> None:
         self._sample, self._factor, self._offset, self._terms = sample, factor, offset, terms
         self._problem, self._loss = problem, problem.loss
