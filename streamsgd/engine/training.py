@@ -108,20 +108,21 @@ class Training:
                 served = tracker.review(self._learner, forgets, examples.numbers[0])
                 if served is not model.learner:
                     model.learner = served
-                    self._note_change(rows.item(0), lesson)
+                    self._note_change(rows.item(0), lesson, tracker.trials.has_amended)
             taken, found = tracker.learn(self._learner, examples, unvetted, note)
             if found and tracker.frozen:
                 self._reject(found, tracker.frozen.layout.numbers, rows, lesson)
             examples, rows = examples.part(taken, len(rows)), rows[taken:]
 
-    def _note_change(self, row: int, lesson: _Lesson) -> None:
+    def _note_change(self, row: int, lesson: _Lesson, amends_the_last: bool) -> None:
         model, messages = self._model, lesson.batch.messages
         time_ms = messages.timestamps_ms.item(row) if messages else 0
         change = Change(offset=lesson.batch.offsets().item(row), time_ms=time_ms)
-        model.changes += 1
-        model.latest_changes = [*model.latest_changes, change][-_KEPT_CHANGES:]
         model.stream.changed_ms, model.stream.unsettled_epochs = time_ms, model.stream.epochs + 2
-        lesson.output.changes.append(change)
+        if not amends_the_last:
+            model.changes += 1
+            model.latest_changes = [*model.latest_changes, change][-_KEPT_CHANGES:]
+            lesson.output.changes.append(change)
 
     def _within(
         self, epoch: OpenEpoch, encoded: Featurized, lesson: _Lesson
@@ -136,9 +137,8 @@ class Training:
         by_code[[*examples.features]] = [
             places.get(f, len(names) + 1) for f in examples.features.values()
         ]
-        limits = np.array(
-            [epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]
-        ).T.copy()
+        known = [epoch.limits.get(n, (0, np.inf)) for n in (self._state.settings.target, *names)]
+        limits = np.array([*zip(*known, strict=True), [np.nan] * len(known)], float)
         absurd.spare_classes(limits, self._learner.loss)
         culprits = np.empty(len(examples), np.int64)
         absurd.mark(examples.arrays, examples.target, by_code, limits, culprits)

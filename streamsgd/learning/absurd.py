@@ -1,20 +1,24 @@
 """Values so far from the rest of their column that learning one would undo all the others."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, kernel, routine
+from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel, routine
 from streamsgd.learning import scaler
 from streamsgd.learning.examples import ABSENT, Examples, Given
 from streamsgd.learning.losses import Loss
 
 TARGET = 0  # its place among the limits, where the numbers have their slots
-MEAN, REACH, DEVIATION = range(3)  # the rows of limits
+# The rows of limits. A SENTINEL has been absurd before, and stays so as the reach grows.
+MEAN, REACH, SENTINEL, DEVIATION = range(4)
 _FEWEST_VALUES = 16  # that say what a column is like
 _HARM, _THIN_TAIL = 100.0, 100.0
 ORDINARY_FOR_ONE = 8  # with fewer ordinary values than so many for each, absurd ones are data
+RUN = 64  # so many are no longer absurd, but a new unit
+_SOON_FORGOTTEN = 4000  # rows, by which an absurd value among the first has been, as a change
 _GLANCE = 256  # values
 
 
@@ -36,17 +40,28 @@ def reach_of(count: Floats, squares: Floats, peak: Floats) -> Floats:
     return np.where((count >= _FEWEST_VALUES) & (reach > 0), reach, np.inf)
 
 
-def limits_of(
-    numbers: scaler.Scaler, places: int, target: tuple[float, float, float, float]
-) -> Floats:
-    """For each place, given the target's count, mean, squares and peak."""
+def moments_of(numbers: scaler.Scaler, places: int, target: Sequence[float]) -> Floats:
+    """For each place its count, mean, squared deviations and largest deviation."""
     moments = numbers.refreshed(places)
+    moments[scaler.CENTRE] += moments[scaler.SHIFT]
     known = moments[[scaler.VALUES, scaler.CENTRE, scaler.SQUARES, scaler.PEAK]]
-    known[1] += moments[scaler.SHIFT]
     known[:, TARGET] = target
-    counts, means, squares, peaks = known
-    deviations = np.sqrt(squares.clip(0) / counts.clip(1))
-    return np.array([means, reach_of(counts, squares, peaks), deviations])
+    return known
+
+
+def limits_of(moments: Floats) -> Floats:
+    counts, means, squares, peaks = moments
+    sentinels, deviations = np.full(len(means), np.nan), np.sqrt(squares.clip(0) / counts.clip(1))
+    return np.array([means, reach_of(counts, squares, peaks), sentinels, deviations])
+
+
+def has_slipped_in(moments: Floats, limits: Floats) -> bool:
+    """Whether a few of these first values are absurd by the limits of another partition."""
+    places = min(moments.shape[1], limits.shape[1])
+    counts, means, squares, peaks = moments[:, :places]
+    is_far = np.abs(means - limits[MEAN, :places]) + peaks > limits[REACH, :places]
+    are_few = (counts < RUN) | (peaks * peaks * _FEWEST_VALUES > squares)
+    return bool((is_far & are_few & (counts > 0) & (counts < _SOON_FORGOTTEN)).any())
 
 
 def spare_classes(limits: Floats, loss: Loss) -> None:
@@ -100,17 +115,22 @@ def mark(given: Given, target: Floats, places: Ints, limits: Floats, culprits: I
 
     `places` is by code.
     """
-    (numbers, bounds, codes, values), means, reaches = given, limits[MEAN], limits[REACH]
-    count, dense_means, dense_reaches = 0, means[1:], reaches[1:]
+    (numbers, bounds, codes, values), count = given, 0
     for i in range(len(target)):
         row, culprit = numbers[i], ABSENT
         for j in range(len(row)):
-            is_absurd = abs(row[j] - dense_means[j]) > dense_reaches[j]
+            is_absurd = _is_absurd(row[j], limits, np.uint64(j + 1))
             culprit = max(culprit, j + 1 if is_absurd else ABSENT)
         for k in range(bounds[i], bounds[i + 1]):
             place = places[codes[k]]
-            if place < len(means) and abs(values[k] - means[place]) > reaches[place]:
+            if place < limits.shape[1] and _is_absurd(values[k], limits, place):
                 culprit = place
-        culprits[i] = TARGET if abs(target[i] - means[TARGET]) > reaches[TARGET] else culprit
+        culprits[i] = TARGET if _is_absurd(target[i], limits, TARGET) else culprit
         count += culprits[i] != ABSENT
     return count
+
+
+@inlined
+def _is_absurd(value: float, limits: Floats, place: Any) -> bool:
+    is_far = abs(value - limits[MEAN, place]) > limits[REACH, place]
+    return bool(is_far | (value == limits[SENTINEL, place]))

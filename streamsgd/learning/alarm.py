@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from streamsgd.compiled import Bind, Floats, Ints, inlined, kernel, routine
-from streamsgd.learning.absurd import DEVIATION, MEAN, ORDINARY_FOR_ONE, value_at
+from streamsgd.learning.absurd import DEVIATION, MEAN, ORDINARY_FOR_ONE, RUN, value_at
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.frozen import Frozen
 from streamsgd.learning.losses import evaluate, has_rate
@@ -36,14 +36,14 @@ _ROWS, _DUE, _CAUSE, _CAUTION = range(4)
 _SURPRISE, _ABSURDITY, _SCORED, _SLOPES, _CURVATURE = range(4, 9)
 # The open tick's largest cost and its sum of scores; and what is usual of those.
 _DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
-# The place of the last absurd value, and the last ordinary value there.
-_SUSPECT, _ORDINARY_VALUE = 13, 14
+# The place of the last absurd value, that value, and the last ordinary one there.
+_SUSPECT, _ABSURD_VALUE, _ORDINARY_VALUE = 13, 14, 15
 # The row at which a rate was last cut off. Its gradient is unknown, and may outweigh many others.
-_CUT_OFF_AT = 15
+_CUT_OFF_AT = 16
 # The last target, and how many runs of equal ones have begun since they were last taken.
-_LAST_TARGET, _RUNS = 16, 17
+_LAST_TARGET, _RUNS = 17, 18
 # The targets: how many, their mean as of the last review, and sums of the distances from that.
-_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(18, 23)
+_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(19, 24)
 
 _TICK = 64  # rows between score tests
 _MAXIMA = 7  # the median of so many ticks' largest costs is exceeded by about 1% of the rows
@@ -56,7 +56,6 @@ _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explain
 _FIRST_ROWS = 1000  # say too little of the gradient's variance
 _OUTWEIGHED = 100  # times the rows so far
 _GLANCE, _TINY_STEP, _TINY_STEPS = 16, 1 / 30, 16  # rows between looks; of a deviation; in a row
-_ABSURD_RUN = 64.0
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
 # The rows of `gradients`: a sum and a sum of squares for the open tick and for each time scale,
@@ -116,17 +115,25 @@ class Alarm(State):
             self.status[_SURPRISE] = 0.0
         return cause
 
+    def take_absurd(self) -> tuple[int, float] | None:
+        """The place and the value of the last absurd one since this was asked."""
+        value, self.status[_ABSURD_VALUE] = self.status.item(_ABSURD_VALUE), 0.0
+        return (int(self.status[_SUSPECT]), value) if value else None
+
     def take_runs(self) -> float:
         runs, self.status[_RUNS] = self.status.item(_RUNS), 0.0
         return runs
 
-    def begin_block(self, rows: int) -> tuple[float, float, float, float]:
-        """Returns the target's count, mean, squared deviations and largest deviation."""
+    @property
+    def target(self) -> tuple[float, float, float, float]:
+        """Its count, mean, squared deviations and largest deviation."""
         count, mean, sums, squares, peak = self.status[_TARGETS:].tolist()
         move = sums / (count or 1.0)
-        mean, squares = mean + move, squares - sums * move
+        return count, mean + move, squares - sums * move, peak
+
+    def begin_block(self, rows: int) -> None:
+        _, mean, squares, _ = self.target
         self.status[_DUE], self.status[_MEAN:_PEAK] = rows, (mean, 0.0, squares)
-        return count, mean, squares, peak
 
     def listener(
         self,
@@ -158,9 +165,10 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
         if status[_DUE] <= 0:
             return i
         if culprits[i] != ABSENT:
-            status[_ABSURDITY] = min(status[_ABSURDITY] + 1, _ABSURD_RUN)
+            status[_ABSURDITY] = min(status[_ABSURDITY] + 1, RUN)
             status[_SUSPECT] = culprits[i]
-            _raise_if(status[_ABSURDITY] >= _ABSURD_RUN, status, Cause.ABSURD_VALUES.value)
+            status[_ABSURD_VALUE] = value_at(given, target, places, i, culprits[i])
+            _raise_if(status[_ABSURDITY] >= RUN, status, Cause.ABSURD_VALUES.value)
             continue
         status[_ROWS] += 1
         status[_DUE] -= 1
@@ -247,7 +255,7 @@ def _note_steps(status: Floats, steps: Floats, numbers: Floats, deviations: Floa
         if step > 0:
             steps[0, j] = value + 0.0
             steps[1, j] = steps[1, j] + 1 if step < _TINY_STEP * deviations[j] else 0.0
-            _raise_if(steps[1, j] == _TINY_STEPS, status, Cause.GRADUAL.value)
+            _raise_if(steps[1, j] == _TINY_STEPS, status, Cause.SUDDEN.value)
 
 
 @routine

@@ -16,9 +16,11 @@ from streamsgd.learning.state import Array, State
 
 # A tally, since the rival last trailed. GAIN is the cost that it would have saved, and LATEST that
 # since the last review. SQUARES is of the gains of runs of equal targets, but for the open RUN.
-_ROWS, _GAIN, _LATEST, _SQUARES, _RUN, _TARGET, _SLOPES, _CURVATURE = range(8)
+# SPREAD is their sum as of the last review.
+_ROWS, _GAIN, _LATEST, _SQUARES, _RUN, _SPREAD, _TARGET, _SLOPES, _CURVATURE = range(9)
 _PROMISING, _BEYOND_DOUBT = 1.05, 3.0  # standard errors
 _LOG_LIKELIHOOD = 8.0
+_NEGLIGIBLE = 1e-4
 _HEAVIEST_TAIL = 1000.0  # times quieter still, and the usual noise was a fault of the model's
 _ROUNDING = 1e-18  # of a squared score: the least noise, or data without any would seem to change
 
@@ -69,12 +71,22 @@ class Rival(State):
         Labels are often confirmed in batches, and neither a batch of positives nor the wait for
         the next one says that anything has changed.
         """
-        _, gain, _, squares, run, *_ = self.tally.tolist()
-        return bool(gain > standard_errors * math.sqrt(squares + run * run))
+        return self.tally.item(_GAIN) > standard_errors * math.sqrt(self._spread)
+
+    @property
+    def _spread(self) -> float:
+        run = self.tally.item(_RUN)
+        return self.tally.item(_SQUARES) + run * run
 
     def begin_block(self) -> None:
-        """As in a CUSUM, a rival that trails starts again."""
-        self.tally[_LATEST if self.lead_rows else slice(None)] = 0.0
+        """As in a CUSUM, a rival that trails starts again.
+
+        So does one whose first few gains were so large that no later ones could add certainty.
+        """
+        is_drowned = 0 <= self._spread - self.tally[_SPREAD] < _NEGLIGIBLE * self.tally[_SPREAD]
+        if is_drowned or not self.lead_rows:
+            self.tally[:] = 0.0
+        self.tally[_LATEST], self.tally[_SPREAD] = 0.0, self._spread
 
     def comparers(self, examples: Examples, served: Floats, bind: Bind) -> list[Step]:
         """What scores the rows, and tallies that against the scores that were served."""

@@ -69,6 +69,13 @@ class Scores(State):
         self.sums[0] = 0
         return sums
 
+    def stand_for(self, sums: Floats, latest: Floats) -> None:
+        """Take the place of several partitions, which have these sums together."""
+        self.sums[:], self.pending[:], self.rings[:] = 0.0, 0.0, 0.0
+        self.sums[1] = sums
+        newest = int(self.running[_ROWS]) // _BLOCK_ROWS[-1]
+        self.rings[len(self.rings) - _BLOCKS + (newest - 1) % _BLOCKS] = latest
+
     def of_open_epoch(self) -> Floats:
         sums: Floats = self.sums[0] + self.pending
         return sums

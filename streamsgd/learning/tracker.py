@@ -44,7 +44,7 @@ class Tracker(State):
     frozen: Frozen | None = None
     published: Frozen | None = None  # an older one for the reported scores, while blocks are short
     published_at: float = 0.0
-    limits: Array = Field(default_factory=lambda: np.zeros((3, 0)))  # of values that are not absurd
+    limits: Array = Field(default_factory=lambda: np.zeros((4, 0)))  # of values that are not absurd
 
     # Within a block
 
@@ -113,13 +113,23 @@ class Tracker(State):
             self.trials.begin_block(learner, self.frozen, alarm)
         self._publish(before)
         is_new_normal = cause == Cause.ABSURD_VALUES  # they go on, so a short block has no limits
-        rows = _SHORTEST_BLOCK if is_new_normal else self._block_rows(learner, before)
-        target = alarm.begin_block(rows)
-        self.limits = absurd.limits_of(learner.scaler, learner.layout.first_indicator, target)
-        absurd.spare_classes(self.limits, learner.loss)
-        if is_new_normal:
-            self.limits[absurd.REACH] = np.inf
+        alarm.begin_block(_SHORTEST_BLOCK if is_new_normal else self._block_rows(learner, before))
+        self._set_limits(learner, is_new_normal)
         return learner
+
+    def moments(self, learner: Learner) -> Floats:
+        return absurd.moments_of(learner.scaler, learner.layout.first_indicator, self.alarm.target)
+
+    def _set_limits(self, learner: Learner, is_new_normal: bool) -> None:
+        limits, sentinels = absurd.limits_of(self.moments(learner)), self.limits[absurd.SENTINEL]
+        absurd.spare_classes(limits, learner.loss)
+        if latest := self.alarm.take_absurd():
+            sentinels[latest[0]] = latest[1]
+        if is_new_normal:
+            limits[absurd.REACH] = np.inf
+        elif len(sentinels) <= limits.shape[1]:
+            limits[absurd.SENTINEL, : len(sentinels)] = sentinels
+        self.limits = limits
 
     def _publish(self, before: Frozen | None) -> None:
         if not self.trials.cause:

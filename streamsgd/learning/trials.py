@@ -40,6 +40,8 @@ class Trials(State):
     began_at: float = 0.0
     noise: float = 0.0  # in the long run, before that trial
     left_whole_at: float = 0.0
+    returned_at: float = 0.0  # to the whole
+    has_amended: bool = False  # whether the last winner only bettered the whole, just after its win
     swings: int = 0  # the changes that the whole has undone
     patience: float = 0.0  # twice the length of the last of those, and at least twice what it was
 
@@ -56,6 +58,8 @@ class Trials(State):
     def decide(self, served: Learner, alarm: Alarm, cause: Cause, absent: Flags) -> Learner:
         """The learner to serve from now on. The next row lacks the `absent` dense numbers."""
         rows, patience = alarm.rows - self.began_at, self._patience(served)
+        if self._is_amending(alarm):
+            patience = 0.0
         if cause and self.cause and self.whole and alarm.take_runs() >= _FADING_RUNS:
             _fade(served)
         if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
@@ -93,8 +97,16 @@ class Trials(State):
             return 0.0
         return min(self.patience, np.inf if served.loss.traits.has_coverage else _MOST_PATIENCE)
 
+    def _is_amending(self, alarm: Alarm) -> bool:
+        """After a sudden change the whole often wins first, being the only rival that is ready."""
+        is_soon = self.cause > Cause.GRADUAL and alarm.rows < self.began_at + 2 * _NEWS_ROWS
+        return is_soon and not self.whole and self.returned_at > self.began_at
+
     def _promote(self, winner: Rival, served: Learner, alarm: Alarm) -> Learner:
+        self.has_amended = self._is_amending(alarm)
+        self.swings -= self.has_amended
         if winner is self.whole:
+            self.returned_at = alarm.rows
             self.whole, self.swings = None, self.swings + 1
             self.patience = 2 * max(alarm.rows - self.left_whole_at, self.patience)
         elif self.whole is None:

@@ -22,7 +22,7 @@ from streamsgd.learning.tracker import Tracker
 from streamsgd.learning.trials import Trials, win_together
 from streamsgd.model.leaks import likely_leak
 from streamsgd.model.recent import recent_sums
-from streamsgd.model.say import says_of, with_say
+from streamsgd.model.say import says_of, spoiled_ones, with_say
 from streamsgd.model.verdict import Verdict, judge, vetted
 from streamsgd.model.vetting import rejected_too_much, worse_than_baseline
 
@@ -72,9 +72,11 @@ class Published:
 
     @cached_property
     def _fresh(self) -> list[Checkpoint]:
-        """The partitions that have learned something since the consensus."""
+        """The partitions that have learned something since the consensus, and nothing absurd."""
         learned = [c for c in self.checkpoints if c.model.learner and c.model.learner.rows]
-        return [checkpoint for checkpoint in learned if not self._is_covered(checkpoint)]
+        fresh = [checkpoint for checkpoint in learned if not self._is_covered(checkpoint)]
+        spoiled = spoiled_ones([checkpoint.model for checkpoint in fresh])
+        return [c for c, is_spoiled in zip(fresh, spoiled, strict=True) if not is_spoiled]
 
     @cached_property
     def learner(self) -> Learner:
@@ -237,6 +239,7 @@ class Published:
             whole.model.is_consensus = False
             rival = Rival(learner=self.whole.clone()) if self.whole else None
             whole.model.tracker = Tracker(trials=Trials(whole=rival))
+            whole.model.scores.stand_for(self.sums, self.latest_sums())
             whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
         kept = whole.model
         kept.learner = kept.learner.snapshot() if kept.learner else None

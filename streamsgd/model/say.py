@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamsgd.compiled import Floats
-from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.checkpoint import Checkpoint, ModelState
+from streamsgd.learning.absurd import has_slipped_in
 from streamsgd.learning.learner import Learner
 from streamsgd.model.recent import clock_of
 
@@ -51,6 +52,17 @@ def says_of(checkpoints: Sequence[Checkpoint], challengers: Mapping[int, Learner
 def _time_before(clock: tuple[Floats, Floats], messages: float) -> float:
     times, since = clock
     return max(float(np.interp(-messages, -since, times)), 0.0)
+
+
+def spoiled_ones(models: Sequence[ModelState]) -> list[bool]:
+    """Those that learned an absurd value before they could tell, judging by the fullest other."""
+    watched = {k: (m.tracker, m.learner) for k, m in enumerate(models) if m.tracker and m.learner}
+    fullest = sorted(watched, key=lambda k: -watched[k][1].scaler.evidence_rows)[:2]
+    spoiled = [False] * len(models)
+    for k, (tracker, learner) in watched.items() if len(watched) > 1 else ():
+        other, _ = watched[fullest[k == fullest[0]]]
+        spoiled[k] = has_slipped_in(tracker.moments(learner), other.limits)
+    return spoiled if not all(spoiled) else [False] * len(models)
 
 
 def with_say(learner: Learner, say: float) -> Learner:

@@ -128,3 +128,30 @@ def test_a_prediction_between_an_alarm_and_an_absurd_row_changes_nothing():
             asked.learn_one(row)
         plain.learn_many(spoiled)
         assert pickle.dumps(asked) == pickle.dumps(plain)
+
+
+@pytest.mark.parametrize(("column", "value"), [("x", 2147483647.0), ("y", 1e12), ("y", -9999.0)])
+@pytest.mark.parametrize("row", [0, 5])
+def test_a_quiet_partition_whose_first_rows_hold_an_absurd_value_has_no_say(column, value, row):
+    topic = Topic(partitions=3).send(line(6000), np.arange(6000) % 2)
+    report = topic.send(with_value(line(30), column, value, row == ROW), 2).report()
+    assert (report.intercept, report.coefficients["x"]) == approx((1, 2), abs=0.1)
+
+
+def test_a_sentinel_stays_absurd_when_one_more_would_do_no_harm():
+    report = live(with_value(line(300_000), "y", -9999.0, ROW % 1000 == 999))
+    assert (report.rows_rejected, report.intercept) == (300, approx(1, abs=0.01))
+
+
+@pytest.mark.parametrize("unit", [1e3, 1e6])
+def test_a_feature_that_is_far_from_zero_is_followed_into_a_larger_unit(unit):
+    frame = line(40_000).with_columns(pl.col("x") + 10)
+    report = live(with_value(frame, "x", pl.col("x") * unit, ROW >= 30_000))
+    assert report.coefficients["x"] * unit == approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize(("start", "rows"), [(0, 300), (30_000, 2000), (30_000, 9000)])
+def test_a_feature_that_was_stuck_at_a_sentinel_recovers(start, rows):
+    frame = generated("squared", start + rows + 5000, width=8)
+    report = live(with_value(frame, "x0", -999.0, ROW.is_between(start, start + rows)))
+    assert report.coefficients["x0"] == approx(fit(frame).coefficients["x0"], rel=0.05)

@@ -8,6 +8,8 @@ from pytest import approx
 from benchmarks.quality import River, ahead, electricity
 from benchmarks.streams import log_loss
 from streamsgd import Model
+from streamsgd.model.export import export_of
+from streamsgd.model.published import Published
 from tests.support.streams import Topic, fit, generated, line, live
 
 
@@ -147,3 +149,16 @@ def test_a_quantile_covers_its_share_through_daily_swings(period):
             covered.append((part["y"].to_numpy() <= model.predict_many(part)).mean())
         model.learn_many(part)
     assert np.mean(covered[-400:]) == approx(0.9, abs=0.01)
+
+
+def test_each_of_many_flips_is_one_change():
+    report = live(pl.concat(line(5000, slope=2 * (-1) ** k, seed=k) for k in range(7)))
+    assert [change.offset // 100 for change in report.latest_changes] == [*range(50, 350, 50)]
+
+
+def test_a_model_that_is_taken_from_several_partitions_has_the_scores_of_all():
+    topic = Topic(partitions=4).send(line(20_000))
+    topic.send(line(600).with_columns(pl.col("y") + 500)).send(line(20_000, seed=1))
+    taken = Model.of(export_of(Published(p.state for p in topic.partitions))).report()
+    assert taken.scores == approx(topic.report().scores)
+    assert taken.recent_scores == approx(topic.report().recent_scores, rel=0.01)
