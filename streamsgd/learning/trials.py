@@ -71,13 +71,15 @@ class Trials(State):
         elif self.cause and rows > self._length(served) + patience:
             if self.challenger:
                 alarm.was_false()
+            if self.cause > Cause.GRADUAL:  # whatever it was, its errors are not the usual noise
+                alarm.forget_errors()
             self.challenger, self.cause = None, Cause.NONE
         return served
 
     def begin_block(self, served: Learner, frozen: Frozen, alarm: Alarm) -> None:
         if served.rows and alarm.is_calm and self.cause <= Cause.GRADUAL:
             self.fallback = Rival(learner=served.snapshot(), frozen=frozen)
-            self.noise = self.noise if self.cause else alarm.noise
+            self.noise = self.noise if self.cause else alarm.noise or self.noise
         for rival in self.rivals:
             rival.frozen = rival.frozen if rival is self.fallback else Frozen.of(rival.learner)
             rival.begin_block()
