@@ -21,6 +21,7 @@ from streamsgd.features.plan import (
     decide,
     may_yet_repeat,
     objects_of,
+    often_repeats,
 )
 from streamsgd.features.profile import is_date_name, profile_of_table
 from streamsgd.formats.debezium import unwrapped
@@ -51,7 +52,7 @@ class Sample:
         self._knows_ids = not repeats or table.rows >= _ENOUGH_TO_TELL_IDS
         # So many are shrunk, which makes them harmless to serve meanwhile if they are ids.
         is_likely = _MANY_MESSAGES <= table.rows < _ENOUGH_TO_TELL_IDS
-        likely = dict.fromkeys(repeats if is_likely else (), CATEGORY)
+        likely = {n: CATEGORY for n in repeats if is_likely and often_repeats(profiles[n])}
         self.plan = plan.model_copy(update={"roles": maps | plan.roles | likely})
 
     def _maps_of_ids(self, table: Table) -> Iterator[str]:

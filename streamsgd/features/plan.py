@@ -201,7 +201,11 @@ def may_yet_repeat(name: str, role: Role, found: Profile) -> bool:
     if role.reason not in (Reason.TEXT_ID, Reason.INTEGER_ID) or found.is_ascending:
         return False
     # A thousand draws from 100,000 keys repeat only a handful.
-    return found.sampled - found.distinct > (2 if is_key_name(name) else 0.03 * found.sampled)
+    return found.sampled - found.distinct > 2 if is_key_name(name) else often_repeats(found)
+
+
+def often_repeats(found: Profile) -> bool:
+    return found.distinct < 0.97 * found.sampled
 
 
 def objects_of(name: str) -> list[str]:

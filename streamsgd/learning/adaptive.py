@@ -172,7 +172,7 @@ class Adaptive(Optimizer):
         rates = self._rates()[:core] / ridge.crowding
         self.core = np.array([units[SHIFTED_MEAN, :core], rates, variances])
         self.precision[:core] *= squared
-        growth = self.growth * _STALENESS / max(ridge.gain, 1e-9)
+        growth = self.growth * _STALENESS / max(1e-9, ridge.gain)
         # With other losses a stale theta also spoils the parabolas of the rows that meet it.
         most = _MOST_GROWTH if problem.loss.traits.is_quadratic else _MOST_GROWTH / 2
         self.growth = min(max(growth, _LEAST_GROWTH), most)
@@ -323,7 +323,7 @@ def _pairs_of(rows: Rows, core: int) -> tuple[Ints, Ints, Floats, Floats]:
     )
 
 
-class _Arrays(NamedTuple):
+class _Stepping(NamedTuple):
     """The model as the loop takes it."""
 
     theta: Floats
@@ -350,7 +350,7 @@ def _update(
     It fills in the design's numbers, and the curvature with which each row is to enter the sums.
     Returns how many rows and values of pairs were copied.
     """
-    fit, rows, (numbers, bounds, slots, values) = _Arrays(*model), Rows(*given), design
+    fit, rows, (numbers, bounds, slots, values) = _Stepping(*model), Rows(*given), design
     (curvatures, table, pairs, room), loss, held, paired = out, fit.loss, 0, 0
     for i in range(len(rows.target)):
         x, y, weight = numbers[i], rows.target[i], rows.weight[i]
@@ -377,7 +377,7 @@ def _update(
 
 
 @inlined
-def _shift(fit: _Arrays, numbers: Floats, x: Floats) -> None:
+def _shift(fit: _Stepping, numbers: Floats, x: Floats) -> None:
     x[0], shifted, shifts, means = 1.0, x[1:], fit.shifts[1:], fit.core[_MEAN, 1:]
     for j in range(len(shifted)):
         shifted[j] = numbers[j] - shifts[j] if numbers[j] == numbers[j] else means[j]
@@ -385,7 +385,7 @@ def _shift(fit: _Arrays, numbers: Floats, x: Floats) -> None:
 
 @inlined
 def _step(
-    fit: _Arrays, row: ScaledRow, score: float, target: float, weight: float
+    fit: _Stepping, row: ScaledRow, score: float, target: float, weight: float
 ) -> tuple[float, float, float]:
     """An implicit step. Returns the slope and curvature after it, and the variance before."""
     theta, precision, x, slopes = fit.theta, fit.precision, row.dense, fit.theta[1:]
@@ -418,7 +418,7 @@ def _step(
 
 
 @inlined
-def _is_exact(fit: _Arrays, row: ScaledRow) -> bool:
+def _is_exact(fit: _Stepping, row: ScaledRow) -> bool:
     """Whether the sums take all that this row says."""
     count = row.end - row.start
     leads = count == 0 or (count == 1 and fit.columns[row.slots[row.start]] == fit.leader)
@@ -439,7 +439,7 @@ def _copy(
 
 
 @inlined
-def _respond(fit: _Arrays, x: Floats, row: ScaledRow, residual: float, weight: float) -> None:
+def _respond(fit: _Stepping, x: Floats, row: ScaledRow, residual: float, weight: float) -> None:
     """Each block of the row is to explain what it does now, and the residual."""
     arrow, squares = dot(fit.theta, row) - fit.offset + residual, 0.0
     for k in range(row.start, row.end):

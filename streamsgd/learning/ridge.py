@@ -39,7 +39,7 @@ def least_curvature(loss: Floats) -> float:
     return losses.evaluate(loss, 0.0, 0.0)[2]
 
 
-class _Point(NamedTuple):
+class _Iterate(NamedTuple):
     theta: Floats
     pull: Floats  # of all the evidence, without the prior
     squares: float  # twice its cost
@@ -183,18 +183,18 @@ class Ridge:
 
     # The steps
 
-    def _point(self, theta: Floats) -> _Point:
+    def _point(self, theta: Floats) -> _Iterate:
         buffer, scores = self._evidence.buffer, self._design.times(theta)
         rows = np.empty((3, len(buffer)))
         _evaluate(self._loss.values, buffer, scores, rows)
         pull, squares = self._evidence.sums.at(theta)
         pull -= self._design.summed(rows[1], len(theta))
-        return _Point(theta, pull, squares + 2 * float(rows[0].sum()), rows)
+        return _Iterate(theta, pull, squares + 2 * float(rows[0].sum()), rows)
 
-    def _objective(self, point: _Point) -> float:
+    def _objective(self, point: _Iterate) -> float:
         return point.squares / 2 + self.penalty(point.theta)
 
-    def _blocks_at(self, point: _Point) -> Sums:
+    def _blocks_at(self, point: _Iterate) -> Sums:
         """The core's corner of the whole curvature, and its diagonal."""
         sums = self._evidence.sums
         corner = {"below": sums.below[: sums.core**2], "leader": None}
@@ -211,7 +211,7 @@ class Ridge:
         _invert(upper, upper.diagonal() * 1e-14, root)
         return root
 
-    def _stepped(self, point: _Point) -> _Point:
+    def _stepped(self, point: _Iterate) -> _Iterate:
         step, objective = self._newton_step(point), self._objective(point)
         for _ in range(_MOST_HALVINGS):
             reached = self._point(point.theta + step)
@@ -220,7 +220,7 @@ class Ridge:
             step /= 2
         return point
 
-    def _newton_step(self, point: _Point) -> Floats:
+    def _newton_step(self, point: _Iterate) -> Floats:
         design, sums, prior, root = self._design, self._evidence.sums, self.prior, self._root
         inverses = 1 / np.where(self._is_free, self._blocks.diagonal + prior, np.inf)
 
@@ -246,7 +246,7 @@ class Ridge:
             direction = downhill + length / before * direction
         return step
 
-    def _noise(self, point: _Point) -> float:
+    def _noise(self, point: _Iterate) -> float:
         """What turns inverse precision into variance."""
         evidence, loss = self._evidence, self._loss
         cost = max(self._objective(point), 1e-14 * abs(evidence.sums.squares))

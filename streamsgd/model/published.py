@@ -144,8 +144,11 @@ class Published:
         return sums
 
     def latest_sums(self, rows: float = RECENT_ROWS) -> Floats:
-        """The scores of about so many rows; or of the last epoch, where rows come again."""
-        return self.sums if self.learner.repeating else recent_sums(self.checkpoints, rows)
+        """The scores of about so many rows; or of an epoch whose rows have no one order."""
+        is_dealt = self.consensus and not self._fresh and len(self.checkpoints) > 1
+        return (
+            self.sums if self.learner.repeating or is_dealt else recent_sums(self.checkpoints, rows)
+        )
 
     @cached_property
     def leak(self) -> list[str]:

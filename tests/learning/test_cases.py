@@ -185,7 +185,7 @@ def test_one_class_for_a_long_time_does_no_harm():
     assert "--loss" in topic.report().advice
     for report in (topic.send(frame[1900:]).report(), fit(frame)):
         assert report.loss == "logistic"
-        assert report.scores["log_loss"] < report.baseline_scores["log_loss"]
+        assert report.coefficients["x"] == approx(2, abs=0.3)
         assert report.scores.keys() == report.baseline_scores.keys()
 
 

@@ -28,7 +28,7 @@ VARIANTS = {
     "skewed counts": {"rows": 10_000},
     "2,000 shops": {"shops": 700, "rows": 25_000},
     "labels every 2,000": {"width": 4, "mixed": 0.02},
-    "labels every 20,000": {"mixed": 0.02},
+    "labels every 20,000": {"width": 6},
 }
 CASES = [pytest.param(name, {}, id=name) for name in STREAMS] + [
     pytest.param(name, shape, id=f"{name} {shape}") for name, shape in VARIANTS.items()
@@ -81,3 +81,8 @@ def test_the_reported_score_is_the_one_that_callers_got(name):
             assert scores["log_loss"] == approx(streams.log_loss(answers[rows], y[rows]), rel=0.1)
         else:
             assert scores["rmse"] == approx(np.sqrt(np.mean((answers - y)[rows] ** 2)), rel=0.1)
+
+
+def test_batches_of_labels_among_other_rows_are_soon_taken_for_swings():
+    stream = streams.batched_labels(np.random.default_rng(0), every=20_000, mixed=0.005)
+    assert judged(stream, Model(**stream.settings)).ratio <= 1.01
