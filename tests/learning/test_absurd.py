@@ -10,6 +10,8 @@ from pytest import approx
 from streamsgd import Model
 from tests.support.streams import Topic, fit, fitting, generated, line, live
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("learn", [fit, live])
 ROW = pl.int_range(pl.len())
 

@@ -63,6 +63,7 @@ def test_an_absurd_row_is_as_if_it_never_came(learn, absurd):
 @both
 @pytest.mark.parametrize("loss", ["squared", "poisson", "huber", "quantile"])
 @pytest.mark.parametrize("optimizer", ["second-order", "adaptive", "sgd"])
+@pytest.mark.slow
 def test_huge_values_that_are_too_common_to_be_absurd_leave_the_state_finite(
     learn, loss, optimizer
 ):

@@ -12,8 +12,9 @@ from streamsgd.model.export import export_of
 from streamsgd.model.published import Published
 from tests.support.streams import Topic, fit, generated, line, live
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_electricity_prices_are_followed_better_than_by_river(data_dir):
     frame = electricity(data_dir)
     ours, theirs = (

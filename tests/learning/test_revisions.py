@@ -15,6 +15,8 @@ from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
 from tests.support.streams import Topic, fit, generated, line, live
 
+pytestmark = pytest.mark.slow
+
 EFFECTS = {"1": 0, "2": 9, "3": -4, "4": 6, "5": 1, "L1": 20, "L2": -15, "online": 12}
 DIGITS, LETTERS = list("12345"), ["L1", "L2"]
 

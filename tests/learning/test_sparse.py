@@ -44,6 +44,7 @@ def test_sparse_numbers_give_the_batch_fit_with_their_means_imputed(count, stand
 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.01}, {"standardize": False}], ids=str)
+@pytest.mark.slow
 def test_thousands_of_keys_are_learned_and_scored_at_the_cost_of_those_in_a_row(options):
     rows, later = list(keyed(60_000, 2000, 10)), list(keyed(500, 2000, 10, seed=1))
     model, topic = Model(**options), Topic(**options)
@@ -60,6 +61,7 @@ def test_thousands_of_keys_are_learned_and_scored_at_the_cost_of_those_in_a_row(
     assert np.std(served - [row["y"] for row in later]) < 0.5  # of 3.2 without a model
 
 
+@pytest.mark.slow
 def test_a_hashed_column_keeps_no_id_and_little_for_each_bucket():
     ids = pl.Series("id", [f"customer-{n:012}" for n in range(150_000)])
     topic = Topic(categorical=["id"]).send(line(150_000).with_columns(ids))

@@ -13,6 +13,8 @@ from tests.learning.test_contract import assert_batching_is_invisible
 from tests.learning.test_optimum import excess
 from tests.support.streams import Topic, as_messages, fit, generated, live
 
+pytestmark = pytest.mark.slow
+
 on_any_partitions = pytest.mark.parametrize("partitions", [1, 12])
 CURVED = ["logistic", "poisson", "huber", "quantile"]
 

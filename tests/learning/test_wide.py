@@ -16,6 +16,8 @@ from streamsgd.model.published import Published
 from tests.learning.test_sparse import keyed
 from tests.support.streams import Topic, as_messages, fit, fitting, live
 
+pytestmark = pytest.mark.slow
+
 HELD_OUT = 5000
 MEANS = {"squared": lambda score: score, "logistic": expit, "poisson": np.exp}
 
