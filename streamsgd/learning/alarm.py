@@ -5,8 +5,8 @@ There are three, and none assumes anything of the noise or that the model is the
 - Page's CUSUM on rows that cost far more than is usual, which notices a sharp change in a few rows.
 - A score test, at three time scales: the loss's gradient has mean zero for as long as the rows are
   like those that were learned. It notices slow and mild changes.
-- A number whose steps have become tiny beside its deviation. In a smaller unit it is too faint to
-  show in the gradient, and would never be learned.
+- A column whose steps are all tiny beside its deviation: its unit has shrunk, or a few values have
+  drowned the rest. Then it is too faint to show in the gradient, and would never be learned.
 """
 
 import math
@@ -55,7 +55,7 @@ _DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
 _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
 _FIRST_ROWS = 1000  # say too little of the gradient's variance
 _OUTWEIGHED = 100  # times the rows so far
-_GLANCE, _TINY_STEP, _TINY_STEPS = 16, 1 / 30, 16  # rows between looks; of a deviation; in a row
+_GLANCE, _TINY_STEP, _TINY_STEPS = 8, 1 / 30, 48  # rows between looks; of a deviation; in a row
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
 # The rows of `gradients`: a sum and a sum of squares for the open tick and for each time scale,
@@ -95,7 +95,7 @@ class Alarm(State):
         """For another model, whose errors will be of another size."""
         self.status[_SURPRISE:], self.status[_CAUTION] = 0.0, 1.0
         self.gradients = np.zeros((_LIFETIME + 1, 2 + dense + _BUCKETS))
-        self.steps = np.zeros((2, dense))
+        self.steps = np.zeros((2, 1 + dense))
         self.maxima[:] = self.status[_USUAL_COST] = np.inf
 
     def forget_errors(self) -> None:
@@ -198,7 +198,9 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
             value = values[k] - means[place] if place < len(means) else 1.0
             _add(sums, squares, first_bucket + place % _BUCKETS, slope * value)
         if int(status[_SCORED]) % _GLANCE == 0:
-            _note_steps(status, steps, numbers[i], limits[DEVIATION, 1:])
+            for place in range(steps.shape[1]):
+                value = numbers[i, place - 1] if place else target[i]
+                _note_step(status, steps[:, place], value, limits[DEVIATION, place])
             if int(status[_SCORED]) % _TICK == 0:
                 _end_tick(status, maxima, gradients)
     return len(target)
@@ -248,14 +250,12 @@ def _note_cost(status: Floats, cost: float) -> None:
 
 
 @inlined
-def _note_steps(status: Floats, steps: Floats, numbers: Floats, deviations: Floats) -> None:
-    """A number that always moves slowly, such as a clock, raises the alarm only once."""
-    for j, value in enumerate(numbers):
-        step = abs(value - steps[0, j])
-        if step > 0:
-            steps[0, j] = value + 0.0
-            steps[1, j] = steps[1, j] + 1 if step < _TINY_STEP * deviations[j] else 0.0
-            _raise_if(steps[1, j] == _TINY_STEPS, status, Cause.SUDDEN.value)
+def _note_step(status: Floats, own: Floats, value: float, deviation: float) -> None:
+    """A column that always moves slowly, such as a clock, raises the alarm only once."""
+    step = abs(value - own[0])
+    if step > 0:
+        own[0], own[1] = value + 0.0, own[1] + 1 if step < _TINY_STEP * deviation else 0.0
+        _raise_if(own[1] == _TINY_STEPS, status, Cause.SUDDEN.value)
 
 
 @routine

@@ -40,6 +40,7 @@ class Trials(State):
     began_at: float = 0.0
     noise: float = 0.0  # in the long run, before that trial
     left_whole_at: float = 0.0
+    fadings: int = 0  # since alarms began to keep coming
     returned_at: float = 0.0  # to the whole
     has_amended: bool = False  # whether the last winner only bettered the whole, just after its win
     swings: int = 0  # the changes that the whole has undone
@@ -62,6 +63,7 @@ class Trials(State):
             patience = 0.0
         if cause and self.cause and self.whole and alarm.take_runs() >= _FADING_RUNS:
             _fade(served)
+            self.fadings += 1
         if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
             return self._promote(max(winners, key=lambda rival: rival.latest_gain), served, alarm)
         # The signs of a change go on while it is on trial, and only sudden ones mean another.
@@ -73,7 +75,7 @@ class Trials(State):
                 alarm.was_false()
             if self.cause > Cause.GRADUAL:  # whatever it was, its errors are not the usual noise
                 alarm.forget_errors()
-            self.challenger, self.cause = None, Cause.NONE
+            self.challenger, self.cause, self.fadings = None, Cause.NONE, 0
         return served
 
     def begin_block(self, served: Learner, frozen: Frozen, alarm: Alarm) -> None:
@@ -90,11 +92,14 @@ class Trials(State):
         return rows * _OVERTIME if is_open else rows
 
     def _patience(self, served: Learner) -> float:
-        """For how many rows a rival must lead to unseat the whole.
+        """For how many rows a rival must lead.
 
         Data that has twice come back to its long-run mean only swings, and a model that chases the
         swings comes late to each. A quantile's coverage suffers from that however slow they are.
+        Where data never stops changing, a young challenger's lead soon passes too.
         """
+        if self.whole and self.fadings > 2:
+            return _MOST_PATIENCE
         if self.whole or self.swings < 2:
             return 0.0
         return min(self.patience, np.inf if served.loss.traits.has_coverage else _MOST_PATIENCE)

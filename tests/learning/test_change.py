@@ -163,3 +163,11 @@ def test_a_model_that_is_taken_from_several_partitions_has_the_scores_of_all():
     taken = Model.of(export_of(Published(p.state for p in topic.partitions))).report()
     assert taken.scores == approx(topic.report().scores)
     assert taken.recent_scores == approx(topic.report().recent_scores, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_tailed_features_that_no_line_fits_are_no_change(seed):
+    logs = np.random.default_rng(seed).normal(size=(100_000, 4))
+    model = Model()
+    model.learn_many(np.exp(2 * logs[:, :3]), logs.sum(axis=1))
+    assert model.report().changes == 0
