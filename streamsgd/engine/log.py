@@ -16,7 +16,7 @@ from streamsgd.formats.json.writing import message_of
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.table import Table
 
-_BATCH_BYTES = 4 << 20  # so that what is decoded is still in the cache when it is featurized
+_BATCH_BYTES = 12 << 20  # more would leave the cache; fewer would read each label more often
 
 
 class Epoch(BaseModel):

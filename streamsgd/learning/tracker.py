@@ -20,7 +20,7 @@ from streamsgd.learning.learner import Learner, Note
 from streamsgd.learning.state import Array, State
 from streamsgd.learning.trials import Trials
 
-# A block is a third of the rows since the last alarm, so that its model is never much out of date.
+# A block is half the rows since the last alarm, and a third in a trial, so it is never much behind.
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 1 << 17
 _LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM = 2048, 4
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
@@ -146,4 +146,5 @@ class Tracker(State):
         if before and before.layout.size != learner.layout.size:
             longest = max(_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM * learner.layout.size)
         shortest = _SHORTEST_BLOCK if began_at else 1
-        return int(min(max((self.alarm.rows - began_at) / 3, shortest), longest, _LONGEST_BLOCK))
+        rows = (self.alarm.rows - began_at) / (3 if self.trials.cause else 2)
+        return int(min(max(rows, shortest), longest, _LONGEST_BLOCK))
