@@ -3,6 +3,7 @@
 python -m benchmarks.quality DATA_DIR
 """
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from benchmarks.streams import STREAMS, Served, judged, log_loss
+from benchmarks.streams import STREAMS, Served, Stream, judged, log_loss
 from streamsgd import Model
 from streamsgd.compiled import Floats
 from streamsgd.engine.settings import Settings
@@ -199,6 +200,13 @@ class River:
         return np.array([self._model.predict_one(x) for x in features])
 
 
+def _rivers_ratio(stream: Stream) -> float:
+    try:
+        return judged(stream, River(**stream.settings)).ratio
+    except OverflowError:
+        return np.inf
+
+
 def stream_rows() -> Iterator[list[str]]:
     yield ["Stream", "Limit", "streamsgd, median", "worst", "Changes", "River, median"]
     yield ["---"] * 6
@@ -209,7 +217,7 @@ def stream_rows() -> Iterator[list[str]]:
             ours.append(judged(stream, model := Model(**stream.settings)).ratio)
             changes.append(model.report().changes)
             if seed < _RIVERS_SEEDS:
-                theirs.append(judged(stream, River(**stream.settings)).ratio)
+                theirs.append(_rivers_ratio(stream))
         ratios = (
             f"{x:.4g}" if x < 1e6 else "diverged"
             for x in (np.median(ours), max(ours), np.median(theirs))
@@ -244,6 +252,7 @@ def changing_rows_of(directory: Path) -> Iterator[list[str]]:
 
 
 def main(directory: Path) -> None:
+    logging.disable(logging.WARNING)  # of the rows that streams spoil on purpose
     warnings.simplefilter("ignore", RuntimeWarning)  # a peer that diverges overflows
     for title, rows in (
         ("Loss above the batch optimum, in percent", rows_of(directory)),
