@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from benchmarks.quality import wabbit
+from streamsgd.learning.scores import COST, WEIGHT
 from streamsgd.model.published import Published
 from tests.support.streams import Topic, checked_report, fitting
 
@@ -49,7 +50,9 @@ def test_log_loss_is_no_worse_than_vowpal_wabbits(clicks, is_live):
     else:
         model, _ = fitting(seen)
     report = checked_report(model)
-    early = (report.first_epoch_scores or report.scores)["log_loss"]
+    # Theirs is from just before each update. So is our cost, where our scores are older.
+    sums = model.sums if is_live else model.consensus.first_sums
+    early = sums[COST] / sums[WEIGHT]
     final = log_loss(scores_of(model, unseen), unseen["y"])
     assert (report.optimizer, report.columns["ad_id"].kind) == ("adaptive", "hashed")
     assert early <= their_early
