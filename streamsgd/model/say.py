@@ -61,7 +61,8 @@ def spoiled_ones(models: Sequence[ModelState]) -> list[bool]:
     spoiled = [False] * len(models)
     for k, (tracker, learner) in watched.items() if len(watched) > 1 else ():
         other, _ = watched[fullest[k == fullest[0]]]
-        spoiled[k] = has_slipped_in(tracker.moments(learner), other.limits)
+        shared = 1 + learner.layout.dense  # sparse numbers have other slots in each partition
+        spoiled[k] = has_slipped_in(tracker.moments(learner)[:, :shared], other.limits)
     return spoiled if not all(spoiled) else [False] * len(models)
 
 

@@ -8,6 +8,7 @@ import pytest
 from pytest import approx
 
 from streamsgd import Model
+from streamsgd.model.published import Published
 from tests.support.streams import Topic, fit, fitting, generated, line, live
 
 pytestmark = pytest.mark.slow
@@ -157,3 +158,17 @@ def test_a_feature_that_was_stuck_at_a_sentinel_recovers(start, rows):
     frame = generated("squared", start + rows + 5000, width=8)
     report = live(with_value(frame, "x0", -999.0, ROW.is_between(start, start + rows)))
     assert report.coefficients["x0"] == approx(fit(frame).coefficients["x0"], rel=0.05)
+
+
+def test_rare_numbers_that_partitions_meet_in_another_order_leave_none_out_of_the_merge():
+    def rows(count, first, seed):
+        rare = {0: {first: 1.0}, 25: {"small": 1.0, "large": 1.0}}
+        for i, row in enumerate(line(count, seed=seed).to_dicts()):
+            yield row | {
+                n: (i % 7 + 1) * (1e9 if n == "large" else 1) for n in rare.get(i % 50, ())
+            }
+
+    topic = (
+        Topic(partitions=2).send([*rows(20_000, "small", 0)], 0).send([*rows(1200, "large", 1)], 1)
+    )
+    assert Published(partition.state for partition in topic.partitions).learner.rows == 21_200
