@@ -121,14 +121,6 @@ def dot(theta: Floats, x: ScaledRow) -> float:
 
 
 @inlined
-def squared_length(x: ScaledRow) -> float:
-    length = 1.0 + _product(x.dense, x.dense)
-    for k in range(x.start, x.end):
-        length += x.values[k] * x.values[k]
-    return length
-
-
-@inlined
 def _product(slopes: Floats, dense: Floats) -> float:
     """In four sums, since each has to wait for its last addition."""
     a = b = c = d = 0.0

@@ -1,7 +1,6 @@
 """A model as it was served a little while ago."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -44,7 +43,7 @@ class Frozen(State):
         slots, absent = self.layout.find(examples)
         places, unknown = slots.copy(), self.table.shape[1] - 1
         for code in absent:
-            places[code] = self._unseen.get(examples.features[code][0], unknown)
+            places[code] = self.layout.unseen_places.get(examples.features[code][0], unknown)
         return places
 
     def scorer(
@@ -54,7 +53,3 @@ class Frozen(State):
         out, rows = np.empty((2, len(examples))), _ROWS[: len(examples)]
         rule = self.table, self.loss.item(KIND), True
         return out[0], bind(score_rows, *rule, examples.arrays, places, rows, out)
-
-    @cached_property
-    def _unseen(self) -> dict[str, int]:
-        return {column: place for place, column in enumerate(self.layout.labels, self.layout.size)}

@@ -62,6 +62,11 @@ class Layout(State):
         return {name: slot for slot, name in enumerate(self.numbers, start=1)}
 
     @cached_property
+    def unseen_places(self) -> dict[str, int]:
+        """By column, where a scoring table has the categories that have no slot."""
+        return {column: place for place, column in enumerate(self.labels, self.size)}
+
+    @cached_property
     def links(self) -> Ints:
         """What kernels need to know of it."""
         links = np.zeros((5, self.size), np.int64)

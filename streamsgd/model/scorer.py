@@ -68,7 +68,6 @@ class RowScorer:
     ) -> None:
         self.layout, self.table = layout, table
         self._kind, self._target, self._bounder = float(kind), target, bounder
-        self._unseen = {name: place for place, name in enumerate(layout.labels, layout.size)}
         uses = {name: j if j < layout.dense else SPARSE for j, name in enumerate(layout.numbers)}
         self._uses = dict.fromkeys(layout.labels, CATEGORY) | uses
         self._featurizer = Featurizer(layout.dense, self._uses)
@@ -130,13 +129,13 @@ class RowScorer:
         places = np.empty(max(examples.features) + 1, np.int64)
         for code, feature in examples.features.items():
             slot = self.layout.slot(feature)
-            places[code] = self._unseen[feature[0]] if slot == ABSENT else slot
+            places[code] = self.layout.unseen_places[feature[0]] if slot == ABSENT else slot
         return places
 
     def _errors(
         self, table: Table, found: Featurized, scores: Floats, impute: bool
     ) -> Iterator[PredictionError]:
-        places = self.layout.number_slots | self._unseen
+        places = self.layout.number_slots | self.layout.unseen_places
         required = [name for name, place in places.items() if self.table[REQUIRED, place]]
         for row in sorted({*np.flatnonzero(np.isnan(scores)).tolist()} - {*table.skipped}):
             if row in table.faults:
