@@ -8,7 +8,7 @@ from streamsgd.kafka.cluster import Cluster, TopicSpec
 from streamsgd.kafka.errors import OffsetGap, Unavailable
 from streamsgd.kafka.internals import consumer
 from streamsgd.kafka.reader import GroupReader, Reader
-from tests.support.clients import create_topic, delete_records, eventually, produce
+from tests.support.clients import consume, create_topic, delete_records, eventually, produce
 from tests.support.reading import await_shares, numbered, poll_until, values_of
 
 
@@ -41,6 +41,7 @@ def produce_large(servers, topic, count, partitions, codec):
     sent = [b"%06d" % i + bytes(50_000) for i in range(count)]
     batching = {"batch.num.messages": 2}
     produce(servers, topic, sent, partitions, compression=codec, properties=batching)
+    assert len(consume(servers, topic)) == count
     return sent
 
 

@@ -16,7 +16,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 TIMEOUT_S = 30
 
@@ -45,13 +45,13 @@ def create_topic(
     except KafkaException as error:
         if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             raise
-    eventually(lambda: _partitions(admin, topic))
+    eventually(lambda: _led_partitions(admin, topic))
 
 
 def add_partitions(bootstrap_servers: str, topic: str, total: int) -> None:
     admin = AdminClient(client_properties(bootstrap_servers))
     admin.create_partitions([NewPartitions(topic, total)])[topic].result(TIMEOUT_S)
-    eventually(lambda: len(_partitions(admin, topic)) == total)
+    eventually(lambda: _led_partitions(admin, topic) == total)
 
 
 def delete_records(bootstrap_servers: str, topic: str, below: int, partition: int = 0) -> None:
@@ -139,6 +139,17 @@ def committed_offset(bootstrap_servers: str, group: str, topic: str, partition: 
     """The group's offset as a lag tool sees it; negative if there is none."""
     with closing(Consumer(client_properties(bootstrap_servers) | {"group.id": group})) as consumer:
         return consumer.committed([TopicPartition(topic, partition)], TIMEOUT_S)[0].offset
+
+
+def _led_partitions(admin: AdminClient, topic: str) -> int:
+    """0 until every leader answers, which can be a while after the metadata names it.
+
+    A leader that refuses a new producer's first batch may take its second. librdkafka then reports
+    the first as delivered too, and it is lost.
+    """
+    ends = {TopicPartition(topic, p): OffsetSpec.latest() for p in _partitions(admin, topic)}
+    answers = admin.list_offsets(ends).values() if ends else ()
+    return 0 if any(answer.exception(TIMEOUT_S) for answer in answers) else len(ends)
 
 
 def _partitions(client: AdminClient | Consumer, topic: str) -> list[int]:
