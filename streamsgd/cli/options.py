@@ -57,6 +57,13 @@ class ModelOptions:
     categorical: Annotated[str | None, _names("Learn these as categories.")] = None
     numeric: Annotated[str | None, _names("Learn these as numbers.")] = None
     weight: Annotated[str | None, Option(help="The column of row weights.")] = None
+    terms: Annotated[
+        str | None,
+        Option(help="auto: choose curves, crosses, times and words. Or a report's `terms`."),
+    ] = None
+    timezone: Annotated[
+        str | None, Option(help="For hours and weekdays.  [default: each time's own offset]")
+    ] = None
     loss: Annotated[
         Literal["squared", "logistic", "poisson", "huber", "quantile"] | None,
         Option(help="[default: logistic for a target with two values, else squared]"),

@@ -20,6 +20,8 @@ class Columns(BaseModel):
     ignore: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
+    terms: str | None = None  # "auto", or written out; without it the model is linear
+    timezone: str | None = None  # for hours and weekdays; else each time's own offset, or UTC
     updates: Literal["learn", "skip"] | None = None  # of Debezium's, when they have no `before`
 
     @field_validator(*_NAME_LISTS, mode="before")

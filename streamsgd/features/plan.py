@@ -12,6 +12,7 @@ from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
 from streamsgd.learning.losses import TRAITS, LossName
+from streamsgd.learning.terms import Terms
 from streamsgd.sources.source import Notation
 
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
@@ -61,6 +62,8 @@ class Plan(BaseModel):
     is_guess: bool = False  # made from a stream's first messages, which later ones may disprove
     guesses_classes: bool = False  # whether a target of numbers is merely taken for two classes
     revised: tuple[str, ...] = ()  # the fields, and the target, of which a guess was disproved
+    terms: Terms | None = None  # once they are chosen, for a model with --terms
+    sampled: int = 0  # the messages that they were chosen from, while more would choose again
 
     @property
     def numbers(self) -> list[str]:
