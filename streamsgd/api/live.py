@@ -81,6 +81,8 @@ class PlainRows:
         features, layout = partition.state.features, learner.layout
         if not (features.plan and learner.rows and layout.dense) or partition.state.settings.weight:
             return False
+        if layout.terms:
+            return False
         roles = features.roles
         return all(n in roles and roles[n].kind == "number" for n in layout.numbers[: layout.dense])
 

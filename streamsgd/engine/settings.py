@@ -9,12 +9,14 @@ from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns
 from streamsgd.features.plan import Plan
 from streamsgd.learning.adaptive import Adaptive
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import TRAITS, Loss, LossName
 from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import RateSchedule, Sgd
 from streamsgd.learning.solver import Penalty
+from streamsgd.learning.terms import Terms
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -64,6 +66,8 @@ class Settings(Columns):
             if self.optimizer not in (None, "sgd"):
                 raise ValueError("--alpha, --schedule and --average belong to --optimizer sgd")
             resolved["optimizer"] = "sgd"
+        if self.terms and (self.optimizer == "sgd" or self.l1):
+            raise ValueError("--terms chooses its own penalties, and takes neither sgd nor --l1")
         if self.optimizer == "sgd":
             resolved["alpha"] = self.alpha or DEFAULT_ALPHA
         resolved["optimizer"] = self.optimizer or "second-order"
@@ -84,17 +88,20 @@ class Settings(Columns):
         return Penalty(l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge, is_relative=not self.l1)
 
     def new_learner(self, plan: Plan, dataset_rows: int | None) -> Learner:
+        terms = (plan.terms or Terms()) if self.terms else None
+        layout = Layout.of(terms)
         optimizer: SecondOrder | Sgd | Adaptive = SecondOrder.empty()
         if self.alpha:
             optimizer = Sgd.empty(self.alpha, self.schedule, self.average)
-        elif self.optimizer == "adaptive":
-            optimizer = Adaptive.empty()
+        elif self.optimizer == "adaptive" or (terms and terms != Terms()):
+            optimizer = Adaptive.empty(layout.size)
         is_short = dataset_rows is not None and dataset_rows <= _SHORT_FILE_ROWS
         return Learner(
             loss=Loss.named(plan.loss, self.quantile or 0.5),
             penalty=self.penalty(plan.loss),
             optimizer=optimizer,
-            scaler=Scaler.empty(self.standardize),
+            scaler=Scaler.empty(self.standardize, layout),
+            layout=layout,
             max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),
             max_categories=self.max_categories,
         )

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Bind, Floats, Ints, Step, inlined, kernel
+from streamsgd.compiled import Bind, Flags, Floats, Ints, Step, inlined, kernel
 from streamsgd.learning import losses
 from streamsgd.learning.coordinates import FACTOR, SHIFTED_MEAN, Coordinates
 from streamsgd.learning.evidence import (
@@ -34,13 +34,15 @@ from streamsgd.learning.merging import Move, weighted_mean
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.ridge import YOUNG, Ridge, groups_of, least_curvature
 from streamsgd.learning.state import Array, State, widened
-from streamsgd.learning.sums import Design, add_multiple, core_of, lead_of
+from streamsgd.learning.sums import Design, core_of
+from streamsgd.learning.vectors import add_multiple
 
 # The rows of `Adaptive.core`, as of the last fit: where a missing number stands, the rate of its
 # steps, and its variance in its slot.
 _MEAN, _RATE, _VARIANCE = range(3)
 _STALENESS = 0.005  # the share of the cost that waiting for the next fit may add
 _LEAST_GROWTH, _MOST_GROWTH = 1 / 16, 1 / 2  # of the rows, from one fit to the next
+_WORK_A_ROW = 1 << 20
 _NEGLIGIBLE = 1e-4  # a share of the cost
 
 
@@ -68,14 +70,14 @@ class Adaptive(Optimizer):
     search: Search | None = None
 
     @classmethod
-    def empty(cls) -> Self:
-        return cls(theta=np.zeros(1), precision=np.zeros(1))
+    def empty(cls, size: int = 1) -> Self:
+        return cls(theta=np.zeros(size), precision=np.zeros(size))
 
     @classmethod
     def after(cls, factor: Factor, earlier: Factor | None, offset: float, problem: Problem) -> Self:
         """One that knows all that the second-order optimizer's factors do."""
         coordinates, layout = problem.coordinates, problem.coordinates.layout
-        new = cls(theta=np.zeros(layout.size), precision=np.zeros(layout.size))
+        new = cls.empty(layout.size)
         if not factor.rows and not earlier:
             return new
         new.theta[0], core, numbers = offset, core_of(layout), coordinates.numbers
@@ -119,7 +121,8 @@ class Adaptive(Optimizer):
         model = (
             self.theta, self.precision, self.core, coordinates.scaler.shifts,
             np.array([self.shrinkage.get(group, 1.0) for group in groups_of(layout)]),
-            layout.links[COLUMN], lead_of(layout, sums.leader), problem.penalty.l2,
+            layout.links[COLUMN], sums.crossed(layout), layout.cells.start, layout.cells.stop,
+            problem.penalty.l2,
             problem.loss.values, self.search is not None, sums.offset, sums.responses, tally,
         )  # fmt: skip
         out = curvatures, table, pairs, room
@@ -177,7 +180,8 @@ class Adaptive(Optimizer):
         most = _MOST_GROWTH if problem.loss.traits.is_quadratic else _MOST_GROWTH / 2
         self.growth = min(max(growth, _LEAST_GROWTH), most)
         rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
-        least = max(slots / 16, min(8 * rows, core), 1)  # for the work of a fit
+        cells = evidence.sums.products.size if evidence.sums.products else 0
+        least = max(slots / 16, min(8 * rows, core + cells**3 / _WORK_A_ROW), 1)  # for a fit's work
         self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))
         return ridge
 
@@ -332,7 +336,9 @@ class _Stepping(NamedTuple):
     shifts: Floats
     shrinkage: Floats  # by a column's count
     columns: Ints
-    leader: int
+    is_crossed: Flags
+    first_cell: int
+    end_of_cells: int
     l2: float
     loss: Floats
     rests: bool
@@ -412,7 +418,8 @@ def _step(
         slopes[j] += step * (x[j] - means[j]) * rates[j]
     for k in range(row.start, row.end):
         slot, value = row.slots[k], row.values[k]
-        theta[slot] += step * value / precision[slot]
+        if not fit.first_cell <= slot < fit.end_of_cells:  # terms overlap, and would overshoot
+            theta[slot] += step * value / precision[slot]
         precision[slot] += weight * curvature * value * value
     return slope, curvature, variance
 
@@ -420,9 +427,10 @@ def _step(
 @inlined
 def _is_exact(fit: _Stepping, row: ScaledRow) -> bool:
     """Whether the sums take all that this row says."""
-    count = row.end - row.start
-    leads = count == 0 or (count == 1 and fit.columns[row.slots[row.start]] == fit.leader)
-    return leads and losses.is_quadratic(fit.loss)
+    for k in range(row.start, row.end):
+        if not fit.is_crossed[row.slots[k]]:
+            return False
+    return losses.is_quadratic(fit.loss)
 
 
 @inlined
@@ -444,12 +452,12 @@ def _respond(fit: _Stepping, x: Floats, row: ScaledRow, residual: float, weight:
     arrow, squares = dot(fit.theta, row) - fit.offset + residual, 0.0
     for k in range(row.start, row.end):
         slot, value = row.slots[k], row.values[k]
-        if fit.columns[slot] != fit.leader:
+        if not fit.is_crossed[slot]:
             own = fit.theta[slot] * value
             arrow, squares = arrow - own, squares + own * (own + 2 * residual)
             fit.responses[slot] += weight * value * (own + residual)
     for k in range(row.start, row.end):
-        if fit.columns[row.slots[k]] == fit.leader:
-            fit.responses[row.slots[k]] += weight * arrow
+        if fit.is_crossed[row.slots[k]]:
+            fit.responses[row.slots[k]] += weight * arrow * row.values[k]
     add_multiple(fit.responses, weight * arrow, x)
     fit.tally[2] += weight * (squares + arrow * arrow)

@@ -95,7 +95,9 @@ def _measure(moments: Floats, standardize: bool, links: Ints, units: Floats) -> 
         units[SEEN, links[COLUMN, slot]] += moments[COUNT, slot]
         units[CATEGORIES, links[COLUMN, slot]] += moments[COUNT, slot] > 0
     for slot in range(links[FIRST_INDICATOR], units.shape[1]):
-        units[IS_STRAY, slot] = _is_stray(moments[COUNT, slot], units, links[COLUMN, slot])
+        rows, column = moments[COUNT, slot], links[COLUMN, slot]
+        is_loose = column == 0 and links[NUMBER, slot] == 0  # a cell, or a bag's label
+        units[IS_STRAY, slot] = rows < _STRAY_ROWS if is_loose else _is_stray(rows, units, column)
     for slot in range(1, links[FIRST_INDICATOR]):
         units[SHIFTED_MEAN, slot], _, deviation = statistics(moments, slot)
         units[MEAN, slot] = moments[SHIFT, slot] + units[SHIFTED_MEAN, slot]

@@ -15,7 +15,8 @@ from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.merging import Move
 from streamsgd.learning.state import Array, State
-from streamsgd.learning.sums import Design, Sums, core_of, inner
+from streamsgd.learning.sums import Design, Sums, core_of
+from streamsgd.learning.vectors import inner
 
 MOST_BUFFERED = 1 << 19  # values
 # The columns of the buffer's table. PAIRS is how many a row has, and the core begins at NUMBERS.
@@ -51,7 +52,7 @@ class Evidence(State):
 
     @classmethod
     def empty(cls, layout: Layout, offset: float) -> Self:
-        return cls(sums=Sums.empty(core_of(layout), layout.size, offset))
+        return cls(sums=Sums.empty(layout, offset))
 
     @property
     def buffer(self) -> Floats:

@@ -10,7 +10,7 @@ from streamsgd.learning.examples import Examples
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import KIND
-from streamsgd.learning.scoring import ScoringTable, score_rows
+from streamsgd.learning.scoring import ScoringTable, scorer
 from streamsgd.learning.state import Array, State
 
 MOST_ROWS = 1 << 15  # that it scores at once
@@ -52,4 +52,4 @@ class Frozen(State):
         """An array for the scores, and what fills it. They are NaN before there is a model."""
         out, rows = np.empty((2, len(examples))), _ROWS[: len(examples)]
         rule = self.table, self.loss.item(KIND), True
-        return out[0], bind(score_rows, *rule, examples.arrays, places, rows, out)
+        return out[0], scorer(self.layout, rule, examples, places, rows, out, bind)

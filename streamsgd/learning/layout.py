@@ -1,26 +1,31 @@
 """Which slot of theta belongs to which feature.
 
 The intercept comes first, then the dense numbers, the sparse numbers and the indicators. The last
-two get their slots in order of first appearance, wherever batches begin and end.
+two get their slots in order of first appearance, wherever batches begin and end. The cells of any
+curves and crosses count as indicators, and are the first of them.
 """
 
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from itertools import count
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from streamsgd.compiled import Flags, Ints
+from streamsgd.learning.basis import Basis, basis_of
 from streamsgd.learning.examples import ABSENT, Examples, Feature
 from streamsgd.learning.state import State
+from streamsgd.learning.terms import Terms
 
 HASH_BUCKETS = 1 << 20
+_LINEAR = Terms()
 # The rows of `Layout.links`. GAP is by a number's slot, NUMBER by a gap's and COLUMN, which counts
 # from 1, by a category's. FIRST_LABEL is by that count: the slot of the column's alphabetically
 # first category, unless it is hashed. NEXT_LABEL leads from each such slot to the next. All are 0
 # where there is no such thing. The intercept needs none, so its place has the first slots of the
-# sparse numbers and of the indicators.
+# sparse numbers and of the indicators. A bag's labels are in no COLUMN, as they exclude no other.
 GAP, NUMBER, COLUMN, FIRST_LABEL, NEXT_LABEL = range(5)
 FIRST_SPARSE, FIRST_INDICATOR = (GAP, 0), (NUMBER, 0)
 
@@ -45,6 +50,17 @@ class Layout(State):
     labels: dict[str, dict[str, int]] = {}
     hashed: list[str] = []
     indicators: int = 0
+    terms: Terms | None = None
+
+    @classmethod
+    def of(cls, terms: Terms | None, **fields: Any) -> Self:
+        """With the slots that these terms have from the start."""
+        new = cls(terms=terms, indicators=terms.size if terms else 0, **fields)
+        for term, start in zip(terms.terms, terms.starts, strict=False) if terms else ():
+            if term.labels:
+                keys = (new.key(term.axes[0].column, label) for label in term.labels)
+                new.labels[term.axes[0].column] = dict(zip(keys, count(start)))
+        return new
 
     def clone(self) -> Self:
         return self
@@ -56,6 +72,35 @@ class Layout(State):
     @cached_property
     def size(self) -> int:
         return self.first_indicator + self.indicators
+
+    @cached_property
+    def cells(self) -> slice:
+        return slice(self.first_indicator, self.first_indicator + (self.terms or _LINEAR).size)
+
+    @property
+    def bags(self) -> tuple[str, ...]:
+        return (self.terms or _LINEAR).bags
+
+    @cached_property
+    def cycles(self) -> list[int]:
+        """Their slots."""
+        return [s for n, s in self.number_slots.items() if n in (self.terms or _LINEAR).cycles]
+
+    @cached_property
+    def basis(self) -> Basis | None:
+        return basis_of(self.terms) if self.terms and self.terms.size else None
+
+    def expanded(self, examples: Examples, places: Ints) -> tuple[Examples, Ints]:
+        """With the cells that each row lies in among its pairs; and the place of each code."""
+        if not self.basis:
+            return examples, places
+        dense, every_place = self._for_basis
+        return self.basis.expanded(examples, places, self.first_indicator, dense), every_place
+
+    @cached_property
+    def _for_basis(self) -> tuple[Ints, Ints]:
+        dense = [self.number_slots[name] - 1 for name in self.basis.numbers] if self.basis else []
+        return np.array(dense, np.int64), np.arange(self.size + len(self.labels) + 1)
 
     @cached_property
     def number_slots(self) -> dict[str, int]:
@@ -74,11 +119,13 @@ class Layout(State):
         for name, index in self.gaps.items():
             number, gap = self.number_slots[name], self.first_indicator + index
             links[GAP, number], links[NUMBER, gap] = gap, number
-        for count, (column, known) in enumerate(self.labels.items(), start=1):
-            links[COLUMN, self.slots(column)] = count
+        for number, (column, known) in enumerate(self.labels.items(), start=1):
+            if column in self.bags:
+                continue
+            links[COLUMN, self.slots(column)] = number
             if column not in self.hashed:
                 slots = np.array([known[label] for label in sorted(known)]) + self.first_indicator
-                links[FIRST_LABEL, count], links[NEXT_LABEL, slots[:-1]] = slots[0], slots[1:]
+                links[FIRST_LABEL, number], links[NEXT_LABEL, slots[:-1]] = slots[0], slots[1:]
         return links
 
     def slots(self, column: str) -> Ints:

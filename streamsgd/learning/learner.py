@@ -21,7 +21,7 @@ from streamsgd.learning.scaler import FIXED, SHIFT, Scaler, scale_rows
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
 from streamsgd.learning.solver import Penalty
-from streamsgd.learning.state import State, widened
+from streamsgd.learning.state import State
 
 _VALUES_AT_ONCE = 1 << 17  # so that one kernel's output is still in the cache for the next
 _FEWEST_LABELS_OF_AN_ID = 100
@@ -55,7 +55,10 @@ class Learner(State):
 
     @property
     def rows_at_once(self) -> int:
-        return _VALUES_AT_ONCE // (self.layout.dense + 4) + 1
+        basis = self.layout.basis
+        return (
+            _VALUES_AT_ONCE // (self.layout.dense + 4 + (basis.most_cells // 4 if basis else 0)) + 1
+        )
 
     def problem(self) -> Problem:
         return Problem(Coordinates(self.layout, self.scaler), self.loss, self.penalty)
@@ -127,7 +130,8 @@ class Learner(State):
         end, count = 0, len(examples.target)
         while (start := end) < count:
             end = min(start + min(self.rows_at_once, self.optimizer.room), count)
-            rows = examples.part(start, end).placed(slots, terms)
+            part, places = self.layout.expanded(examples.part(start, end), slots)
+            rows = part.placed(places, terms)
             for step in self.steps(rows, partial):
                 step()
             note(rows)
@@ -139,6 +143,8 @@ class Learner(State):
         steps = [scale, self.optimizer.updater(rows, self.problem(), bind)]
         if self.loss.traits.link == "exp":
             steps.append(partial(self._note_largest, rows))
+        if self.layout.terms:
+            steps.append(partial(self.scaler.note_ends, rows))
         return steps
 
     def _note_largest(self, rows: Rows) -> None:
@@ -148,15 +154,15 @@ class Learner(State):
         if not arrivals:
             return
         old, new = self.layout, self.layout.with_(arrivals)
-        self._widen(old.first_indicator, new.first_indicator - old.first_indicator)
-        self._widen(new.first_indicator + old.indicators, new.indicators - old.indicators)
+        self._widen(old.first_indicator, new.first_indicator - old.first_indicator, True)
+        self._widen(new.first_indicator + old.indicators, new.indicators - old.indicators, False)
         self.layout = new
         self.optimizer.arrange(new)
 
-    def _widen(self, at: int, count: int) -> None:
+    def _widen(self, at: int, count: int, are_numbers: bool) -> None:
         if count:
             self.optimizer.widen(at, count)
-            self.scaler.moments = widened(self.scaler.moments, at, count)
+            self.scaler.widen(at, count, are_numbers)
 
     def _first_overflow(self, arrivals: Sequence[Arrival]) -> _Overflow | None:
         labels = Counter({column: len(known) for column, known in self.layout.labels.items()})

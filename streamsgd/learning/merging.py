@@ -82,7 +82,7 @@ def united(
         dense.pop(name, None)
         numbers.pop(name, None)
     hashed = sorted({*hashed, *(name for old in olds for name in old.hashed)})
-    bare = Layout(numbers=list(numbers), dense=len(dense), hashed=hashed)
+    bare = Layout.of(olds[0].terms, numbers=list(numbers), dense=len(dense), hashed=hashed)
     arrivals = [
         Arrival(0, "gap", name)
         for name in numbers
@@ -92,11 +92,13 @@ def united(
         for column in [c for c in old.labels if c not in dropped and c not in numbers]:
             arrivals += [Arrival(0, "label", column, key) for key in _keys(old, bare, column)]
     layout = bare.with_(arrivals)
-    scaler = Scaler.empty(parts[0].scaler.standardize, layout.size)
+    scaler = Scaler.empty(parts[0].scaler.standardize, layout)
     for part in parts:
         places = _places(part.layout, layout)
         kept = np.arange(part.layout.size)[part.numbers][places[part.numbers] != ABSENT]
         _pool(scaler.moments, places[kept], part.scaler.refreshed()[:, kept])
+        if part.scaler.ends is not None:
+            scaler.reach(places[kept], *part.scaler.ends[:, kept])
         scaler.moments[moment.VALUES, 0] += part.scaler.evidence_rows
         np.add.at(scaler.counts, places[places != ABSENT], part.scaler.counts[places != ABSENT])
     return Coordinates(layout, scaler)
@@ -131,6 +133,7 @@ def _places(old: Layout, new: Layout) -> Ints:
         known = new.labels[column]
         indexes = np.array([known.get(key, ABSENT) for key in _keys(old, new, column)], np.int64)
         places[old.slots(column)] = np.where(indexes < 0, ABSENT, indexes + new.first_indicator)
+    places[old.cells] = range(new.cells.start, new.cells.stop)
     return places
 
 

@@ -2,7 +2,7 @@
 
 Newton steps, each by preconditioned conjugate gradients, take turns with MacKay's (1992) update of
 the prior's precision, also known as Fellner-Schall. Each column of categories has its own, and so
-have the dense numbers and the sparse ones.
+have the dense numbers and the sparse ones. The prior of curves and crosses is that of their terms.
 """
 
 from collections.abc import Mapping
@@ -13,10 +13,12 @@ import numpy as np
 from streamsgd.compiled import Floats, inlined, kernel
 from streamsgd.learning import losses
 from streamsgd.learning.coordinates import FACTOR
+from streamsgd.learning.corner import Corner
 from streamsgd.learning.evidence import EXAMPLE, KIND, LEVEL, PARABOLA, TARGET, WEIGHT, Evidence
 from streamsgd.learning.layout import COLUMN, Layout
 from streamsgd.learning.optimizer import Problem
-from streamsgd.learning.sums import Sums, add_multiple, inner, lead_of
+from streamsgd.learning.sums import Sums
+from streamsgd.learning.vectors import inner
 
 # A row is young while its score's variance is over this share of the noise. Only then does the
 # theta at which it enters the sums matter.
@@ -73,9 +75,14 @@ class Ridge:
         self._spreads = coordinates.scaler.deviations()
         self._spreads[core:] *= factors[core:]
         self._spreads[layout.first_indicator :] = 1.0
+        self._spreads[layout.cells] = self._spreads[layout.cycles] = 0.0
         self._spreads *= self._spreads
         self._is_free = self._spreads > 0
-        self._is_free[0] = True
+        self._is_free[0] = self._is_free[layout.cells] = True
+        self._of_cells = None
+        if layout.basis:
+            rows, columns, values = layout.basis.prior
+            self._of_cells = rows, columns, values * self._unit
         self._l2 = np.where(self._spreads > 0, problem.penalty.ridge(self._mean_weight), 0.0)
         self._l2[:core] /= np.where(factors[:core] > 0, factors[:core] ** 2, 1.0)
         if problem.loss.traits.is_unitless:
@@ -86,20 +93,29 @@ class Ridge:
         prior: Floats = self._shrinkage[self._groups] * self._unit * self._spreads + self._l2
         return prior
 
+    def _prior_times(self, theta: Floats) -> Floats:
+        product, cells = self.prior * theta, self._layout.cells
+        if self._of_cells:
+            rows, columns, values = self._of_cells
+            product[cells] = np.bincount(rows, values * theta[cells][columns])
+        return product
+
     def penalty(self, theta: Floats) -> float:
         apart = theta - self._centre
-        return inner(self.prior * apart, apart) / 2
+        return inner(self._prior_times(apart), apart) / 2
 
     def cost(self, theta: Floats) -> float:
         return self._point(theta).squares / 2
 
     def solve(self, theta: Floats) -> Floats:
         """Afterwards `gain` is by how much the first step lowered the cost, beside the noise."""
-        point, gains = self._point(np.where(self._is_free, theta, 0.0)), []
+        point, gains = self._point(np.where(self._is_free, theta, 0.0)), list[float]()
+        core = self._evidence.sums.core
         for steps in range(1, _MOST_STEPS + 1):
-            if steps == 1 or not self._loss.traits.is_quadratic:
+            if steps == 1 or (gains[-1] > _STILL and not self._loss.traits.is_quadratic):
                 self._blocks = self._blocks_at(point)
-            self._root = self._core_root()
+                self._corner = Corner(self._blocks, self._layout.cells, self._of_cells)
+            self._corner.finish(self.prior[:core], self._is_free[:core])
             before, point = point, self._stepped(point)
             noise, gain = self._noise(point), self._objective(before) - self._objective(point)
             gains.append(2 * gain / noise / max(self._evidence.rows, 1.0))
@@ -115,7 +131,7 @@ class Ridge:
 
     @property
     def shrinkage(self) -> dict[str, float]:
-        used = np.unique(self._groups[self._blocks.diagonal * self._spreads > 0])
+        used = np.unique(self._groups[(self._blocks.diagonal > 0) & (self._spreads > 0)])
         return {self._names[group]: self._shrinkage.item(group) for group in used}
 
     @property
@@ -124,6 +140,9 @@ class Ridge:
         sums, own = self._blocks, self._blocks.diagonal.copy()
         totals = sums.lower[1:, 0]
         own[1 : sums.core] = (own[1 : sums.core] - totals * (totals / (own[0] or 1.0))).clip(0)
+        if self._of_cells:
+            rows, columns, values = self._of_cells
+            own[self._layout.cells] += values[rows == columns]
         return np.where(self._is_free & (sums.diagonal > 0), own + self.prior, 0.0)
 
     @property
@@ -142,7 +161,7 @@ class Ridge:
 
     @property
     def core_variances(self) -> Floats:
-        variances: Floats = np.square(self._root).sum(axis=0)
+        variances: Floats = np.square(self._corner.root).sum(axis=0)
         return variances
 
     def fold(self, everything: bool) -> None:
@@ -175,10 +194,8 @@ class Ridge:
         one_row = buffer[:, WEIGHT] * least_curvature(self._loss.values)
         youth: Floats = squared.times(variances) * np.maximum(self._solution.rows[2], one_row)
         if self._loss.traits.is_quadratic:
-            leader = lead_of(self._layout, self._evidence.sums.leader)
-            follows = self._layout.links[COLUMN] != leader
-            follows[: len(totals)] = False
-            youth *= squared.times(1.0 * follows) > 0
+            follows = ~self._evidence.sums.crossed(self._layout)
+            youth *= squared.times(follows.astype(float)) > 0
         return np.where(buffer[:, KIND] == LEVEL, 0.0, youth)
 
     # The steps
@@ -195,21 +212,12 @@ class Ridge:
         return point.squares / 2 + self.penalty(point.theta)
 
     def _blocks_at(self, point: _Iterate) -> Sums:
-        """The core's corner of the whole curvature, and its diagonal."""
+        """The corner of the whole curvature that has the core and the cells, and its diagonal."""
         sums = self._evidence.sums
         corner = {"below": sums.below[: sums.core**2], "leader": None}
         blocks = sums.model_copy(update=corner).clone()
         blocks.add(self._design, point.rows[2], self._layout)
         return blocks
-
-    def _core_root(self) -> Floats:
-        """`root.T @ root` is the inverse of the core's corner, with the prior."""
-        core = self._blocks.core
-        upper, root = self._blocks.lower.T.copy(), np.diag(self._is_free[:core].astype(float))
-        upper *= np.outer(root.diagonal(), root.diagonal())
-        np.fill_diagonal(upper, (self._blocks.diagonal + self.prior)[:core] * root.diagonal())
-        _invert(upper, upper.diagonal() * 1e-14, root)
-        return root
 
     def _stepped(self, point: _Iterate) -> _Iterate:
         step, objective = self._newton_step(point), self._objective(point)
@@ -221,20 +229,20 @@ class Ridge:
         return point
 
     def _newton_step(self, point: _Iterate) -> Floats:
-        design, sums, prior, root = self._design, self._evidence.sums, self.prior, self._root
-        inverses = 1 / np.where(self._is_free, self._blocks.diagonal + prior, np.inf)
+        design, sums, own = self._design, self._evidence.sums, self._blocks.diagonal + self.prior
+        inverses = 1 / np.where(self._spreads > 0, own, np.inf)
 
         def preconditioned(pull: Floats) -> Floats:
             step = pull * inverses
-            _apply_root(root, pull, step)
+            self._corner.solve(pull, step)
             return step
 
-        left, step = point.pull - prior * (point.theta - self._centre), np.zeros(len(prior))
+        left, step = point.pull - self._prior_times(point.theta - self._centre), np.zeros(len(own))
         direction = preconditioned(left)
         length, enough = inner(left, direction), _SOLVED * self._noise(point)
         for _ in range(_MOST_DIRECTIONS):
             bent = design.summed(design.times(direction) * point.rows[2], len(step))
-            bent += sums.times(direction) + prior * direction
+            bent += sums.times(direction) + self._prior_times(direction)
             if not 0 < (curvature := inner(direction, bent)) < np.inf:
                 break
             step += length / curvature * direction
@@ -291,23 +299,3 @@ def _evaluate(loss: Floats, buffer: Floats, scores: Floats, rows: Floats) -> Non
         if buffer[i, KIND] == EXAMPLE:
             cost, slope, curvature = losses.evaluate(loss, score, target)
         rows[0, i], rows[1, i], rows[2, i] = weight * cost, weight * slope, weight * curvature
-
-
-@kernel
-def _invert(upper: Floats, rounding: Floats, root: Floats) -> None:
-    """Cholesky's elimination, done to `root` as well. A pivot of mere rounding gets no say."""
-    for k in range(len(upper)):
-        inverse = 1 / upper[k, k] if upper[k, k] > rounding[k] else 0.0
-        for i in range(k + 1, len(upper)):
-            share = -upper[k, i] * inverse
-            add_multiple(upper[i, i:], share, upper[k, i:])
-            add_multiple(root[i], share, root[k, : k + 1])
-        for j in range(k + 1):
-            root[k, j] *= inverse**0.5
-
-
-@kernel
-def _apply_root(root: Floats, pull: Floats, step: Floats) -> None:
-    for k in range(len(root)):
-        step[k], row = 0.0, root[k, : k + 1]
-        add_multiple(step, inner(row, pull), row)

@@ -7,7 +7,8 @@ import numpy as np
 
 from streamsgd.compiled import Floats, Ints, inlined, kernel, routine
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.state import Array, State
+from streamsgd.learning.layout import Layout
+from streamsgd.learning.state import Array, State, widened
 
 # CENTRE is the mean as of the last refresh, of the number less SHIFT, its first value, so that a
 # large offset costs no digits. SUM and SQUARES are of the distances from it. FIXED is a deviation
@@ -27,10 +28,12 @@ _ROWS_AT_ONCE = 64  # that stay in the nearest cache while their columns take tu
 class Scaler(State):
     moments: Array  # a column for each slot; the intercept's counts the rows
     standardize: bool
+    ends: Array | None = None  # each number's lowest and highest value, for a model with terms
 
     @classmethod
-    def empty(cls, standardize: bool, size: int = 1) -> Self:
-        return cls(moments=np.zeros((PEAK + 1, size)), standardize=standardize)
+    def empty(cls, standardize: bool, layout: Layout) -> Self:
+        ends = np.full((2, layout.first_indicator), np.nan) if layout.terms else None
+        return cls(moments=np.zeros((PEAK + 1, layout.size)), standardize=standardize, ends=ends)
 
     @property
     def counts(self) -> Floats:
@@ -46,6 +49,23 @@ class Scaler(State):
     def shifts(self) -> Floats:
         shifts: Floats = self.moments[SHIFT]
         return shifts
+
+    def widen(self, at: int, count: int, are_numbers: bool) -> None:
+        self.moments = widened(self.moments, at, count)
+        if self.ends is not None and are_numbers:
+            self.ends = np.insert(self.ends, [at] * count, np.nan, axis=1)
+
+    def reach(self, slots: Ints, lowest: Floats, highest: Floats) -> None:
+        """Note that these numbers have gone so far. NaN says nothing."""
+        assert self.ends is not None
+        np.fmin.at(self.ends[0], slots, lowest + 0.0)
+        np.fmax.at(self.ends[1], slots, highest + 0.0)
+
+    def note_ends(self, rows: Rows) -> None:
+        assert self.ends is not None
+        dense, are_sparse = rows.numbers, rows.slots < self.ends.shape[1]
+        self.reach(np.arange(dense.shape[1]) + 1, np.fmin.reduce(dense), np.fmax.reduce(dense))
+        self.reach(rows.slots[are_sparse], *[rows.values[are_sparse]] * 2)
 
     def scale(self, share: float) -> None:
         self.moments[[COUNT, VALUES, SUM, SQUARES]] *= share
@@ -86,8 +106,8 @@ def scale_rows(
             _scale(moments, j + 1, standardize, observe, numbers[:, j], scaled[:, j])
     for k, slot in enumerate(rows.slots):
         if slot >= first_indicator:
-            moments[COUNT, slot] += observe
-            rows.scaled_values[k] = 1.0
+            moments[COUNT, slot] += observe * rows.values[k]
+            rows.scaled_values[k] = rows.values[k]
             continue
         one = slice(k, k + 1)
         _scale(moments, slot, standardize, observe, rows.values[one], rows.scaled_values[one])

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, inlined, kernel
+from streamsgd.compiled import Bind, Floats, Ints, inlined, kernel
 from streamsgd.learning.coordinates import BASELINE, MEAN, SEEN, is_always_present, to_own_units
-from streamsgd.learning.examples import Given
-from streamsgd.learning.layout import COLUMN, FIRST_INDICATOR, FIRST_SPARSE
+from streamsgd.learning.examples import Examples, Given
+from streamsgd.learning.layout import COLUMN, FIRST_INDICATOR, FIRST_SPARSE, Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import has_classes, mean_of
 from streamsgd.learning.scaler import COUNT
@@ -17,8 +18,10 @@ from streamsgd.learning.scaler import COUNT
 # The rows of a scoring table. It has a place for each slot and then, for each column of categories,
 # one for all those that are unseen. FILL is a number's mean, and there the effect of the column
 # being missing. REQUIRED marks what every learned row had.
-VALUE, FILL, REQUIRED, ABSENT_EFFECT = range(4)
+# A model with terms also has each number's LOW and HIGH, beyond which it is flat.
+VALUE, FILL, REQUIRED, ABSENT_EFFECT, LOW, HIGH = range(6)
 LIMIT = FILL, 0  # of a score; the intercept is never missing, so its place is free
+_ROWS_AT_ONCE = 1024  # that are given their cells
 
 
 class ScoringTable:
@@ -27,7 +30,7 @@ class ScoringTable:
     def __init__(self, learner: Learner) -> None:
         self._learner, self._problem = learner, learner.problem()
         layout, self._coordinates = learner.layout, self._problem.coordinates
-        self.table = np.empty((4, layout.size + len(layout.labels)))
+        self.table = np.empty((HIGH + 1 if layout.terms else LOW, layout.size + len(layout.labels)))
         self._tabulate = partial(
             _tabulate, self._coordinates.units, learner.scaler.moments, layout.links, self.table
         )
@@ -38,6 +41,8 @@ class ScoringTable:
         rows = math.inf if learner.repeating else learner.scaler.evidence_rows
         limit = self._score_limit(learner.largest_target, rows)
         self._tabulate(self._coordinates.to_terms(theta), limit)
+        if (ends := learner.scaler.ends) is not None:
+            self.table[LOW:, : ends.shape[1]] = np.nan_to_num(ends)
         return self.table
 
     def refresh(self) -> Floats:
@@ -48,6 +53,50 @@ class ScoringTable:
     @cached_property
     def _theta(self) -> Callable[[], Floats]:
         return self._learner.optimizer.theta_source(self._problem)
+
+
+Rule = tuple[Floats, float, bool]  # a scoring table, the kind of loss, and whether to impute
+
+
+def scorer(
+    layout: Layout,
+    rule: Rule,
+    examples: Examples,
+    places: Ints,
+    rows: Ints,
+    out: Floats,
+    bind: Bind,
+) -> Callable[[], int]:
+    """What does `score_rows`, for a model with terms too."""
+    if not layout.terms:
+        return bind(score_rows, *rule, examples.arrays, places, rows, out)
+
+    def score() -> int:
+        out[:], scored = np.nan, 0
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            own = rows[start : start + _ROWS_AT_ONCE]
+            part, at = as_scored(layout, rule[0], examples.part(start, start + len(own)), places)
+            found = np.empty((2, len(own)))
+            scored += score_rows(*rule, part.arrays, at, np.arange(len(own)), found)
+            out[:, own] = found
+        return scored
+
+    return score
+
+
+def as_scored(
+    layout: Layout, table: Floats, examples: Examples, places: Ints
+) -> tuple[Examples, Ints]:
+    """Rows of a model with terms, within its numbers' ranges and with their cells."""
+    ends, own = table[LOW:, : layout.first_indicator], slice(*examples.bounds[[0, -1]])
+    if layout.first_indicator > 1 + layout.dense:
+        codes, values = examples.codes[own], examples.values[own].copy()
+        sparse = np.flatnonzero(places[codes] < layout.first_indicator)
+        values[sparse] = values[sparse].clip(*ends[:, places[codes[sparse]]])
+        examples = replace(examples, bounds=examples.bounds - own.start, codes=codes, values=values)
+    numbers = examples.numbers.clip(*ends[:, 1 : 1 + layout.dense])
+    examples, places = layout.expanded(examples, places)
+    return replace(examples, numbers=numbers), places
 
 
 @kernel

@@ -2,19 +2,22 @@
 
 The *core* is the intercept and the dense numbers, each less its first value. All its products are
 kept, and so are those with the categories of one *leading* column: an arrow-shaped matrix, which is
-exact while a row has no other pair. Any other pair keeps only its own square. The products that it
-lacks are replaced by their tangent at the theta with which its row was taken in.
+exact while a row has no other pair. In a model with curves and crosses, their cells take the place
+of that column. Any other pair keeps only its own square. The products that it lacks are replaced by
+their tangent at the theta with which its row was taken in.
 """
 
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamsgd.compiled import Flags, Floats, Ints, inlined, kernel
+from streamsgd.compiled import Flags, Floats, Ints, kernel
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import COLUMN, Layout
 from streamsgd.learning.merging import Move
+from streamsgd.learning.products import Products
 from streamsgd.learning.state import Array, State, widened
+from streamsgd.learning.vectors import add_multiple, inner
 
 _LARGEST_CORE = 512  # a row costs the square of it
 _MOST_CROSS_SUMS = 1 << 20
@@ -48,6 +51,7 @@ def core_of(layout: Layout) -> int:
 class Sums(State):
     core: int
     leader: str | None = None
+    products: Products | None = None
     below: Array  # what lies below the diagonal, flat; without a leader, only the core's rows
     diagonal: Array
     offset: float  # taken off the intercept, so that a large target costs no digits
@@ -55,9 +59,22 @@ class Sums(State):
     squares: float = 0.0  # of the responses
 
     @classmethod
-    def empty(cls, core: int, size: int, offset: float) -> Self:
-        below, diagonal, responses = np.zeros(core * core), np.zeros(size), np.zeros(size)
-        return cls(core=core, below=below, diagonal=diagonal, offset=offset, responses=responses)
+    def empty(cls, layout: Layout, offset: float) -> Self:
+        core = core_of(layout)
+        return cls(
+            core=core,
+            products=Products.empty(core, layout.cells) if layout.basis else None,
+            below=np.zeros(core * core),
+            diagonal=np.zeros(layout.size),
+            offset=offset,
+            responses=np.zeros(layout.size),
+        )
+
+    def crossed(self, layout: Layout) -> Flags:
+        """The slots whose products with the core, and with each other, are all kept."""
+        is_crossed: Flags = layout.links[COLUMN] == _lead_of(layout, self.leader)
+        is_crossed[: self.core] = is_crossed[layout.cells] = True
+        return is_crossed
 
     @property
     def lower(self) -> Floats:
@@ -70,12 +87,16 @@ class Sums(State):
             numbers, corner = _aligned(numbers), _aligned(corner)
         _add_core(numbers, curvatures, corner, self.diagonal)
         self.lower[: self.core] = corner[:, : self.core]
-        leader, sums = lead_of(layout, self.leader), (self.lower, self.diagonal)
+        leader, sums = _lead_of(layout, self.leader), (self.lower, self.diagonal)
         _add_pairs(tuple(rows), curvatures, layout.links[COLUMN], leader, sums)
+        if self.products:
+            self.products.add(tuple(rows), curvatures)
 
     def times(self, theta: Floats) -> Floats:
         product = self.diagonal * theta
         _multiply(self.lower, theta, product)
+        if self.products:
+            self.products.multiply(theta, product)
         return product
 
     def at(self, theta: Floats) -> tuple[Floats, float]:
@@ -96,7 +117,7 @@ class Sums(State):
     def choose_leader(self, layout: Layout, is_used: Flags, theta: Floats) -> None:
         """The widest column, or none if its sums would be too many."""
         _, *widths = np.bincount(layout.links[COLUMN], is_used).tolist()
-        if is_used.sum() * self.core <= _MOST_CROSS_SUMS and any(widths):
+        if is_used.sum() * self.core <= _MOST_CROSS_SUMS and any(widths) and not self.products:
             self._lead_with(list(layout.labels)[widths.index(max(widths))])
         elif self.leader is not None:
             pull, squares = self.at(theta)
@@ -112,11 +133,15 @@ class Sums(State):
         self.responses = widened(self.responses, at, count)
         if self.leader is not None:
             self.below = widened(self.below, at * self.core, count * self.core)
+        if self.products and at <= self.products.first:
+            self.products.first += count
 
     def scale(self, share: float) -> None:
         for sums in (self.below, self.diagonal, self.responses):
             sums *= share
         self.squares *= share
+        if self.products:
+            self.products.packed *= share
 
     def take(self, other: "Sums", move: Move, shifts: Floats, ratios: Floats) -> None:
         """Add another's, whose core gains these shifts, and whose pairs grow by these ratios."""
@@ -134,6 +159,8 @@ class Sums(State):
         lower[:core] += np.tril(gained, -1)
         diagonal[:core] += gained.diagonal()
         self.diagonal += move.sums(diagonal)
+        if self.products and other.products:
+            self.products.take(other.products, shifts)
         if other.leader is None:
             self.lower[:core] += lower
         else:
@@ -147,6 +174,8 @@ class Sums(State):
         """
         weight, columns = self.diagonal.item(0), layout.links[COLUMN]
         crossed = widened(self.lower[:, 0], len(self.lower), len(columns) - len(self.lower))
+        if self.products:
+            crossed[self.products.cells] = self.products.totals
         apart = np.where(columns > 0, self.diagonal - crossed, 0.0)
         crossed[0] = weight
         blocks = [np.where(columns == c, apart, 0.0) for c in np.unique(columns[apart > 0])]
@@ -156,7 +185,7 @@ class Sums(State):
         return rows, np.array([weight] + [-weight] * (1 + len(blocks)))
 
 
-def lead_of(layout: Layout, leader: str | None) -> int:
+def _lead_of(layout: Layout, leader: str | None) -> int:
     """The column's count, as `Layout.links` has it."""
     return list(layout.labels).index(leader) + 1 if leader in layout.labels else ABSENT
 
@@ -168,21 +197,6 @@ def _aligned(array: Floats) -> Floats:
     copy = space[-space.ctypes.data // 8 % _LINE :][: len(array) * width].reshape(-1, width)
     copy[:, : array.shape[1]] = array
     return copy
-
-
-@kernel
-def inner(one: Floats, other: Floats) -> float:
-    """Added up in order, so that slots which are ahead of their rows change no bit."""
-    total = 0.0
-    for j in range(len(one)):
-        total += one[j] * other[j]
-    return total
-
-
-@inlined
-def add_multiple(total: Floats, amount: float, row: Floats) -> None:
-    for j in range(len(row)):
-        total[j] += amount * row[j]
 
 
 @kernel

@@ -64,7 +64,7 @@ class Term(_Fixed):
                 forms = [
                     axis.roughness() if j == k else np.eye(n) for j, n in enumerate(self.shape)
                 ]
-                yield reduce(np.kron, forms)
+                yield reduce(lambda one, other: np.asarray(np.kron(one, other), float), forms)
 
     def prior(self) -> Floats:
         """The precision of its coefficients, in rows."""

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import math
-from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -16,9 +15,19 @@ from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.examples import ABSENT
-from streamsgd.learning.layout import HASH_BUCKETS, Layout
+from streamsgd.learning.layout import HASH_BUCKETS, Arrival, Layout
 from streamsgd.learning.losses import Link, LossName
-from streamsgd.learning.scoring import FILL, LIMIT, REQUIRED, VALUE, ScoringTable, sum_absent
+from streamsgd.learning.scoring import (
+    FILL,
+    HIGH,
+    LIMIT,
+    LOW,
+    REQUIRED,
+    VALUE,
+    ScoringTable,
+    sum_absent,
+)
+from streamsgd.learning.terms import Term, Terms
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
 from streamsgd.sources.source import Notation
@@ -34,6 +43,7 @@ class Number(BaseModel):
     term: int | None = None  # its place in the covariance
     sparse: bool = False  # whether it is expected in few rows; only speed depends on that
     notation: Notation | None = None
+    range: tuple[float, float] | None = None  # within which it is kept, in a model with terms
 
 
 class Category(BaseModel):
@@ -46,6 +56,16 @@ class Category(BaseModel):
     missing_term: int | None = None
     shares: dict[str, float] = {}  # of the rows, for each label that has a term
     notation: Notation | None = None
+
+
+class FittedTerm(Term):
+    coefficients: tuple[
+        float, ...
+    ]  # by cell; none for a column's own labels, which `categories` has
+
+
+class FittedTerms(Terms):
+    terms: tuple[FittedTerm, ...] = ()
 
 
 class Uncertainty(BaseModel):
@@ -65,6 +85,7 @@ class Export(BaseModel):
     intercept: float
     numbers: dict[str, Number]
     categories: dict[str, Category]
+    terms: FittedTerms | None = None
     uncertainty: Uncertainty | None
     state: str  # a checkpoint in base64, to go on learning from
 
@@ -93,19 +114,27 @@ class Export(BaseModel):
     def tabulated(self) -> tuple[Layout, Floats]:
         """The layout and scoring table that it was written from, but for the order of labels."""
         numbers = sorted(self.numbers.items(), key=lambda item: item[1].sparse)
-        columns, index = self.categories.values(), count()
-        layout = Layout(
+        layout = Layout.of(
+            self.terms,
             numbers=[name for name, _ in numbers],
             dense=sum(not number.sparse for _, number in numbers),
-            labels={n: dict(zip(c.coefficients, index)) for n, c in self.categories.items()},  # noqa: B905
             hashed=[name for name, column in self.categories.items() if column.hash_buckets],
-            indicators=next(index),
         )
-        places = [(self.intercept, 0.0, False)]
-        places += [(n.coefficient, n.mean, n.required) for _, n in numbers]
-        places += [(value, 0.0, False) for c in columns for value in c.coefficients.values()]
-        places += [(c.unseen, c.missing, c.required) for c in columns]
-        table = np.vstack((np.transpose(places), np.zeros(len(places)))).copy(order="C")
+        labels = ((name, key) for name, c in self.categories.items() for key in c.coefficients)
+        layout = layout.with_(Arrival(0, "label", *label) for label in labels)
+        table = np.zeros((HIGH + 1 if self.terms else LOW, layout.size + len(layout.labels)))
+        table[VALUE, 0] = self.intercept
+        for slot, (_, number) in enumerate(numbers, start=1):
+            table[: REQUIRED + 1, slot] = number.coefficient, number.mean, number.required
+            table[LOW:, slot] = number.range or ()
+        for term, start in (
+            zip(self.terms.terms, self.terms.starts, strict=False) if self.terms else ()
+        ):
+            table[VALUE, layout.cells][start : start + len(term.coefficients)] = term.coefficients
+        for name, place in layout.unseen_places.items():
+            column = self.categories[name]
+            table[VALUE, layout.slots(name)] = [column.coefficients[k] for k in layout.labels[name]]
+            table[: REQUIRED + 1, place] = column.unseen, column.missing, column.required
         table[LIMIT] = math.inf if self.score_limit is None else self.score_limit
         sum_absent(layout.links, table)
         return layout, table
@@ -141,6 +170,7 @@ def export_of(model: Published, with_state: bool = True) -> Export:
             required=bool(required[slot]),
             sparse=slot > layout.dense,
             term=term_of.get(slot),
+            range=table[LOW:, slot].tolist() if layout.terms else None,
         )
         for slot, name in enumerate(layout.numbers, start=1)
     }
@@ -161,9 +191,18 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         intercept=values[0],
         numbers=numbers,
         categories=categories,
+        terms=layout.terms and _fitted(layout.terms, table[VALUE, layout.cells]),
         uncertainty=uncertainty,
         state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",
     )
+
+
+def _fitted(terms: Terms, cells: Floats) -> FittedTerms:
+    fitted = [
+        FittedTerm(**dict(term), coefficients=[] if term.labels else own.tolist())
+        for term, own in zip(terms.terms, np.split(cells, terms.starts[1:]), strict=False)
+    ]
+    return FittedTerms(terms=fitted, bags=terms.bags, cycles=terms.cycles)
 
 
 def _category(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -20,7 +20,7 @@ from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.layout import Layout
-from streamsgd.learning.scoring import REQUIRED, score_rows
+from streamsgd.learning.scoring import REQUIRED, score_rows, scorer
 
 _NO_PLACES = np.empty(0, np.int64)
 
@@ -120,8 +120,8 @@ class RowScorer:
     ) -> tuple[Predictions, int]:
         """For these of so many rows. Also tells how many were scored."""
         places = self._place(examples) if examples.features else _NO_PLACES
-        given, out = examples.arrays, np.empty((2, count))
-        scored = score_rows(self.table, self._kind, bool(impute), given, places, rows, out)
+        rule, out = (self.table, self._kind, bool(impute)), np.empty((2, count))
+        scored = scorer(self.layout, rule, examples, places, rows, out, partial)()
         return Predictions(out[1], out[0], examples, rows, places, self._bounder), scored
 
     def _place(self, examples: Examples) -> Ints:

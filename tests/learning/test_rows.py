@@ -11,6 +11,7 @@ from pytest import approx
 from streamsgd.features.plain import plain_examples
 from streamsgd.learning import examples
 from streamsgd.learning.examples import ScaledRow
+from streamsgd.learning.layout import Layout
 from streamsgd.learning.scaler import CENTRE, Scaler, scale_rows
 from tests.support.kernels import callable_
 
@@ -38,7 +39,10 @@ def awkward_numbers(rows):
 
 
 def scaled_in_parts(numbers, cuts, standardize=True):
-    scaler, scaled = Scaler.empty(standardize, numbers.shape[1] + 1), np.empty_like(numbers)
+    scaler, scaled = (
+        Scaler.empty(standardize, Layout(indicators=numbers.shape[1])),
+        np.empty_like(numbers),
+    )
     for given, out in zip(np.split(numbers, cuts), np.split(scaled, cuts), strict=True):
         ones = np.ones(len(given))
         rows = plain_examples(given, ones, ones).placed(np.empty(0, int), 12)._replace(scaled=out)
