@@ -398,7 +398,7 @@ def _step(
     means, rates = fit.core[_MEAN, 1:], fit.core[_RATE, 1:]
     unit = losses.unit_curvature(fit.loss) * fit.tally[1] / fit.tally[0]
     rate = 1 / (precision[0] + unit / 100)
-    variance, lever = rate, rate
+    variance, lever, of_cells = rate, rate, 0.0
     for j in range(len(x)):
         moved = (x[j] - means[j]) * rates[j]
         variance, lever = variance + moved * (x[j] - means[j]), lever - moved * means[j]
@@ -406,9 +406,12 @@ def _step(
         slot = row.slots[k]
         if precision[slot] == 0:
             precision[slot] = fit.shrinkage[fit.columns[slot]] * unit + fit.l2
-        variance += row.values[k] ** 2 / precision[slot]
+        if _is_cell(fit, slot):
+            of_cells += row.values[k] ** 2 / precision[slot]
+        else:
+            variance += row.values[k] ** 2 / precision[slot]
 
-    settled = losses.settled_score(fit.loss, score, target, variance * weight)
+    settled = losses.settled_score(fit.loss, score, target, (variance + of_cells) * weight)
     _, slope, curvature = losses.evaluate(fit.loss, settled, target)
     slope = (slope + curvature * (score - settled)) / (1 + weight * curvature * variance)
     step = -weight * slope
@@ -418,10 +421,16 @@ def _step(
         slopes[j] += step * (x[j] - means[j]) * rates[j]
     for k in range(row.start, row.end):
         slot, value = row.slots[k], row.values[k]
-        if not fit.first_cell <= slot < fit.end_of_cells:  # terms overlap, and would overshoot
+        if not _is_cell(fit, slot):
             theta[slot] += step * value / precision[slot]
         precision[slot] += weight * curvature * value * value
-    return slope, curvature, variance
+    return slope, curvature, variance + of_cells
+
+
+@inlined
+def _is_cell(fit: _Stepping, slot: int) -> bool:
+    """Cells wait for the next fit: terms overlap, and together would overshoot."""
+    return fit.first_cell <= slot < fit.end_of_cells
 
 
 @inlined
