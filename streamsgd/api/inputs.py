@@ -1,12 +1,14 @@
 """NumPy, pandas and Polars data, and lists of dicts, as the tables that the engine takes."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from streamsgd.compiled import Ints
 from streamsgd.errors import UsageError, quoted
 from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
@@ -15,6 +17,39 @@ from streamsgd.sources.parquet import flattened
 # Columns that are given beside X, by name: the argument, and its values or else None for ones.
 Apart = dict[str, tuple[str, Any]]
 _CELLS_AT_ONCE = 1 << 16
+
+
+@dataclass
+class SparseRows:
+    """A SciPy matrix of compressed rows. Only its `dense` columns ever have their zeros."""
+
+    matrix: Any
+    dense: Ints
+    names: Callable[[Iterable[int]], list[str]]  # of columns
+
+    def __len__(self) -> int:
+        return int(self.matrix.shape[0])
+
+    def frame(self) -> pl.DataFrame:
+        numbers = self.matrix[:, self.dense].toarray()
+        return pl.DataFrame(columns_of_matrix(self.names(self.dense), numbers))
+
+    def completed(self, table: Table, rows: Ints) -> Table:
+        """A table of these rows' dense columns, with their other cells added."""
+        rest, width = self.matrix[rows], len(table.names)
+        rest.data[np.isin(rest.indices, self.dense)] = 0.0
+        rest.sum_duplicates()
+        rest.eliminate_zeros()
+        used, fields = np.unique(rest.indices, return_inverse=True)
+        bounds, at = rest.indptr + np.arange(len(rows) + 1) * width, rest.indptr[:-1].repeat(width)
+        return replace(
+            table,
+            names=(*table.names, *self.names(used.tolist())),
+            starts=bounds[:-1],
+            ends=bounds[1:],
+            fields=np.insert(fields + width, at, table.fields).astype(np.int32),
+            values=np.insert(rest.data, at, table.values),
+        )
 
 
 def record_of(row: Any) -> dict[Any, Any]:
@@ -38,14 +73,36 @@ def table_of_records(records: Iterable[Any]) -> Table:
     return table
 
 
+def is_frame(rows: Any) -> bool:
+    return isinstance(rows, pl.DataFrame) or _is_pandas(rows, "DataFrame")
+
+
 def is_array(rows: Any) -> bool:
     """Whether its columns have no names."""
-    has_columns = isinstance(rows, (pl.DataFrame, Mapping)) or _is_pandas(rows, "DataFrame")
-    return not (has_columns or are_records(rows))
+    return not (is_frame(rows) or isinstance(rows, (Mapping, SparseRows)) or are_records(rows))
+
+
+def is_numeric(dtype: Any) -> bool:
+    """Of a column in pandas or Polars."""
+    if isinstance(dtype, pl.DataType):
+        return dtype.is_numeric() or dtype == pl.Boolean
+    return dtype.kind in "fiub"
+
+
+def is_category(dtype: Any) -> bool:
+    return isinstance(dtype, (pl.Categorical, pl.Enum)) or _is_pandas(dtype, "CategoricalDtype")
+
+
+def categories_of(rows: Any) -> list[str]:
+    """The columns whose type says that they are categories, even if those are numbers."""
+    types = zip(rows.columns, rows.dtypes, strict=True) if is_frame(rows) else ()
+    return [str(name) for name, dtype in types if is_category(dtype)]
 
 
 def named_table(rows: Any, apart: Apart) -> Table:
     """Of records, a data frame or a dict of columns."""
+    if isinstance(rows, SparseRows):
+        return rows.completed(named_table(rows.frame(), apart), np.arange(len(rows)))
     if are_records(rows):
         more = zip(*(column.to_list() for column in _given(apart, len(rows))), strict=True)
         whole = (record_of(x) | dict(zip(apart, own, strict=True)) for x, own in zip(rows, more))  # noqa: B905
@@ -88,6 +145,8 @@ def _given(apart: Apart, rows: int) -> list[pl.Series]:
 
 
 def matrix_of(rows: Any) -> np.ndarray:
+    if hasattr(rows, "tocsr"):
+        raise UsageError("Give a sparse matrix to the estimators of streamsgd.sklearn.")
     matrix = np.asarray(rows)
     if matrix.ndim != 2:
         raise UsageError(
@@ -100,6 +159,14 @@ def matrix_of(rows: Any) -> np.ndarray:
 def columns_of_matrix(names: Sequence[str], matrix: np.ndarray) -> list[pl.Series]:
     pairs = zip(names, matrix.T, strict=True)
     return [part for name, cells in pairs for part in columns_of(name, cells)]
+
+
+def renamed_columns(names: Sequence[str], rows: Any) -> list[pl.Series]:
+    """Of a data frame, or of an array of any objects."""
+    if not is_frame(rows):
+        return columns_of_matrix(names, matrix_of(np.asarray(rows, object)))
+    columns = rows if isinstance(rows, pl.DataFrame) else (cells for _, cells in rows.items())
+    return [part for pair in zip(names, columns, strict=True) for part in columns_of(*pair)]
 
 
 def columns_of(name: str, cells: Any) -> list[pl.Series]:

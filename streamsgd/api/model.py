@@ -109,6 +109,7 @@ class Model:
         if weight is not None or self._weight == WEIGHT:
             apart[self._weighing()] = "weight", weight
         self._origin = self._predictor = None
+        self._declare_categories(inputs.categories_of(X))
         X = np.array(X) if inputs.is_array(X) and not apart else X  # its table may be kept
         for table in self._tables(X, apart):
             if table.rows and self._target not in table.names and not isinstance(X, list):
@@ -166,6 +167,17 @@ class Model:
     def _no_target(self, names: Iterable[str]) -> UsageError:
         hint = suggestion(self._target, names)
         return UsageError(f"Give y, or the target {quoted(self._target)} among the fields. {hint}")
+
+    def _declare_categories(self, names: list[str]) -> None:
+        """As `categorical` would have, for the columns that have no role yet."""
+        if not names:
+            return
+        state = self._stream.state
+        settings, known = state.settings, {self._target, self._weight, *state.features.roles}
+        if new := [name for name in names if name not in known and not settings.types(name)]:
+            categorical = (*settings.categorical, *new)
+            state.settings = settings.model_copy(update={"categorical": categorical})
+            self._stream = LiveStream(state)
 
     def _weighing(self) -> str:
         """The name of the weight, which the model has from now on."""

@@ -2,12 +2,16 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from scipy import sparse
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_estimator
 
+from streamsgd import Model
 from streamsgd.sklearn import Classifier, Regressor
 
 rng = np.random.default_rng(0)
@@ -73,3 +77,80 @@ def test_a_later_batch_may_have_gaps_but_one_with_an_infinity_is_refused_whole()
         column[500] = kept
     rough[500, 3] = np.nan
     assert found.partial_fit(rough, Y).model_.report().rows_learned == 2 * len(Y)
+
+
+def orders(count=400):
+    """A data frame with a column of each type, and a target that follows from it exactly."""
+    random = np.random.default_rng(1)
+    store, zone, hours = random.integers(5, size=(3, count))
+    frame = pd.DataFrame(
+        {
+            "y": random.normal(size=count),
+            "store": pd.Categorical(store),
+            "zone": np.array(list("abcde"))[zone],
+            "wait": pd.to_timedelta(hours, "h"),
+            "placed": pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(count), "h"),
+        }
+    )
+    return frame, 2 * frame["y"].to_numpy() + store % 2 + zone**2 + 3.6 * hours
+
+
+def in_polars(frame):
+    columns = {name: cells.to_numpy() for name, cells in frame.items()}
+    columns |= {name: frame[name].astype(str).to_list() for name in ("store", "zone")}
+    return pl.DataFrame(columns).cast({"store": pl.Categorical})
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, in_polars])
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_a_data_frame_may_have_text_categories_times_and_durations(form, how):
+    frame, y = orders()
+    found = getattr(Regressor(), how)(form(frame), y)
+    np.testing.assert_allclose(found.predict(form(frame.tail(9))), y[-9:], atol=1e-8)
+    np.testing.assert_allclose(found.coef_, [2, 0, 0, 0.001, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, in_polars])
+def test_a_model_takes_a_category_of_integers_as_categories_and_a_timedelta_as_seconds(form):
+    (frame, y), model = orders(), Model(target="minutes")
+    model.learn_many(form(frame), y)
+    assert model.report().coefficients["store=3"] == pytest.approx(1)
+    assert model.predict_one(frame.iloc[7].to_dict()) == pytest.approx(y[7])
+
+
+def sparse_rows(rows, width, each):
+    random = np.random.default_rng(2)
+    columns = (width * random.random(rows * each) ** 4).astype(int)
+    cells = random.uniform(0.5, 2, rows * each), columns, np.arange(rows + 1) * each
+    matrix = sparse.csr_array(cells, (rows, width))
+    return matrix, matrix @ random.normal(size=width) + random.normal(0, 0.3, rows)
+
+
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_what_a_sparse_matrix_lacks_is_zero(how):
+    matrix, y = sparse_rows(1500, 150, 4)
+    found, expected = getattr(Regressor(), how)(matrix, y), LinearRegression()
+    expected.fit(matrix.toarray(), y)
+    np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-7)
+    np.testing.assert_allclose(found.predict(matrix.tocsc()), expected.predict(matrix), atol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_a_sparse_matrix_may_be_far_too_wide_to_fill_in(how):
+    matrix, y = sparse_rows(11_000, 40_000, 5)
+    found = getattr(Regressor(), how)(matrix[1000:], y[1000:])
+    best = Ridge(0.09).fit(matrix[1000:], y[1000:])
+    ours, theirs = (np.std(fit.predict(matrix[:1000]) - y[:1000]) for fit in (found, best))
+    assert ours < 1.1 * theirs
+    assert np.count_nonzero(found.coef_) > 10_000
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"yes": 5}])
+def test_class_weights_are_scikit_learn_s(class_weight):
+    labels = np.where(Y > 1, "yes", "no")
+    theirs = LogisticRegression(
+        C=np.inf, solver="newton-cholesky", tol=1e-10, class_weight=class_weight
+    )
+    ours = Classifier(l2=0, class_weight=class_weight).fit(X, labels)
+    np.testing.assert_allclose(ours.intercept_, theirs.fit(X, labels).intercept_, 1e-5)
