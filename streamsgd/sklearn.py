@@ -59,6 +59,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     shuffle: str = "once"
     random_state: Any = 0
     model_: Model = field(init=False)
+    _is_mixed: bool = field(init=False, default=False)  # whether any column holds no numbers
+    _dense: Ints | None = field(init=False, default=None)  # of a wide sparse matrix's columns
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -98,7 +100,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             numbers = [name for name in names if inputs.is_numeric(types[name])]
             fixed["categorical"] = [name for name in names if inputs.is_category(types[name])]
         if self._dense is not None:
-            fixed |= {"sparse": True, "ignore": [_ROW] * ("epoch_size" not in given)}
+            fixed |= {"sparse": True, "ignore": [_ROW]}
         elif not hasattr(self, "feature_names_in_") and not self._is_mixed:
             fixed["features"] = names
         elif not self.terms:  # which may find times and ids among the numbers

@@ -173,7 +173,8 @@ class Model:
         if not names:
             return
         state = self._stream.state
-        settings, known = state.settings, {self._target, self._weight, *state.features.roles}
+        settings, roles = state.settings, state.features.roles if state.features.plan else {}
+        known = {self._target, self._weight, *roles}
         if new := [name for name in names if name not in known and not settings.types(name)]:
             categorical = (*settings.categorical, *new)
             state.settings = settings.model_copy(update={"categorical": categorical})

@@ -104,6 +104,7 @@ class Settings(Columns):
             layout=layout,
             max_terms=self.max_terms or (_TERMS_OF_A_SHORT_FILE if is_short else _TERMS),
             max_categories=self.max_categories,
+            absent_is_zero=self.sparse,
         )
 
     def check_continues(self, stored: "Settings", plan: Plan | None) -> None:

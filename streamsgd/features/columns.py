@@ -22,6 +22,7 @@ class Columns(BaseModel):
     numeric: tuple[str, ...] = ()
     terms: str | None = None  # "auto", or written out; without it the model is linear
     timezone: str | None = None  # for hours and weekdays; else each time's own offset, or UTC
+    sparse: bool = False  # for sparse matrices: late numbers have no limit, and are 0 where absent
     updates: Literal["learn", "skip"] | None = None  # of Debezium's, when they have no `before`
 
     @field_validator(*_NAME_LISTS, mode="before")

@@ -1,5 +1,6 @@
 """A table to examples, by a plan and by what is decided of the fields that it does not name."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -42,6 +43,8 @@ class Encoder:
     @property
     def _room(self) -> int:
         """For more fields. Those that find none are left out."""
+        if self._columns.sparse:
+            return sys.maxsize
         return max(MAX_FIELDS - len(self._plan.roles) - len(self._late_roles), 0)
 
     def _for_known_fields(self) -> Featurizer:

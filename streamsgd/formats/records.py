@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable, Mapping
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -148,6 +148,8 @@ def cell_of(value: object) -> Cell | None:
         return _checked(value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
+    if isinstance(value, timedelta | np.timedelta64):
+        return cell_of(value / np.timedelta64(1, "s"))
     if isinstance(value, int | Integral):  # a long id would lose digits as a float
         return float(value) if abs(int(value)) < EXACT_INTEGERS else str(value)
     if isinstance(value, Real | Decimal):

@@ -46,6 +46,7 @@ class Learner(State):
     max_categories: int  # past this a column is hashed
     layout: Layout = Field(default_factory=Layout)
     dropped: list[str] = []  # columns that turned out to be ids
+    absent_is_zero: bool = False  # of sparse numbers, which are then neither centred nor scaled
     repeating: bool = False  # whether these rows have been seen before
     largest_target: float = 0.0  # kept only where predictions are rates, which it limits
 
@@ -108,7 +109,9 @@ class Learner(State):
         """The slot of each code, and the features that have none, in order of appearance."""
         layout, with_gaps = self.layout, self.optimizer.is_exact
         slots, arrivals = (
-            layout.place(examples, with_gaps) if examples.features else (_NO_SLOTS, [])
+            layout.place(examples, with_gaps and not self.absent_is_zero)
+            if examples.features
+            else (_NO_SLOTS, [])
         )
         if with_gaps and not examples.complete:  # a number whose mean is known needs none
             is_fixed = self.scaler.moments[FIXED, 1 : 1 + layout.dense] > 0
@@ -156,6 +159,9 @@ class Learner(State):
         old, new = self.layout, self.layout.with_(arrivals)
         self._widen(old.first_indicator, new.first_indicator - old.first_indicator, True)
         self._widen(new.first_indicator + old.indicators, new.indicators - old.indicators, False)
+        if self.absent_is_zero:
+            sparse = [new.number_slots[a.column] for a in arrivals if a.kind == "sparse"]
+            self.scaler.moments[FIXED, sparse] = 1.0
         self.layout = new
         self.optimizer.arrange(new)
 

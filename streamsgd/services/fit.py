@@ -1,9 +1,11 @@
 """A replay's learning, in this process and with no broker."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
+
+import polars as pl
 
 from streamsgd.ahead import ahead
 from streamsgd.engine.checkpoint import Checkpoint
@@ -34,13 +36,19 @@ def check_learnable(dataset: Dataset, settings: Settings) -> None:
 class Fitting:
     """Iterating over it learns, and yields the model after each epoch."""
 
-    def __init__(self, dataset: Dataset, settings: Settings, schedule: Schedule) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        schedule: Schedule,
+        table_of: Callable[[pl.DataFrame], Table] = Table.of,
+    ) -> None:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(dataset.prepare_order, schedule)  # what fails here fails again when due
             check_learnable(dataset, settings)
         self.curves = Curves()
         self.rejections: list[str] = []  # the first few reasons
-        self._dataset, self._schedule = dataset, schedule
+        self._dataset, self._schedule, self._table_of = dataset, schedule, table_of
         self._partitions = [
             Partition(Checkpoint.new(settings, partition=number), Decoder())
             for number in range(schedule.partitions or 1)
@@ -65,7 +73,7 @@ class Fitting:
 
     def _batches(self, chunk: Chunk) -> list[Batch]:
         dealt = zip(self._partitions, chunk.frames, strict=True)
-        return [p.encoded_ahead(Batch(Table.of(frame), next_offset=0)) for p, frame in dealt]
+        return [p.encoded_ahead(Batch(self._table_of(frame), next_offset=0)) for p, frame in dealt]
 
     def _learn(self, items: Sequence[Batch | EpochStart | EpochEnd]) -> None:
         for partition, item in zip(self._partitions, items, strict=True):

@@ -39,6 +39,8 @@ def flattened(column: pl.Series) -> Iterator[pl.Series]:
             yield from flattened(field.alias(f"{column.name}.{field.name}"))
     elif dtype.is_nested():
         yield column.is_null().replace_strict({False: LIST, True: None}, return_dtype=pl.String)
+    elif dtype == pl.Duration:
+        yield column.dt.total_microseconds() / 1e6
     elif dtype.is_temporal():
         yield column.dt.to_string("iso:strict")
     elif dtype == pl.Binary:

@@ -110,7 +110,9 @@ VARIATIONS = {
 }
 
 
-@pytest.mark.parametrize("option", sorted(Settings.model_fields.keys() - {"updates", "forgetting"}))
+@pytest.mark.parametrize(
+    "option", sorted(Settings.model_fields.keys() - {"sparse", "updates", "forgetting"})
+)
 def test_every_setting_changes_the_result(option):
     frame = generated("squared", 1100).with_columns(
         w=1 + pl.int_range(1100) % 3, shop_id=pl.int_range(1100) % 5
