@@ -1,9 +1,12 @@
 """Runs suites, and prints each as a Markdown table of ratios from this one run."""
 
 import argparse
+import compileall
 import importlib
 import statistics
 
+import streamsgd
+import streamsgd_producer
 from streamsgd.process import prepare_libraries
 
 SUITES = ["learn", "shapes", "replay", "fit", "python_api", "serving", "small_work"]
@@ -17,6 +20,8 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}")
     prepare_libraries()  # as the command line does; peers get the same
+    for folder in (*streamsgd.__path__, *streamsgd_producer.__path__):
+        compileall.compile_dir(folder, quiet=1)  # as installing does, and did for the peers
     for name in arguments.suites or SUITES:
         print(f"\n## {name}\n", flush=True)
         suite = importlib.import_module(f"benchmarks.{name}")

@@ -34,6 +34,13 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(_MARKERS_BY_FIXTURE[fixture])
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("kafka"):
+        from tests.support.brokers import share_java_classes
+
+        share_java_classes(item.config.cache.mkdir("java"))
+
+
 @pytest.fixture(scope="session")
 def bootstrap_servers() -> Iterator[str]:
     """One broker for each test process: in a container where Docker answers, else local."""

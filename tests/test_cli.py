@@ -9,6 +9,8 @@ import pytest
 
 from streamsgd.services.broker import free_port
 
+pytestmark = pytest.mark.slow
+
 
 def streamsgd(*arguments, stdin=None, **environment):
     command = [sys.executable, "-m", "streamsgd", *map(str, arguments)]
@@ -66,7 +68,6 @@ def test_run_gives_the_reference_theta_through_a_broker_of_its_own(data_dir):
         ("show --topic t --bootstrap-servers NOWHERE", 1, "127.0.0.1"),
     ],
 )
-@pytest.mark.slow
 def test_a_mistake_gives_one_clear_line(sales, arguments, status, cause):
     known = {"FILE": sales, "NOWHERE": f"127.0.0.1:{free_port()}"}
     done = streamsgd(*(known.get(word, word) for word in arguments.split()))
@@ -93,7 +94,6 @@ def test_the_command_line_overrules_variables_and_they_overrule_the_file(sales, 
     assert (report["epochs"], report["loss"], [*report["coefficients"]]) == (3, "squared", ["size"])
 
 
-@pytest.mark.slow
 def test_an_option_on_the_command_line_overrules_its_rival_from_a_variable(sales, tmp_path):
     streamsgd("fit", sales, "--target", "price", "-o", model := tmp_path / "model.json")
     elsewhere = {"STREAMSGD_TOPIC": "t", "STREAMSGD_BOOTSTRAP_SERVERS": f"127.0.0.1:{free_port()}"}

@@ -35,6 +35,7 @@ def roughened(rows):
 @pytest.mark.parametrize("settings", OPTIMIZERS, ids=str)
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("zones", [0, 3])
+@pytest.mark.slow
 def test_single_rows_give_the_bits_of_learn_with_or_without_predictions(settings, loss, zones):
     rows, settings = roughened(rows_for(loss, zones=zones)), settings | {"epoch_size": 130}
     expected = learned_as_messages(rows, **settings).model_dump(mode="json")

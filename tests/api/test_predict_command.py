@@ -20,6 +20,8 @@ from streamsgd.store.topics import Topics
 from tests.api.support import COMMAND, rows_for, streamsgd
 from tests.support.clients import consume, eventually, produce
 
+pytestmark = pytest.mark.slow
+
 ROWS = rows_for("logistic", 5000)
 
 
@@ -158,7 +160,6 @@ def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):
     assert Model.from_topic(topic, bootstrap_servers).predict_one({"x": 10}) == after["prediction"]
 
 
-@pytest.mark.slow
 def test_a_model_without_rows_answers_nothing(
     files, bootstrap_servers, connection, topic, tmp_path, caplog
 ):

@@ -112,6 +112,7 @@ KINDS = {  # what is learned, with which settings, and what cells are then worth
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_cell_means_the_same_alone_and_among_others_in_any_format(
     learn, score, monkeypatch, kind
 ):

@@ -22,6 +22,7 @@ WEIGHTS = rng.uniform(0.1, 3, 600)
 
 
 @pytest.mark.parametrize("estimator", [Regressor(), Classifier()], ids=repr)
+@pytest.mark.slow
 def test_an_estimator_passes_scikit_learn_s_checks(estimator):
     check_estimator(estimator, on_skip=None)
 
@@ -62,6 +63,7 @@ def test_an_estimator_works_in_a_pipeline():
     assert pipeline.predict([[3, 4]]) == pytest.approx([12])
 
 
+@pytest.mark.slow
 def test_without_scikit_learn_the_error_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import streamsgd.sklearn"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

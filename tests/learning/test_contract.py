@@ -141,6 +141,7 @@ def test_every_option_of_a_replay_changes_the_result(option):
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "quantile"])
 @pytest.mark.parametrize("optimizer", ["second-order", "adaptive"])
+@pytest.mark.slow
 def test_categories_that_come_later_in_a_batch_change_no_bit_of_the_rows_before(loss, optimizer):
     """The first column to lead the factor is then overtaken by another."""
     row = pl.int_range(5000)

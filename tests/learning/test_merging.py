@@ -65,6 +65,7 @@ def test_plain_sgd_keyed_by_a_category_never_passes_for_converged():
     assert dealt.send(frame).report().verdict == "converged"
 
 
+@pytest.mark.slow
 def test_partitions_agree_on_the_loss_and_merge_past_the_width_limit():
     random, keys = np.random.default_rng(0), np.arange(60_000) % 12
     x = random.normal(size=60_000)

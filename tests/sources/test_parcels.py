@@ -29,6 +29,7 @@ def sent(source: Parcels, number: int, first_row: int = 0) -> list:
 @pytest.mark.parametrize("shuffle", ["once", "each-epoch", "never"])
 @pytest.mark.parametrize("kept_bytes", [0, 30_000, 10**9])
 @pytest.mark.parametrize("first_row", [0, 1234])
+@pytest.mark.slow
 def test_keeping_an_epoch_changes_no_byte(monkeypatch, dataset, shuffle, kept_bytes, first_row):
     monkeypatch.setattr(parcels, "KEPT_BYTES", kept_bytes)
     fresh = Parcels(dataset, Schedule(shuffle=shuffle, epochs=1))

@@ -43,6 +43,7 @@ def test_only_loopback_names_pass_for_loopback():
     assert not any(map(names_loopback, ["", "localhost.example", "127.0.0.1.example", "[::]:80"]))
 
 
+@pytest.mark.slow
 def test_another_address_is_refused_without_a_token(model_file):
     refused = finished("serve", "--model", model_file, "--host", "0.0.0.0", "--port", 0)
     assert refused.returncode == 2
@@ -62,6 +63,7 @@ def test_a_taken_port_is_one_line(command, bootstrap_servers):
     assert command.split()[-1] in line
 
 
+@pytest.mark.slow
 def test_serve_takes_a_topic_or_a_file_and_not_both():
     assert finished("serve").returncode == 2
     assert finished("serve", "--topic", "t", "--model", "m.json").returncode == 2

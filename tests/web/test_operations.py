@@ -70,6 +70,7 @@ def test_version_is_printed():
 
 
 @pytest.mark.parametrize(("typed", "offered"), [("ser", "serve"), ("serve --tok", "--token")])
+@pytest.mark.slow
 def test_the_shell_completes_commands_and_options(typed, offered):
     asked = {
         "_STREAMSGD_COMPLETE": "complete_bash",
