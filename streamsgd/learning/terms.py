@@ -15,6 +15,8 @@ from pydantic import BaseModel, ConfigDict
 
 from streamsgd.compiled import Floats
 
+_TIE = 10  # the step between the ends of a cycle counts so many times its length
+
 
 class _Fixed(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -27,6 +29,7 @@ class Axis(_Fixed):
     knots: tuple[float, ...] = ()
     fill: float | None = None  # stands for a missing number; else that has a cell after the knots
     labels: tuple[str, ...] = ()  # a row with none of them adds nothing to the term
+    is_cycle: bool = False  # so that its first and last knots are one place
 
     @property
     def size(self) -> int:
@@ -34,7 +37,10 @@ class Axis(_Fixed):
 
     def roughness(self) -> Floats:
         """The quadratic form of the squared steps between neighbouring knots."""
-        steps = np.diff(np.eye(len(self.knots), self.size), axis=0)
+        cells = np.eye(len(self.knots), self.size)
+        steps = np.diff(cells, axis=0)
+        if self.is_cycle:
+            steps = np.vstack([steps, _TIE * (cells[-1] - cells[0])])
         return np.asarray(np.einsum("ki,kj->ij", steps, steps))
 
 
@@ -42,7 +48,7 @@ class Term(_Fixed):
     """Its cells are in row-major order. With one axis of labels, they are those labels' slots."""
 
     axes: tuple[Axis, ...]
-    strengths: tuple[float, ...]  # of each of its penalties, in rows
+    strengths: tuple[float, ...]  # of its first so many penalties, in rows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,14 +63,16 @@ class Term(_Fixed):
         return self.axes[0].labels if len(self.axes) == 1 else ()
 
     def penalties(self) -> Iterator[Floats]:
-        """Quadratic forms of its coefficients: their size, and each number's roughness."""
+        """Quadratic forms of its coefficients: their size, each number's steps, and its bends."""
         yield np.eye(self.size)
-        for k, axis in enumerate(self.axes):
-            if axis.knots:
-                forms = [
-                    axis.roughness() if j == k else np.eye(n) for j, n in enumerate(self.shape)
-                ]
-                yield reduce(lambda one, other: np.asarray(np.kron(one, other), float), forms)
+        steps = {k: axis.roughness() for k, axis in enumerate(self.axes) if axis.knots}
+        bends = {k: np.einsum("ik,kj->ij", form, form) for k, form in steps.items()}
+        for k, form in (*steps.items(), *bends.items()):
+            before, after = (
+                np.eye(math.prod(self.shape[:k])),
+                np.eye(math.prod(self.shape[k + 1 :])),
+            )
+            yield np.asarray(np.kron(np.kron(before, form), after), float)
 
     def prior(self) -> Floats:
         """The precision of its coefficients, in rows."""

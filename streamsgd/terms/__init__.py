@@ -1,0 +1,1 @@
+"""Which curves and crosses a model gets, and the text that names them."""

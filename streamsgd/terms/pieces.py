@@ -1,0 +1,94 @@
+"""A term on the rows of a sample: its columns of the design matrix, and its prior."""
+
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from streamsgd.compiled import Floats, kernel
+from streamsgd.learning.terms import Axis, Term
+
+Axes = tuple[Axis, ...]
+Matrix = Any  # sparse by rows, or dense
+
+
+class Piece:
+    """All its penalties have the eigenvectors `rotation`, so that its prior is diagonal in them.
+
+    Without axes, it is dense columns under a ridge.
+    """
+
+    def __init__(self, matrix: Matrix, axes: Axes = (), *, is_tuned: bool = True) -> None:
+        self.matrix, self.axes, self.is_tuned = matrix, axes, is_tuned
+        self.size: int = matrix.shape[1]
+        self.rotation, self.spectra = np.eye(self.size), np.ones((1, self.size))
+        if axes:
+            values, vectors = zip(*(_eigen(axis) for axis in axes), strict=True)
+            self.rotation = reduce(lambda one, other: np.asarray(np.kron(one, other)), vectors)
+            grids = np.meshgrid(*values, indexing="ij")
+            steps = [grid.ravel() for grid, axis in zip(grids, axes, strict=True) if axis.knots]
+            self.spectra = np.array([self.spectra[0], *steps, *np.square(steps)])
+        self.strengths = np.ones(len(self.spectra))
+        self.strengths[0] = 0.1
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(axis.column for axis in self.axes)
+
+    @property
+    def width(self) -> float:
+        """A row's non-zeros."""
+        return float(self.matrix.size / self.matrix.shape[0])
+
+    @property
+    def precisions(self) -> Floats:
+        return self.strengths @ self.spectra
+
+    def prior(self) -> Floats:
+        return (self.rotation * self.precisions) @ self.rotation.T
+
+    def term(self) -> Term:
+        strengths = tuple(float(f"{strength:.3g}") for strength in self.strengths)
+        return Term(axes=self.axes, strengths=strengths)
+
+    def inherit(self, coarser: "Piece") -> None:
+        """Strengths that mean the same for the function, on closer knots."""
+        pairs = zip(self.axes, coarser.axes, strict=True)
+        ratios = np.array([(new.size - 1) / (old.size - 1 or 1) for new, old in pairs if new.knots])
+        scales = [1, *ratios**2, *ratios**4]
+        self.strengths = coarser.strengths * scales / ratios.prod()
+
+
+@lru_cache(maxsize=256)
+def _eigen(axis: Axis) -> tuple[Floats, Floats]:
+    values, vectors = np.linalg.eigh(axis.roughness())
+    return values.clip(0), vectors
+
+
+def products(one: Matrix, other: Matrix, weights: Floats) -> Floats:
+    """`one.T @ diag(weights) @ other`."""
+    if not sparse.issparse(other):
+        return np.asarray(one.T @ (other * weights[:, None]))
+    if not sparse.issparse(one):
+        return products(other, one, weights).T
+    out = np.zeros((one.shape[1], other.shape[1]))
+    _add_products(_arrays(one), _arrays(other), weights, out)
+    return out
+
+
+def _arrays(matrix: Matrix) -> tuple[Any, Any, Floats]:
+    """Unsigned indices spare the kernel its checks for negative ones."""
+    bounds, cells = (a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices))
+    return bounds.view(np.uint32), cells.view(np.uint32), matrix.data
+
+
+@kernel
+def _add_products(one: Any, other: Any, weights: Floats, out: Floats) -> None:
+    """SciPy's product is for sparse results, and takes several times as long."""
+    (bounds, cells, shares), (other_bounds, other_cells, other_shares) = one, other
+    for i, weight in enumerate(weights):
+        for j in range(bounds[i], bounds[i + 1]):
+            cell, share = cells[j], shares[j] * weight
+            for k in range(other_bounds[i], other_bounds[i + 1]):
+                out[cell, other_cells[k]] += share * other_shares[k]

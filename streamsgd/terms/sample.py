@@ -1,0 +1,19 @@
+"""What terms are chosen from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.losses import LossName
+
+
+@dataclass(frozen=True)
+class Sample:
+    examples: Examples
+    numbers: Sequence[str]  # the names of its dense numbers
+    loss: LossName
+    classes: int = 0  # if there are more than two; then the target is the index of one
+    bags: Sequence[str] = ()
+    cycles: Mapping[str, float] = field(default_factory=dict)  # each one's period
+    most_cells: int = 1500
+    quantile: float = 0.5

@@ -1,0 +1,86 @@
+"""Quick score tests on the residuals, which say what is worth a proper look."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamsgd.compiled import Floats
+from streamsgd.learning.terms import Axis
+from streamsgd.terms.pieces import products
+from streamsgd.terms.posterior import Posterior
+from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
+
+Singles = NDArray[np.float32]
+_WAVES, _LABELS = 4, 12
+_FINE_KNOTS, _ROWS_A_KNOT, _SURE = 256, 20, 12.0
+
+
+def waves(variable: Variable, count: int = _WAVES) -> Singles:
+    """A few centred functions of a column, each in a row: slow cosines, or frequent labels."""
+    if isinstance(variable, Labelled):
+        count = min(count * _LABELS // _WAVES, variable.levels - (variable.levels == 2))
+        found = variable.matrix[:, :count].toarray().T
+    else:
+        knots = variable.knots(17)
+        at = np.interp(variable.values, knots, np.linspace(0, np.pi, len(knots)))
+        turns = np.arange(1, min(count + 1, max(len(knots), 2)))[:, None]
+        found = np.cos(turns * np.nan_to_num(at, nan=np.pi / 2).astype(np.float32))
+        if variable.has_gaps and count > 1:
+            found = np.vstack([found, np.isnan(variable.values)])
+    return np.asarray(found - found.mean(axis=1, keepdims=True), np.float32)
+
+
+class Screen:
+    def __init__(self, variables: Sequence[Variable], count: int = _WAVES) -> None:
+        self._waves = {variable.name: waves(variable, count) for variable in variables}
+        self.names, self._all = list(self._waves), np.vstack(list(self._waves.values()))
+        self._sizes = np.array([len(each) for each in self._waves.values()])
+        self._squares = np.square(self._all)
+
+    def scores(self, fit: Posterior, columns: Iterable[str]) -> Floats:
+        """For each column, of crossing it with these."""
+        parent = np.ones((1, self._all.shape[1]), np.float32)
+        for k, column in enumerate(columns):
+            own = self._waves[column]
+            parent = (parent[: 6 if k else None, None] * own[: 6 if k else None]).reshape(
+                -1, own.shape[1]
+            )
+        pulls = fit.pulls.T.astype(np.float32)
+        variances = (np.square(parent) * np.square(pulls).sum(axis=0)) @ self._squares.T
+        squares = sum(np.square((parent * pull) @ self._all.T) for pull in pulls)
+        excess = (squares / (variances + 1e-30) - 1).sum(axis=0)
+        totals = np.add.reduceat(excess, self._sizes.cumsum() - self._sizes)
+        return np.asarray(totals / np.sqrt(len(parent) * self._sizes), float)
+
+
+def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: Posterior) -> Axis:
+    """A curve's axis with more knots, wherever the residuals surely bend or jump.
+
+    They are what backward elimination leaves of a fine grid, as in Friedman's MARS (1991).
+    """
+    count = min(_FINE_KNOTS, len(fit.weights) // _ROWS_A_KNOT + 2)
+    knots = np.union1d(number.knots(count, tail=0), axis.knots)
+    is_new = ~np.isin(knots, axis.knots)
+    is_new[[0, -1]] = False
+    design = variables.design((number.axis_at(knots),))[:, : len(knots)]
+    gram = products(design, design, fit.weights)
+    covariance = np.linalg.inv(gram + np.eye(len(gram)) * 1e-2 * fit.weights.mean())
+    slopes = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
+    contrasts = np.diff(slopes, axis=0)[is_new[1:-1]]
+    contrasts /= np.abs(contrasts).sum(axis=1, keepdims=True)
+    kinks = contrasts @ (covariance @ (design.T @ fit.pulls))
+    covariance = contrasts @ covariance @ contrasts.T
+    local = design.T @ np.square(fit.pulls).sum(axis=1) / (design.T @ fit.weights + 1e-30)
+    noise = np.maximum(local[is_new], fit.noise * fit.freedom)
+    is_kept = np.ones(len(kinks), bool)
+    while is_kept.any():
+        evidence = np.square(kinks).sum(axis=1) / noise / covariance.diagonal().clip(1e-300)
+        weakest = np.argmin(np.where(is_kept, evidence, np.inf))
+        if evidence[weakest] > _SURE:
+            break
+        shares = covariance[:, weakest] / max(covariance[weakest, weakest], 1e-300)
+        kinks -= np.outer(shares, kinks[weakest])
+        covariance -= np.outer(shares, covariance[weakest])
+        is_kept[weakest] = False
+    return number.axis_at(np.union1d(axis.knots, knots[is_new][is_kept]))
