@@ -70,7 +70,7 @@ class Stream(State):
 
     messages: int = 0
     epochs: int = 0
-    snapshots: list[Learner] = []  # at the last two epoch ends
+    snapshots: list[Learner] = []  # outlines, at the last two epoch ends
     summaries: list[EpochSummary] = []  # the latest few
     settled: bool = False
     changed_ms: int = 0  # the timestamp of the last change
@@ -165,7 +165,7 @@ class Checkpoint(State):
 
     def to_bytes(self) -> bytes:
         text = self.model_dump_json().encode()
-        # A wide model's snapshots are mostly the same as the model, and lie far from it.
+        # A wide model's rivals are mostly the same as the model, and lie far from it.
         how = zstandard.ZstdCompressionParameters.from_level(
             1, source_size=len(text), window_log=26, enable_ldm=True, write_checksum=True
         )

@@ -18,7 +18,7 @@ class LiveEpochs:
         sums = state.model.scores.end_epoch(replaces=False)
         cost = float(sums[COST] / (sums[WEIGHT] or 1))
         before = self._last or (Point.of(stream.snapshots[-1], cost) if stream.snapshots else None)
-        snapshot = learner.snapshot()
+        snapshot = learner.outline()
         now = self._last = Point.of(snapshot, cost)
         target = Target(state.model.scores.target_mean, state.model.scores.target_deviation)
         moved = now.moved_since(before)

@@ -185,6 +185,10 @@ class Adaptive(Optimizer):
         self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))
         return ridge
 
+    def outline(self, problem: Callable[[], Problem]) -> Self:
+        theta = self._in_slots(problem().coordinates)
+        return type(self)(theta=theta, precision=self.precision, core=self.core)
+
     def settle(self, problem: Problem) -> None:
         if self.evidence and not self.search:
             self._refit(problem)
@@ -233,8 +237,11 @@ class Adaptive(Optimizer):
         (first, first_move), target = parts[0], parts[0][1].target
         precisions = [move.sums(part.precision) for part, move in parts]
         thetas = [move.theta(part._in_slots(move.source)) for part, move in parts]
-        theta = in_own_units(weighted_mean(thetas, precisions), target)
-        new = cls(theta=theta, precision=np.sum(precisions, axis=0))
+        new = cls(theta=weighted_mean(thetas, precisions), precision=np.sum(precisions, axis=0))
+        informed = [part for part, _ in parts if part.precision.any()]
+        if informed and not any(part.evidence for part in informed):
+            return new
+        theta = new.theta = in_own_units(new.theta, target)
         new.shrinkage = max((part for part, _ in parts), key=lambda p: p.precision[0]).shrinkage
         new.core = np.zeros((3, core_of(target.layout)))
         new.core[_MEAN] = target.units[SHIFTED_MEAN, : new.core.shape[1]]

@@ -236,11 +236,12 @@ class Learner(State):
         return rest
 
     def snapshot(self) -> Self:
-        """A copy that serves the same, and holds none of the rows themselves."""
-        if isinstance(self.optimizer, SecondOrder) and self.optimizer.sample:
-            bare = self.optimizer.model_copy(update={"sample": None})
-            return self.model_copy(update={"optimizer": bare}).clone()
-        return self.clone()
+        """A copy that serves the same and can go on, without any sample of the rows."""
+        return self.model_copy(update={"optimizer": self.optimizer.without_sample()}).clone()
+
+    def outline(self) -> Self:
+        """A copy that serves the same, with only as much evidence as measuring drift takes."""
+        return self.model_copy(update={"optimizer": self.optimizer.outline(self.problem)}).clone()
 
     def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""

@@ -94,6 +94,13 @@ class Optimizer(State):
         """The most rows that an update may be given. The scaler is not to run ahead of those."""
         return sys.maxsize
 
+    def without_sample(self) -> Self:
+        """It may share its arrays, as may the `outline`."""
+        return self
+
+    def outline(self, problem: Callable[[], Problem]) -> Self:
+        return self.without_sample()
+
     def settle(self, problem: Problem) -> None:
         """Finish a merge, whose parts had each taken their rows in at a theta of their own."""
 

@@ -96,6 +96,9 @@ class SecondOrder(Optimizer):
             if self.factor.rows >= _STEADY * max(sample.refitted, KEPT_ROWS):
                 self._drop_sample()
 
+    def without_sample(self) -> Self:
+        return self.model_copy(update={"sample": None}) if self.sample else self
+
     def _drop_sample(self) -> None:
         if self.sample:
             self.sample.dials[IS_OPEN] = False  # an updater may hold its arrays

@@ -194,7 +194,9 @@ class Published:
         """
         cost = self.rolling_cost or 0.0
         kept = [
-            c.model.stream.snapshots or [c.model.learner] for c in self._fresh if c.model.learner
+            c.model.stream.snapshots or [c.model.learner.outline()]
+            for c in self._fresh
+            if c.model.learner
         ]
         after = Point.of(self._merged([snapshots[-1] for snapshots in kept]), cost)
         if all(len(snapshots) < 2 for snapshots in kept):
@@ -256,7 +258,9 @@ class Published:
             return False
         before, after = self._snapshots
         floor = default_epsilon(self.learner, self.target)
-        if self._point.standard_moves(after, floor) > WITHDRAWING_MOVE:
+        outlines = [c.model.learner.outline() for c in self._fresh if c.model.learner]
+        now = Point.of(self._merged(outlines), self.rolling_cost or 0.0)
+        if now.standard_moves(after, floor) > WITHDRAWING_MOVE:
             return False
         if self.epsilon:
             return self.epochs[-1].drift <= self.epsilon

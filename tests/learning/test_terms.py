@@ -129,6 +129,6 @@ def test_a_wide_column_is_learned_beside_them(partitions):
 
 def test_a_value_beyond_the_range_is_scored_as_its_end():
     frame, _ = drawn(2000)
-    rows = pl.DataFrame({"x": [-5, 5, -1e9, 1e9], "z": 0.4, "zone": "n"})
+    rows = pl.DataFrame({"x": [-5.0, 5.0, -1e9, 1e9], "z": 0.4, "zone": "n"})
     scores = scores_of(learned(frame, partitions=2), rows)
     assert scores[2:].tolist() == scores[:2].tolist()
