@@ -11,6 +11,7 @@ from streamsgd.compiled import Step, unchecked
 from streamsgd.engine.partition import Partition
 from streamsgd.features.featurizer import class_of
 from streamsgd.features.plain import plain_examples
+from streamsgd.features.plan import Role, derivations
 from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.records import cell_of
 from streamsgd.learning.examples import Rows
@@ -22,10 +23,10 @@ from streamsgd.model.scorer import RowScorer
 class LiveScorer(RowScorer):
     """It is good for as long as the learner only learns live rows, in the same layout."""
 
-    def __init__(self, learner: Learner, target: str) -> None:
+    def __init__(self, learner: Learner, target: str, roles: Mapping[str, Role]) -> None:
         self.learner, self._optimizer, table = learner, learner.optimizer, ScoringTable(learner)
         self.refresh = table.refresh
-        super().__init__(learner.layout, table.table, learner.loss.kind, target)
+        super().__init__(learner.layout, table.table, learner.loss.kind, target, derivations(roles))
 
     def follows(self, learner: Learner | None) -> bool:
         own = self.learner

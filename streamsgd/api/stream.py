@@ -60,9 +60,10 @@ class LiveStream:
         if self._queue.rows:
             self._flush()
         if self._scorer is None:
-            partition, served = self._partition, self._partition.served().state.model.learner
+            partition, state = self._partition, self._partition.served().state
+            served = state.model.learner
             learner = served if served and served.rows else self.published().learner
-            self._scorer = LiveScorer(learner, partition.state.settings.target)
+            self._scorer = LiveScorer(learner, self._target, state.features.roles)
             if PlainRows.suit(partition, learner):
                 self._plain = PlainRows(partition, self._scorer)
         if not self._is_fresh:

@@ -20,7 +20,7 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.features.doubts import Inquiry
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
-from streamsgd.features.plan import CATEGORY, Plan, decide, role_of
+from streamsgd.features.plan import CATEGORY, Plan, decide, late_role_of
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.learner import Learner
 
@@ -276,7 +276,7 @@ class Partition:
         repeats = consensus is not None and consensus.end.content_hash == record.content_hash
         unknown = record.columns.keys() - features.roles.keys() - {settings.target, settings.weight}
         for name in sorted(unknown):
-            features.late_roles[name] = role_of(name, record.columns[name], settings, whole=True)
+            features.late_roles[name] = late_role_of(name, record.columns[name], settings, True)
         learner, self._encoder, self._inquiry = self._learner(record.rows), None, None
         if not learner.rows:
             numbers = {name for name, role in features.roles.items() if role.kind == "number"}

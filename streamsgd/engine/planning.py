@@ -43,7 +43,7 @@ class Sample:
     def __init__(self, table: Table, settings: Settings) -> None:
         self._settings, self._table = settings, table
         table = unwrapped(table, settings)
-        profiles = self._profiles = profile_of_table(table, [settings.target])
+        profiles = self._profiles = profile_of_table(table, [settings.target], bool(settings.terms))
         self._labelled = profiles[settings.target].present if settings.target in profiles else 0
         maps = dict.fromkeys(self._maps_of_ids(table), MAP)
         planned = {n: found for n, found in profiles.items() if not self._is_rare(n, maps)}
@@ -78,7 +78,7 @@ class Sample:
     def _is_rare(self, name: str, maps: Iterable[str]) -> bool:
         """A rare field of plain numbers is left to be found as a late one, and so is sparse."""
         found = self._profiles[name]
-        is_plain = not (found.sampled or is_date_name(name))
+        is_plain = not (found.sampled or found.times or is_date_name(name))
         return found.present < _RARE * self._labelled and (is_plain or covers(maps, name))
 
     @cached_property

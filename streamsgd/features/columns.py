@@ -1,8 +1,10 @@
 """What the user says about the columns."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
@@ -34,6 +36,21 @@ class Columns(BaseModel):
         return [
             name.strip() for row in csv.reader(names.splitlines()) for name in row if name.strip()
         ]
+
+    @field_validator("timezone")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        try:
+            return name and ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            near = get_close_matches(str(name).title(), available_timezones(), n=1, cutoff=0.5)
+            example = quoted(near[0] if near else "Europe/Berlin")
+            raise ValueError(f"{quoted(name)} is no IANA time zone, such as {example}") from None
+
+    @property
+    def named_in_terms(self) -> Collection[str] | None:
+        """The columns of terms that are written out. The layer that reads those gives them."""
+        return None
 
     def mentioned(self) -> list[tuple[str, str]]:
         """Each name, with the option that gave it."""

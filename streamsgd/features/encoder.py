@@ -8,15 +8,16 @@ import numpy as np
 
 from streamsgd.features import loop
 from streamsgd.features.columns import Columns, covers
+from streamsgd.features.derived import PERIODS
 from streamsgd.features.featurizer import Featurized, Featurizer
-from streamsgd.features.plan import Plan, Role, role_of
+from streamsgd.features.plan import Plan, Role, derivations, derived_columns, late_role_of
 from streamsgd.features.profile import profile_of_cell
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.table import Table
 from streamsgd.formats.text import is_marker
 
-_USES = {"number": loop.SPARSE, "category": loop.CATEGORY, "ignored": loop.IGNORED}
+_USES = {"number": loop.SPARSE, "category": loop.CATEGORY}
 
 
 class Encoder:
@@ -49,12 +50,15 @@ class Encoder:
 
     def _for_known_fields(self) -> Featurizer:
         columns, roles = self._columns, self._plan.roles | self._late_roles
-        uses = {name: _USES[role.kind] for name, role in roles.items()}
+        uses = {name: _USES.get(role.kind, loop.IGNORED) for name, role in roles.items()}
+        for name, part in derived_columns(roles).items():
+            uses[name] = loop.SPARSE if part in PERIODS else loop.CATEGORY
         uses |= {name: j for j, name in enumerate(self._dense) if uses.get(name) == loop.SPARSE}
         uses[columns.target] = loop.TARGET
         if columns.weight:
             uses[columns.weight] = loop.WEIGHT
-        return Featurizer(len(self._dense), uses, self._plan, columns.weight, bool(self._room))
+        rules = self._plan, columns.weight, bool(self._room), derivations(roles)
+        return Featurizer(len(self._dense), uses, *rules)
 
     def _admit_fields(self, table: Table, in_rows: list[int]) -> tuple[Table, list[int]]:
         """A new field is what its first real value says.
@@ -76,8 +80,8 @@ class Encoder:
         del firsts[self._room :]
         for k in firsts:
             name, cell = table.names[fields[k]] or "", table.cell(places[k])[1]
-            found = profile_of_cell(name, cell)
-            self._late_roles[name] = role_of(name, found, self._columns, whole=False)
+            found = profile_of_cell(name, cell, bool(self._columns.terms))
+            self._late_roles[name] = late_role_of(name, found, self._columns, whole=False)
             first_rows[fields[k]] = rows[k]
         early = rows < first_rows[fields]
         table = replace(table, fields=table.fields.copy(), values=table.values.copy())

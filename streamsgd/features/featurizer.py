@@ -11,8 +11,10 @@ from streamsgd.compiled import Floats, Ints
 from streamsgd.errors import quoted
 from streamsgd.features import loop
 from streamsgd.features.columns import covers
+from streamsgd.features.derived import Derivation, with_derived
 from streamsgd.features.plan import WORDY_NUMBER, Plan, as_float, label_key
 from streamsgd.features.profile import MAX_MAGNITUDE
+from streamsgd.formats.lists import emptied
 from streamsgd.formats.table import Cell, Table
 from streamsgd.formats.text import is_marker, label_of, numbers_in, spellings_of
 from streamsgd.learning.examples import Examples, Feature
@@ -50,9 +52,11 @@ class Featurizer:
         plan: Plan | None = None,
         weight: str | None = None,
         has_room: bool = False,  # for fields that have no use yet
+        derived: Mapping[str, Derivation] = {},  # by field; `uses` has the columns that they make
     ) -> None:
-        self._dense, self._weight = dense, weight
-        self._uses = {None: loop.IGNORED} | dict(uses)
+        self._dense, self._weight, self._derived = dense, weight, derived
+        times = {name: loop.TIME for name, how in derived.items() if how.form}
+        self._uses = {None: loop.IGNORED} | dict(uses) | times
         self._otherwise = loop.UNKNOWN if has_room else loop.IGNORED
         self._maps = plan.maps if plan else []
         self._wordy = {n for n, role in plan.roles.items() if role == WORDY_NUMBER} if plan else ()
@@ -62,7 +66,8 @@ class Featurizer:
         classes = [as_float(label) for label in labels or ("", "")]
         self._rules = np.array([bool(plan), bool(weight), lowest, bool(labels), *classes], float)
 
-    def apply(self, table: Table) -> Featurized:
+    def apply(self, given: Table) -> Featurized:
+        table = with_derived(given, self._derived) if self._derived else given
         header, features, has_categories = self._headers.get(table.names) or self._header(table)
         rows, uses = len(table.starts), header[0]
         text_values, codes, amounts = _NO_VALUES, _NO_CODES, _NO_VALUES
@@ -84,7 +89,7 @@ class Featurizer:
             numbers if kept == rows else numbers[:kept], notes[0, : kept + 1], codes, amounts,
             features, outcomes[0, :kept], outcomes[1, :kept], is_complete,
         )  # fmt: skip
-        faults = {row: self._fault(table, *why) for row, *why in notes[2:, :faulty].T.tolist()}
+        faults = {why[0]: self._fault(table, given, *why) for why in notes[2:, :faulty].T.tolist()}
         return Featurized(examples, notes[1, :kept], faults, self)
 
     def _header(self, table: Table) -> _Header:
@@ -127,7 +132,7 @@ class Featurizer:
                     values[t] = math.nan
         return values, categories
 
-    def _fault(self, table: Table, kind: int, place: int) -> Fault:
+    def _fault(self, table: Table, given: Table, row: int, kind: int, place: int) -> Fault:
         if kind == loop.BARE:
             return Fault(kind, "the message has the target and no feature")
         if kind == loop.UNKNOWN_FIELD:
@@ -135,6 +140,12 @@ class Featurizer:
         if place < 0:
             return Fault(kind, f"the weight {quoted(self._weight)} is missing or negative")
         name, cell = table.cell(place)
+        if name and self._uses.get(name) == loop.TIME:
+            cell = given.record(row)[name]
+            shown = quoted(emptied(cell)) if isinstance(cell, str) else f"{cell:.15g}"
+            why = self._derived[name].objection(cell)
+            return Fault(kind, f"{quoted(name)} is {shown}, {why}", name)
+        cell = emptied(cell) if isinstance(cell, str) else cell
         number = numbers_in([cell])[0] if isinstance(cell, str) else cell
         if kind == loop.BAD_TARGET and self._labels:
             label = label_of(cell if isinstance(cell, str) else spellings_of([cell])[0])

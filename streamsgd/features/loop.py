@@ -9,7 +9,8 @@ from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.table import Cells
 
 # A field's use is one of these, or else its place among the dense numbers.
-IGNORED, UNKNOWN, TARGET, WEIGHT, SPARSE, CATEGORY = range(-1, -7, -1)
+# A time has a cell under its own name only where it is no time.
+IGNORED, UNKNOWN, TARGET, WEIGHT, SPARSE, CATEGORY, TIME = range(-1, -8, -1)
 # What can be wrong with a row. Of several, the last of these is told.
 FIT, BARE, BAD_NUMBER, BAD_WEIGHT, BAD_TARGET, UNKNOWN_FIELD = range(6)
 # What makes a row an example. A class that is not written as a number is NaN here.

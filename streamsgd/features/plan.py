@@ -4,13 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
+from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
+from streamsgd.features.times import Times
 from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.learning.terms import Terms
 from streamsgd.sources.source import Notation
@@ -30,6 +33,8 @@ class Reason(StrEnum):
     IGNORED = "named in --ignore"
     NOT_IN_FEATURES = "not in --features"
     DATE = "a date"
+    AMBIGUOUS_DATE = "a date that may have the day or the month first"
+    NOT_IN_TERMS = "not in --terms"
     LIST = "a list"
     TEXT_ID = "an id: most of its values are distinct"
     INTEGER_ID = "an id: its integers are distinct"
@@ -38,13 +43,38 @@ class Reason(StrEnum):
     WORDS = "its words are missing values"
 
 
+_LEARNED_BY_TERMS = {
+    Reason.DATE: "its hour, weekday and season",
+    Reason.LIST: "its items",
+    Reason.TEXT_ID: "its words, or ids that repeat",
+    Reason.INTEGER_ID: "ids that repeat",
+}
+
+
 class Role(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    kind: Literal["number", "category", "ignored"]
+    kind: Literal["number", "category", "ignored", "time", "words", "items"]
     reason: Reason = Reason.NONE
     notation: Notation | None = None
     may_be_codes: bool = False  # of a number that is guessed, and whose values repeat
+    derived: Derivation | None = None  # of the last three kinds, and of categories that have words
+
+    def note(self, name: str, has_terms: bool) -> str | None:
+        """What is not learned of the field, though nobody asked for that; and the remedy."""
+        if self.reason is Reason.AMBIGUOUS_DATE:
+            return (
+                f"{quoted(name)} is {self.reason}, so its weekday and season are left out. Write "
+                "it as 2024-12-31."
+            )
+        if self.kind != "ignored" or self.reason in (Reason.IGNORED, Reason.NOT_IN_FEATURES):
+            return None
+        remedy = ""
+        if self.reason is Reason.MAP:
+            remedy = " --categorical would learn it."
+        elif not has_terms:
+            remedy = f" --terms auto would learn {_LEARNED_BY_TERMS[self.reason]}."
+        return f"{quoted(name)} is left out as {self.reason}.{remedy}"
 
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
@@ -67,7 +97,20 @@ class Plan(BaseModel):
 
     @property
     def numbers(self) -> list[str]:
-        return [name for name, role in self.roles.items() if role.kind == "number"]
+        """The dense ones."""
+        own = [name for name, role in self.roles.items() if role.kind == "number"]
+        return list(dict.fromkeys([*own, *self.cycles]))
+
+    @property
+    def cycles(self) -> dict[str, float]:
+        """The numbers that wrap around, with their periods."""
+        return {
+            n: PERIODS[part] for n, part in derived_columns(self.roles).items() if part in PERIODS
+        }
+
+    @property
+    def bags(self) -> list[str]:
+        return [name for name, part in derived_columns(self.roles).items() if part in BAGS]
 
     @property
     def maps(self) -> list[str]:
@@ -90,6 +133,15 @@ class Plan(BaseModel):
                 yield f"{quoted(name)} is a number, and {role.reason}"
             else:
                 yield f"{quoted(name)} is {role.reason}"
+
+
+def derivations(roles: Mapping[str, Role]) -> dict[str, Derivation]:
+    return {name: role.derived for name, role in roles.items() if role.derived}
+
+
+def derived_columns(roles: Mapping[str, Role]) -> dict[str, Part]:
+    made = (how.columns(name).items() for name, how in derivations(roles).items())
+    return dict(chain.from_iterable(made))
 
 
 def decide(
@@ -146,6 +198,18 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     return role.model_copy(update={"notation": found.notation}) if is_noted else role
 
 
+def late_role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
+    """Of a field that the plan does not name. Only the plan's have dense numbers, such as hours."""
+    role = role_of(name, found, columns, whole)
+    if role.kind == "items":
+        return Role(kind="ignored", reason=Reason.LIST)
+    if not (role.derived and role.derived.form):
+        return role
+    if "weekday" not in role.derived.parts:
+        return Role(kind="ignored", reason=role.reason or Reason.DATE)
+    return Role(kind="time", derived=role.derived.model_copy(update={"parts": ("weekday",)}))
+
+
 def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     if covers(columns.ignore, name):
         return Role(kind="ignored", reason=Reason.IGNORED)
@@ -155,6 +219,8 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
         return CATEGORY
     if covers(columns.numeric, name):
         return Role(kind="number")
+    if columns.terms and (role := _role_under_terms(name, found, columns, whole)):
+        return role
     if found.looks_like == "base64" and found.present > 1:
         raise StreamsgdError(
             f"{quoted(name)} looks like a decimal in base64, which can't be read without its "
@@ -180,6 +246,47 @@ def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
         repeats = not _is_unique(found)
         return Role(kind="category", reason=Reason.CODES) if repeats else Role(kind="number")
     return Role(kind="number")
+
+
+def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) -> Role | None:
+    """Of a time, a text, a list or an id. None leaves the field as it is in a linear model."""
+    written = columns.named_in_terms
+    asked = [part for part in (*TIME_PARTS, *BAGS) if f"{part}({name})" in (written or ())]
+    bag = next((part for part in asked if part in BAGS), None if asked else found.bag)
+    # Whole texts that keep coming, such as titles, may each have an effect of their own.
+    is_category = name in (written or ()) and not _is_numeric(found)
+    is_category |= bag == "words" and found.are_names
+    if not (asked or bag or found.times):
+        is_id = (is_key_name(name) and found.is_integer) or not _is_numeric(found)
+        is_seen_whole = whole and found.sampled == found.present
+        repeats = found.distinct < found.sampled and not (is_seen_whole and _is_unique(found))
+        is_other = found.looks_like in ("date", "base64")
+        role = Role(kind="category", reason=Reason.CODES) if found.is_integer else CATEGORY
+        return role if is_category or (is_id and repeats and not is_other) else None
+    if written is not None and not asked:
+        if is_category or name in written:
+            return CATEGORY if is_category else Role(kind="number")
+        return Role(kind="ignored", reason=Reason.NOT_IN_TERMS)
+    if bag:
+        return Role(kind="category" if is_category else bag, derived=Derivation(parts=(bag,)))
+    return _time_role(name, found, asked, columns.timezone)
+
+
+def _time_role(name: str, found: Profile, asked: list[str], timezone: str | None) -> Role:
+    times = found.times or Times()
+    reason = Reason.AMBIGUOUS_DATE if times.is_ambiguous else Reason.NONE
+    has = {"hour": times.has_clock or "hour" in asked}
+    parts = tuple(part for part in TIME_PARTS if has.get(part, times.form != "clock"))
+    if lacking := [part for part in asked if part not in parts]:
+        raise StreamsgdError(
+            f"--terms has {quoted(f'{lacking[0]}({name})')}, and {quoted(name)} is "
+            f"{reason or 'a time without a date'}. Write its dates as 2024-12-31."
+        )
+    if not parts:
+        return Role(kind="ignored", reason=reason)
+    notation = found.notation if _is_numeric(found) else None
+    derived = Derivation(parts=parts, form=times.form, timezone=timezone, notation=notation)
+    return Role(kind="time", reason=reason, derived=derived)
 
 
 def _is_day_number(value: float) -> bool:

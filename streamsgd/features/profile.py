@@ -4,13 +4,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamsgd.compiled import Codes, Floats
-from streamsgd.formats.table import LIST, Cell, Table
+from streamsgd.features.bags import are_names, is_bracketed, is_prose
+from streamsgd.features.times import SMALLEST_TIME, Times, counted_times, written_times
+from streamsgd.formats.lists import LIST, with_lists_emptied
+from streamsgd.formats.table import Cell, Table
 from streamsgd.formats.text import as_numbers, label_of, spelled
 from streamsgd.learning import absurd
 from streamsgd.sources.source import Notation
@@ -18,6 +22,7 @@ from streamsgd.sources.source import Notation
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
 _MOST_COMMON = 12
+_PROBES = 400  # values, evenly spread, by which times and words are told
 _BOOLEANS = ("true", "false")
 _NO_WORDS = pl.Series(dtype=pl.String)
 
@@ -65,11 +70,14 @@ class Profile(BaseModel):
     is_integer: bool = False
     is_ascending: bool = False
     looks_like: str | None = None  # "date", "list", "code" (leading zeros) or "base64"
+    times: Times | None = None  # these three are known only if they are asked for
+    bag: Literal["words", "items"] | None = None
+    are_names: bool = False  # whether whole texts recur, beside their words
     notation: Notation | None = None  # known for a file's columns
     may_be_codes: bool = Field(default=False, exclude=True)  # known for messages
 
 
-def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
+def profile(frames: Iterable[pl.DataFrame], for_terms: bool = True) -> dict[str, Profile]:
     """Describe the columns that hold anything. Rows with absurd magnitudes don't count."""
     surveys: dict[str, _Survey] = {}
     for frame in frames:
@@ -78,36 +86,46 @@ def profile(frames: Iterable[pl.DataFrame]) -> dict[str, Profile]:
         absurd = [values for values in arrays if _largest(values) > MAX_MAGNITUDE]
         sane = ~np.any(np.abs(absurd) > MAX_MAGNITUDE, axis=0) if absurd else None
         for column, values, (_, words) in zip(frame, arrays, numbers, strict=True):
-            survey = surveys.setdefault(column.name, _Survey())
+            survey = surveys.setdefault(column.name, _Survey(column.name, for_terms))
             survey.add_numbers(values if sane is None else values[sane])
+            column = with_lists_emptied(column)
             survey.add_cells(column, column.gather(words) if len(words) else _NO_WORDS)
     profiles = {name: survey.finish() for name, survey in surveys.items()}
     return {name: found for name, found in profiles.items() if found.present}
 
 
-def profile_of_cell(name: str, cell: Cell) -> Profile:
-    if not _tells_more_than_numbers(name) and (isinstance(cell, float) or cell in _BOOLEANS):
+def profile_of_cell(name: str, cell: Cell, for_terms: bool) -> Profile:
+    is_number = isinstance(cell, float) and not (for_terms and counted_times(name, [cell]))
+    if not _tells_more_than_numbers(name) and (is_number or cell in _BOOLEANS):
         is_whole = isinstance(cell, str) or cell.is_integer()
         return Profile(present=1, numbers=1, may_be_codes=is_whole)
-    found = profile([pl.DataFrame({name: [cell]})]).get(name) or Profile(present=1, numbers=1)
+    found = profile([pl.DataFrame({name: [cell]})], for_terms).get(name)
+    found = found or Profile(present=1, numbers=1)
     found.may_be_codes = found.mean.is_integer()
     return found
 
 
-def profile_of_table(table: Table, in_full: Collection[str | None]) -> dict[str, Profile]:
+def profile_of_table(
+    table: Table, in_full: Collection[str | None], for_terms: bool
+) -> dict[str, Profile]:
     """Fields of plain numbers, of which there may be thousands, are only counted unless named."""
     _, places, fields = table.cells()
     counts = np.bincount(fields, minlength=len(table.names)).tolist()
     texts = ~np.unique(table.fields[places].clip(max=0))
     words = [t for t in texts[texts >= 0].tolist() if table.texts.all[t] not in _BOOLEANS]
     worded = set(table.text_fields[words].tolist())
+    if for_terms:  # these may be times
+        worded.update(np.unique(fields[table.values[places] >= SMALLEST_TIME]).tolist())
     found, others = {}, set()
     for field, name in enumerate(table.names):
         if field in worded or name in in_full or _tells_more_than_numbers(name or ""):
             others.add(name)
         elif name is not None and counts[field]:
             found[name] = Profile(present=counts[field], numbers=counts[field])
-    found |= profile(column.to_frame() for _, column in table.columns(others))
+    found |= profile((column.to_frame() for _, column in table.columns(others)), for_terms)
+    for name in table.time_units.keys() & found.keys() if for_terms else ():
+        unit = table.time_units[name]
+        found[name].times = Times(form=unit, has_clock=unit != "days")
     codes, values = table.fields[places], table.values[places]
     if len(texts := np.flatnonzero(codes < 0)):
         numbers = as_numbers(pl.Series(table.texts.all, dtype=pl.String))[0].to_numpy()
@@ -137,8 +155,9 @@ def _largest(values: Floats) -> float:
 
 
 class _Survey:
-    def __init__(self) -> None:
-        self._found = Profile()
+    def __init__(self, name: str, for_terms: bool) -> None:
+        self._found, self._name, self._for_terms = Profile(), name, for_terms
+        self._probes: list[float] = []
         self._shift = self._mean = self._squares = 0.0
         self._ends, self._far = (math.inf, -math.inf), np.empty(0)  # those far out are set aside
         self._common: Counter[str] | None = Counter()
@@ -151,6 +170,8 @@ class _Survey:
         if len(values) and (is_far := absurd.among(values)) is not None:
             self._far, values = np.append(self._far, values[is_far]), values[~is_far]
         self._count(values)
+        if self._for_terms and self._ends[1] >= SMALLEST_TIME and len(self._probes) < _PROBES:
+            self._probes += values[:: len(values) // _PROBES + 1].tolist()
 
     def _count(self, values: Floats) -> None:
         if not len(values):
@@ -212,7 +233,21 @@ class _Survey:
             found.is_integer = distinct.str.contains(r"^\s*-?\d+\s*$").all()
             found.is_ascending = found.is_integer and as_numbers(sample)[0].is_sorted()
             found.looks_like = _likeness(distinct)
+            if self._for_terms and found.numbers < found.present / 2:
+                self._probe(sample.gather_every(len(sample) // _PROBES + 1).to_list())
+        if self._probes and found.numbers >= found.present / 2 and not is_key_name(self._name):
+            found.times = counted_times(self._name, self._probes)
         return found
+
+    def _probe(self, texts: list[str]) -> None:
+        found, texts = self._found, [text for text in texts if text.strip()]
+        if sum(map(is_bracketed, texts)) > len(texts) / 2:
+            found.bag = "items"
+        elif not _VERSION_NAME.search(self._name):
+            found.times = written_times(texts)
+            is_varied = found.distinct > min(found.sampled / 2, _PROBES / 8)
+            found.bag = "words" if is_varied and not found.times and is_prose(texts) else None
+            found.are_names = found.distinct <= found.sampled / 4 or are_names(texts)
 
 
 def _likeness(distinct: pl.Series) -> str | None:

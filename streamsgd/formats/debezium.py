@@ -57,7 +57,8 @@ def unwrapped(table: Table, rule: UpdateRule | None) -> Table:
             )
         skipped |= is_update & has(_HAD_TARGET) | is_doubtful & (rule.updates == "skip")
     inner = tuple(name.removeprefix(_AFTER) if name.startswith(_AFTER) else None for name in names)
-    after = replace(table, names=inner)
+    units = {name.removeprefix(_AFTER): unit for name, unit in table.time_units.items()}
+    after = replace(table, names=inner, time_units=units)
     if len(plain := np.flatnonzero(~is_event & (table.starts < table.ends))):
         starts, ends = table.starts[plain], table.ends[plain]
         rest = replace(table, starts=starts, ends=ends, faults={}, skipped=())

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from streamsgd.formats.lists import LIST_TYPES, list_cell
 from streamsgd.formats.table import (
     EXACT_INTEGERS,
-    LIST,
     NO_CODES,
     NO_TEXTS,
     Cell,
@@ -156,7 +156,9 @@ def cell_of(value: object) -> Cell | None:
         return cell_of(float(value))
     if isinstance(value, date | time):
         return value.isoformat()
-    return LIST if isinstance(value, list | tuple) else _checked(str(value))
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return cell_of(value.item())
+    return _checked(list_cell(value) if isinstance(value, LIST_TYPES) else str(value))
 
 
 def checked_name(name: str) -> str:

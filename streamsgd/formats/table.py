@@ -14,7 +14,6 @@ from streamsgd.formats.text import spelled
 
 MAX_FRAME_CELLS = 1 << 24
 EXACT_INTEGERS = 2.0**53
-LIST = "[]"  # stands for any list: lists are not learned
 _MOST_SHARED_CELLS = 1 << 20
 NOWHERE = -1
 NO_CODES: Codes = np.empty(0, np.int32)
@@ -56,6 +55,7 @@ class Table:
     text_fields: Codes  # each text belongs to one field
     faults: Mapping[int, str] = field(default_factory=dict)  # why a row could not be decoded
     skipped: Sequence[int] = ()  # rows that hold no example, such as tombstones
+    time_units: Mapping[str, str] = field(default_factory=dict)  # of fields, where a schema tells
 
     @classmethod
     def of_matrix(
@@ -189,6 +189,7 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
     ids: dict[str | int, int] = {}  # a field without a name goes by its number
     fields, values, texts, text_fields = list[Codes](), list[Floats](), list[str](), [NO_CODES]
     faults, skipped = dict[int, str](), list[int]()
+    units = {name: unit for _, part in parts for name, unit in part.time_units.items()}
     for own, part in parts:
         first = sum(map(len, values))
         starts[own], ends[own] = part.starts + first, part.ends + first
@@ -206,7 +207,8 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
     if len(values) != 1:
         fields, values = [np.concatenate([NO_CODES, *fields])], [np.concatenate([[], *values])]
     owners, faults = np.concatenate(text_fields), dict(sorted(faults.items()))
-    return Table(names, starts, ends, fields[0], values[0], Texts(texts), owners, faults, skipped)
+    cells = starts, ends, fields[0], values[0], Texts(texts), owners
+    return Table(names, *cells, faults, skipped, units)
 
 
 def _grid(rows: int, width: int) -> Codes:

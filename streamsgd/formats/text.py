@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamsgd.compiled import Ints
+from streamsgd.formats.lists import emptied
 
 MAX_LABEL_LENGTH = 256
 MISSING = frozenset(
@@ -38,7 +39,7 @@ def spelled(column: pl.Series) -> pl.Series:
 
 
 def label_of(text: str) -> str:
-    return text.strip()[:MAX_LABEL_LENGTH]
+    return (emptied(text) if text[:1] == "[" else text).strip()[:MAX_LABEL_LENGTH]
 
 
 def is_marker(text: str) -> bool:

@@ -13,6 +13,8 @@ from streamsgd.compiled import Floats
 from streamsgd.engine.checkpoint import Checkpoint, CorruptError
 from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
+from streamsgd.features.derived import Derivation
+from streamsgd.features.plan import derivations
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import HASH_BUCKETS, Arrival, Layout
@@ -85,6 +87,7 @@ class Export(BaseModel):
     intercept: float
     numbers: dict[str, Number]
     categories: dict[str, Category]
+    derived: dict[str, Derivation] = {}  # by the field that they are made from
     terms: FittedTerms | None = None
     uncertainty: Uncertainty | None
     state: str  # a checkpoint in base64, to go on learning from
@@ -191,6 +194,7 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         intercept=values[0],
         numbers=numbers,
         categories=categories,
+        derived=derivations(model.roles),
         terms=layout.terms and _fitted(layout.terms, table[VALUE, layout.cells]),
         uncertainty=uncertainty,
         state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",

@@ -17,7 +17,7 @@ class Predictor(RowScorer):
         (layout, table), kind = export.tabulated(), TRAITS[export.loss].kind
         intervals = Intervals(export, layout, kind, table[LIMIT])
         bounder = intervals.around if export.uncertainty else None
-        super().__init__(layout, table, kind, export.target, bounder)
+        super().__init__(layout, table, kind, export.target, export.derived, bounder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.export,)

@@ -16,7 +16,7 @@ from streamsgd.model.verdict import VerdictName
 
 
 class ColumnReport(BaseModel):
-    kind: str  # number, category, hashed or ignored
+    kind: str  # number, category, hashed, time, words, items or ignored
     reason: str = ""
     missing: int = 0
     categories: int = 0
@@ -196,9 +196,8 @@ def _notes(
     if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
         yield f"Rare or absent in the first rows, and learned since: {listed(late)}."
     for name, column in columns.items():
-        was_asked = model.roles[name].reason in (Reason.IGNORED, Reason.NOT_IN_FEATURES)
-        if column.kind == "ignored" and not was_asked:
-            yield f"{quoted(name)} is left out as {column.reason}. --categorical would learn it."
+        if note := model.roles[name].note(name, has_terms=bool(settings.terms)):
+            yield note
         elif column.kind == "hashed":
             yield f"{quoted(name)} is hashed: it has over {learner.max_categories:,} categories."
         elif column.kind == "category" and column.reason:

@@ -8,12 +8,13 @@ import polars as pl
 
 from streamsgd.errors import UsageError, quoted
 from streamsgd.formats.debezium import unwrapped_frame
+from streamsgd.formats.lists import with_lists_written
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.scorer import Predictions
 from streamsgd.sources import Source, read
-from streamsgd.sources.learned import AsWritten, category_feature, number_feature
+from streamsgd.sources.learned import AsWritten, category_feature, number_feature, raw_feature
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ def as_csv(source: Source, predictor: Predictor, intervals: bool, impute: bool) 
             left_out.add(name)
             log.warning("%s first appears after the header, so it is not written.", quoted(name))
         given = typed.to_dict() | cells.others(chunk).to_dict()
-        yield _csv([*(given.get(name, blank) for name in names), *added])
+        yield _csv([*(with_lists_written(given.get(name, blank)) for name in names), *added])
         rows, refused = rows + chunk.height, refused + len(reasons)
     summary = f"no prediction for {refused:,} of {rows:,} rows. The first is {first} "
     if problem := summary * bool(refused) + cells.doubt:
@@ -67,9 +68,11 @@ def as_csv(source: Source, predictor: Predictor, intervals: bool, impute: bool) 
 
 
 def _with_features(source: Source, export: Export) -> Source:
-    features = {name: number_feature(number.notation) for name, number in export.numbers.items()}
+    features = {name: raw_feature(how.notation) for name, how in export.derived.items()}
+    features |= {name: number_feature(number.notation) for name, number in export.numbers.items()}
     for name, category in export.categories.items():
-        labels = set() if category.hash_buckets else set(category.coefficients)
+        is_open = category.hash_buckets or name in export.derived  # so a new label is no surprise
+        labels = set() if is_open else set(category.coefficients)
         features[name] = category_feature(category.notation, labels)
     return replace(source, expected=tuple(features), features=features)
 

@@ -1,7 +1,7 @@
 """Rows to predictions, by the rule that docs/model-file.md gives."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache, partial
@@ -12,6 +12,7 @@ import numpy as np
 
 from streamsgd.compiled import Floats, Ints, unchecked
 from streamsgd.errors import UsageError, quoted
+from streamsgd.features.derived import Derivation, origins
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.loop import CATEGORY, SPARSE
 from streamsgd.features.plain import PlainReader, plain_examples
@@ -64,13 +65,20 @@ class RowScorer:
     """Threads may share it, unless its scoring table is being filled anew."""
 
     def __init__(
-        self, layout: Layout, table: Floats, kind: int, target: str, bounder: Bounder | None = None
+        self,
+        layout: Layout,
+        table: Floats,
+        kind: int,
+        target: str,
+        derived: Mapping[str, Derivation],
+        bounder: Bounder | None = None,
     ) -> None:
         self.layout, self.table = layout, table
         self._kind, self._target, self._bounder = float(kind), target, bounder
         uses = {name: j if j < layout.dense else SPARSE for j, name in enumerate(layout.numbers)}
         self._uses = dict.fromkeys(layout.labels, CATEGORY) | uses
-        self._featurizer = Featurizer(layout.dense, self._uses)
+        self._featurizer = Featurizer(layout.dense, self._uses, derived=derived)
+        self._origins = origins(derived)
         self.plain = PlainReader(layout.numbers[: layout.dense], target)
 
     def predict_records(self, records: Sequence[Any], impute: bool = False) -> Predictions:
@@ -143,7 +151,8 @@ class RowScorer:
             elif fault := found.faults.get(row):
                 yield PredictionError(f"{fault.reason}.", row, fault.field)
             elif not impute and (name := self._first_absent(found, row, required)):
-                unused = frozenset(table.record(row).keys() - self._uses.keys() - {self._target})
+                used = {*self._uses, *self._origins.values(), self._target}
+                name, unused = self._origins.get(name, name), frozenset(table.record(row)) - used
                 yield PredictionError(_absence(name, unused), row, name, is_absence=True)
             else:
                 yield PredictionError("the prediction is too large to be a number.", row)

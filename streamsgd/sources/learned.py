@@ -7,6 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from streamsgd.errors import quoted
+from streamsgd.formats.lists import with_lists_emptied
 from streamsgd.formats.text import by_distinct, spelled
 from streamsgd.sources.cells import (
     AMBIGUOUS,
@@ -45,7 +46,7 @@ class AsWritten(Cells):
 
     def others(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The columns that are only passed on, as `fit` would read them."""
-        unused = [column for column in frame if column.name not in self.source.features]
+        unused = [with_lists_emptied(c) for c in frame if c.name not in self.source.features]
         return super().interpret(pl.DataFrame(unused))
 
     def features(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[int, str]]:
@@ -71,6 +72,7 @@ class AsWritten(Cells):
     def _warn_of_unseen(self, column: pl.Series, known: Collection[str]) -> None:
         """Once for a column, as "de" for "DE" would otherwise be scored without a word."""
         if known and column.name not in self._warned:
+            column = with_lists_emptied(column)
             for label in column.filter(~column.is_in(list(known)))[:1]:
                 self._warned.add(column.name)
                 log.warning("In %s, the model has not seen %s.", quoted(column.name), quoted(label))
@@ -138,6 +140,11 @@ def _shortest(text: pl.Series) -> pl.Series:
 
 def number_feature(notation: Notation | None) -> Feature:
     return Feature(replace(notation or Notation("numbers"), kind="numbers"), None)
+
+
+def raw_feature(notation: Notation | None) -> Feature:
+    """Of a time, a text or a list. Only a time that was a number has a notation."""
+    return number_feature(notation) if notation else Feature(Notation("text"), ())
 
 
 def category_feature(notation: Notation | None, labels: set[str]) -> Feature:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from streamsgd.errors import quoted
-from streamsgd.formats.table import LIST
+from streamsgd.formats.lists import list_cells
 from streamsgd.sources.cells import Cells
 from streamsgd.sources.source import CHUNK_CELLS, Source
 
@@ -38,7 +38,7 @@ def flattened(column: pl.Series) -> Iterator[pl.Series]:
         for field in column.struct.unnest():
             yield from flattened(field.alias(f"{column.name}.{field.name}"))
     elif dtype.is_nested():
-        yield column.is_null().replace_strict({False: LIST, True: None}, return_dtype=pl.String)
+        yield list_cells(column)
     elif dtype == pl.Duration:
         yield column.dt.total_microseconds() / 1e6
     elif dtype.is_temporal():

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 import polars as pl
 
 from streamsgd.errors import quoted
+from streamsgd.formats.lists import with_lists_emptied
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ def respellings(frames: Iterable[pl.DataFrame]) -> Respellings:
                 or (seen := counts.setdefault(column.name, Counter())) is None
             ):
                 continue
-            found = column.alias("label").drop_nulls().value_counts().head(_MOST_CATEGORIES + 1)
+            labels = with_lists_emptied(column).alias("label").drop_nulls()
+            found = labels.value_counts().head(_MOST_CATEGORIES + 1)
             seen.update(dict(found.iter_rows()))
             counts[column.name] = seen if len(seen) <= _MOST_CATEGORIES else None
     changes = {name: _changes(seen) for name, seen in counts.items() if seen}

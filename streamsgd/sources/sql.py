@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamsgd.errors import UsageError, printable
-from streamsgd.formats.table import LIST
+from streamsgd.formats.lists import list_cell
 from streamsgd.sources.cells import Cells, unmistakable
 from streamsgd.sources.files import existing
 from streamsgd.sources.source import Source
@@ -107,5 +107,5 @@ def _as_text(value: object) -> str | None:
         case bytes():
             return value.hex()
         case list():
-            return LIST
+            return list_cell(value)
     return str(value)

@@ -156,7 +156,8 @@ def test_what_is_not_one_object_is_a_fault(value):
 
 def test_values_mean_what_the_manual_says():
     value = b'{"a":{"b":true},"c":null,"d":NaN,"e":[1],"f":9007199254740993,"g":1,"g":2}'
-    assert among_others(value) == {"a.b": "true", "e": "[]", "f": "9007199254740993", "g": 2.0}
+    fields = {"a.b": "true", "e": "[]\x1f1", "f": "9007199254740993", "g": 2.0}
+    assert among_others(value) == fields
     assert among_others(None) == among_others(b'{"schema":null,"payload":null}') == SKIPPED
     assert decoded([]) == []
 

@@ -62,7 +62,7 @@ def test_confluents_serializer_and_a_real_registry_are_understood_as_a_schema_ev
         )
         with pytest.raises(StreamsgdError, match="does not answer as a Schema Registry"):
             decode(Registry.from_properties(url + "/mistyped", {}), values)
-    assert rows == [{"x": 1}, {"x": 2.5, "zone": "north"}, {"tags": "[]"}, {"x": 4}]
+    assert rows == [{"x": 1}, {"x": 2.5, "zone": "north"}, {"tags": "[]\x1f1"}, {"x": 4}]
     assert "Protobuf" in protobuf and "id 99" in unknown
 
 

@@ -15,7 +15,7 @@ import pytest
 from streamsgd.errors import StreamsgdError
 from streamsgd.sources import Source, read
 
-PLAIN = {"n": 1, "ok": "true", "day": "2024-01-31", "sum": 0.1, "at.x": 2.5, "tags": "[]"}
+PLAIN = {"n": 1, "ok": "true", "day": "2024-01-31", "sum": 0.1, "at.x": 2.5, "tags": "[]\x1f1"}
 
 
 def load(location, query=None):

@@ -2,6 +2,8 @@
 
 import io
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +15,7 @@ from streamsgd.compiled import Ints
 from streamsgd.errors import quoted
 from streamsgd.formats.avro.loop import MALFORMED
 from streamsgd.formats.avro.reader import Definitions, RecordReader
+from streamsgd.formats.json.connect import TIME_UNITS
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import UnreadableError, flatten
 from streamsgd.formats.table import Fields, Table
@@ -30,15 +33,18 @@ class Schema:
             is_record = isinstance(parsed[-1], dict) and parsed[-1]["type"] == "record"
             self._reader = RecordReader.of(self._record, definitions) if is_record else None
             recursive = _survey(self._record, definitions, {}) == _RECURSIVE
+            self._time_units = dict(_time_units(self._record, definitions, "", depth=3))
         except Exception as error:  # fastavro raises whatever a malformed schema happens to cause
             raise UnreadableError(f"the Avro schema is unusable: {quoted(error, 120)}") from None
         # The compiled reader would overflow the stack on a deep enough record, and crash.
         self._read: Any = (_read_py if recursive else fastavro).schemaless_reader
 
     def read(self, bodies: Messages) -> tuple[Table, Ints]:
+        units = self._time_units
         if self._reader is None:
-            return Table.empty(len(bodies)), np.arange(len(bodies))
+            return replace(Table.empty(len(bodies)), time_units=units), np.arange(len(bodies))
         table, unread, irregular = self._reader.read(bodies)
+        table.time_units = units
         unread[irregular] = 0
         faults = {row: _mismatch(unread.item(row)) for row in np.flatnonzero(unread).tolist()}
         return table.without(faults) if faults else table, irregular
@@ -81,6 +87,21 @@ def _survey(schema: Any, definitions: Definitions, seen: dict[str, int]) -> int:
             raise ValueError("it has an array of items that hold nothing")
         return items
     return _EMPTY if schema["type"] == "null" or schema.get("size") == 0 else _SIZED
+
+
+def _time_units(
+    schema: Any, definitions: Definitions, name: str, depth: int
+) -> Iterator[tuple[str, str]]:
+    """Of the times that stay numbers, down to this depth of records. The others become ISO text."""
+    for branch in schema if isinstance(schema, list) else [schema]:
+        own = definitions.get(branch, {}) if isinstance(branch, str) else branch
+        if str(own.get("logicalType")).endswith("timestamp-nanos"):
+            yield name, "epoch"
+        elif "logicalType" not in own and (unit := TIME_UNITS.get(str(own.get("connect.name")))):
+            yield name, unit
+        for field in own.get("fields", ()) if depth else ():
+            inner = f"{name}.{field['name']}" if name else field["name"]
+            yield from _time_units(field["type"], definitions, inner, depth - 1)
 
 
 def _mismatch(unread: int) -> str:

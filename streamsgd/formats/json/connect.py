@@ -25,6 +25,14 @@ _LONG_INTEGER = re.compile(r"-?[0-9]{16,}")  # which `flatten` has made text
 _CLOSE = ord("}")
 _PROBES = (0.0, 0.5, 0.99, 0.25, 0.75, 0.1)  # several, since any one may hit a bad message
 
+# By the name of a logical type, what its numbers count. Their magnitude tells the epoch's unit.
+TIME_UNITS = {
+    "org.apache.kafka.connect.data.Date": "days",
+    "org.apache.kafka.connect.data.Timestamp": "epoch",
+    "io.debezium.time.Date": "days",
+    **{f"io.debezium.time.{unit}Timestamp": "epoch" for unit in ("", "Micro", "Nano")},
+}
+
 Scales = Mapping[str, int | None]  # by field; None where each value carries its own
 
 
@@ -64,11 +72,13 @@ class Wrapper:
 
     size: int
     scales: Scales
+    time_units: Mapping[str, str]
 
     def read(self, wrapped: Messages) -> tuple[Table, Flags]:
         """The payloads, with their decimals as numbers, and which of them are right."""
         starts, lengths = wrapped.starts + self.size, wrapped.lengths - self.size - len(b"}")
         table, is_right = read_objects(replace(wrapped, starts=starts, lengths=lengths))
+        table.time_units = self.time_units
         for name, scale in self.scales.items():
             source, scaling = (f"{name}.value", f"{name}.scale") if scale is None else (name, None)
             places = table.places(source)
@@ -111,7 +121,11 @@ def by_wrapper(messages: Messages) -> Iterator[tuple[Wrapper | None, Ints]]:
 def _wrapper_of(prefix: bytes) -> Wrapper | None:
     try:
         message = parse_object(prefix + b"{}}")
-        return Wrapper(len(prefix), _scales(message["schema"])) if is_wrapped(message) else None
+        if not is_wrapped(message):
+            return None
+        scales, fields = _scales(message["schema"]), _named_fields(message["schema"] or {}, "")
+        units = {name: unit for name, field in fields if (unit := TIME_UNITS.get(field["name"]))}
+        return Wrapper(len(prefix), scales, units)
     except UnreadableError:
         return None
 
@@ -130,20 +144,23 @@ def _find_wrapped(data: Bytes, starts: Ints, lengths: Ints, prefix: Bytes, found
 
 def _scales(schema: Mapping[str, Any] | None) -> Scales:
     try:
-        return dict(_decimal_fields(schema or {}, prefix=""))
+        return {
+            name: int(np.int32(int(field["parameters"]["scale"]))) if is_fixed else None
+            for name, field in _named_fields(schema or {}, prefix="")
+            if (is_fixed := field["name"] == _DECIMAL) or field["name"] == _VARIABLE_DECIMAL
+        }
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
         raise UnreadableError('the "schema" of the Kafka Connect message is malformed') from None
 
 
-def _decimal_fields(schema: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, int | None]]:
+def _named_fields(schema: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Those whose type has a name."""
     for field in schema.get("fields") or ():
         name = prefix + field["field"]
-        if field.get("name") == _DECIMAL:
-            yield name, int(np.int32(int(field["parameters"]["scale"])))
-        elif field.get("name") == _VARIABLE_DECIMAL:
-            yield name, None
-        else:
-            yield from _decimal_fields(field, name + ".")
+        if isinstance(field.get("name"), str):
+            yield name, field
+        if field.get("name") not in (_DECIMAL, _VARIABLE_DECIMAL):
+            yield from _named_fields(field, name + ".")
 
 
 def _decimal(name: str, value: Cell, scale: Cell) -> float:

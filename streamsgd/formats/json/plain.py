@@ -11,9 +11,10 @@ import polars as pl
 
 from streamsgd.compiled import Bytes, Flags, Floats, Ints
 from streamsgd.formats.json import loop
+from streamsgd.formats.lists import list_cell
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError
-from streamsgd.formats.table import LIST, Table, Texts
+from streamsgd.formats.table import Table, Texts
 
 _MANY_DECIMALS = 5000
 _MOST_KEYS = 1 << 16
@@ -83,7 +84,11 @@ class _Tokens(Texts):
     def take(self, indexes: Ints) -> list[str]:
         texts, _ = _parsed(self._data, self._spans[indexes], quoting=True)
         for j in np.flatnonzero(self._data[self._spans[indexes, loop.START]] == ord("[")).tolist():
-            texts[j] = LIST
+            if not {str}.issuperset(map(type, texts[j])):  # so it may have a very long integer
+                start, length = self._spans[indexes[j], [loop.START, loop.LENGTH]]
+                written = self._data[start : start + length].tobytes()
+                texts[j] = parse_object(b'{"":%b}' % written)[""]
+            texts[j] = list_cell(texts[j])
         return texts
 
     @cached_property

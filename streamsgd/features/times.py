@@ -1,0 +1,198 @@
+"""What moment a cell stands for, and how a column writes its moments."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from itertools import pairwise
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from streamsgd.formats.table import Cell
+from streamsgd.formats.text import is_marker
+
+# What a column's values are, where they are not ISO 8601 text. That is read in any column.
+Form = Literal[
+    "epoch",  # seconds since 1970; or milliseconds, microseconds or nanoseconds, by magnitude
+    "days",  # since 1970
+    "spreadsheet",  # days since 1899-12-30, and their fraction
+    "yyyymmdd",
+    "day-first",
+    "month-first",
+    "clock",  # only the time of day is known: there is no date, or it could be read either way
+]
+
+SMALLEST_TIME = 7305  # as a number: 1990, in days
+_FIRST_DAYS = {"days": datetime(1970, 1, 1), "spreadsheet": datetime(1899, 12, 30)}
+_FEWEST_SECONDS, _MOST_SECONDS = 1e8, 1e11  # from 1973; so the next unit begins where one ends
+_NO_TIMES = ("NaT", "0000-00-00", "0000-00-00 00:00:00")  # as pandas and MySQL write them
+_MONTHS = "january february march april may june july august september october november december"
+_WRITTEN = re.compile(
+    r"""(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s*)?
+        (\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?([-/., ]{1,2})
+        (\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]{1,2}(\d{1,4})(?:\.?$|[t:]|,?\s+(?:at\ )?))?
+    (?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?\s*(?:([ap])\.?m\.?)?
+        \s*([a-z]{1,4})?\s*(?:([-+]\d\d?):?(\d\d)?)?(?:\[[\w/+-]+\])?)?""",
+    re.VERBOSE | re.ASCII,
+)
+# Names that say "time": by a word such as these, or by being one word such as "placed".
+_TIME_WORD = re.compile(
+    r".*(time|stamp)|t|ts|epoch|unix|utc|millis|clock|zeit|at|when|since|until|start|end|created|"
+    r"updated|modified"
+)
+_DATE_NAME = re.compile(
+    r"(date|datum|fecha) .*|.*(?<!per )(?<!to )\b(\w*date|datetime|timestamp|dt|day|dob|on|datum)"
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# The years tell the first two apart: day 30,000 is in 2052 by one, and in 1982 by the other.
+_COUNTS_OF_DAYS: dict[Form, range] = {
+    "days": range(1990, 2052),
+    "spreadsheet": range(1982, 2065),
+    "yyyymmdd": range(1900, 2100),
+}
+_MOST = 0.9  # of a column's values are times, if it is one
+_FIRST_TRIED = 20
+
+
+class NoTimeError(ValueError):
+    """Its text goes on from `"field" is "value", `."""
+
+
+class Times(BaseModel):
+    """How a column writes them."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    form: Form = "epoch"
+    has_clock: bool = True
+    is_ambiguous: bool = False  # whether its dates could have the day or the month first
+
+
+def moment(cell: Cell, form: Form, zone: tzinfo | None) -> datetime | None:
+    """None if it is missing. A time without an offset is local already, and stays as written."""
+    try:
+        if isinstance(cell, float):
+            return _counted(cell, form, zone)
+        try:
+            found = datetime.fromisoformat(cell) if cell[4:5] == "-" else None
+        except ValueError:
+            found = None
+        found = found or _of_text(cell.strip(), form, zone)
+        return found.astimezone(zone) if zone and found and found.tzinfo else found
+    except NoTimeError:
+        raise
+    except (ValueError, OverflowError, OSError):
+        raise NoTimeError("not a time") from None
+
+
+def _counted(number: float, form: Form, zone: tzinfo | None) -> datetime | None:
+    if form == "days" or (form == "spreadsheet" and number):
+        return _FIRST_DAYS[form] + timedelta(seconds=round(number * 86_400))
+    if not number:  # as programs write "never"
+        return None
+    if form == "yyyymmdd":
+        return datetime.fromisoformat(f"{number:.15g}")
+    for unit in (1, 1e3, 1e6, 1e9):
+        if _FEWEST_SECONDS <= abs(number) / unit < _MOST_SECONDS:
+            return datetime.fromtimestamp(number // unit, zone or UTC)
+    raise ValueError
+
+
+def _of_text(text: str, form: Form, zone: tzinfo | None) -> datetime | None:
+    if is_marker(text) or text in _NO_TIMES:
+        return None
+    if found := _WRITTEN.fullmatch(" ".join(text.lower().split())):
+        return _written(found.groups(), form)
+    try:
+        number = float(text)
+    except ValueError:
+        return datetime.fromisoformat(text)
+    return _counted(number, form, zone)
+
+
+def _written(parts: Sequence[str], form: Form) -> datetime:
+    first, mark, second, third, hours, minutes, seconds, half, name, ahead, more = parts
+    if not (hours if form == "clock" else first) or (half and int(hours) > 12):
+        raise ValueError
+    day = _day(first, mark, second, third, form) if first else (2000, 1, 1)
+    if not hours:
+        return datetime(*day)
+    zone = UTC if name in ("z", "utc", "gmt") else None
+    if ahead:
+        zone = timezone(timedelta(hours=int(ahead), minutes=int(ahead[0] + (more or "0"))))
+    hour = int(hours) % 12 + 12 * (half == "p") if half else int(hours)
+    return datetime(*day, hour, int(minutes), min(int(seconds or 0), 59), 0, zone)
+
+
+@lru_cache(maxsize=4096)
+def _day(first: str, mark: str, second: str, third: str, form: Form) -> tuple[int, int, int]:
+    """Its year, month and day."""
+    if len(first) == 4 and first.isdigit():
+        return int(first), _month(second), int(third)
+    if first.isalpha() or second.isalpha():
+        is_day_first = second.isalpha()
+    elif form in ("day-first", "month-first"):
+        is_day_first = form == "day-first"
+        if int(second if is_day_first else first) > 12:
+            raise NoTimeError(f"and this column's dates have the {form.replace('-', ' ')}")
+    elif int(first) == int(second) or max(int(first), int(second)) > 12 or form == "clock":
+        is_day_first = int(second) <= 12
+    elif not (is_day_first := mark[0] == "."):  # nobody who writes points puts the month first
+        raise NoTimeError("which may have the day or the month first. Write it as 2024-12-31")
+    day, month = (first, second) if is_day_first else (second, first)
+    year = {2: 1969 + (int(third) - 69) % 100, 4: int(third)}.get(len(third), 0)
+    return year, _month(month), int(day)
+
+
+def _month(text: str) -> int:
+    if text.isdigit():
+        return int(text)
+    return next((n for n, name in enumerate(_MONTHS.split(), 1) if name.startswith(text)), 0)
+
+
+def written_times(texts: Sequence[str]) -> Times | None:
+    """How these texts write times, if most do."""
+    if not any(_readable(texts[:_FIRST_TRIED], form) for form in ("epoch", "clock", "day-first")):
+        return None
+    texts = [text for text in texts if not is_marker(text)]
+    plain, by_day, by_month = (_readable(texts, f) for f in ("epoch", "day-first", "month-first"))
+    has_clock = any(":" in text or text[8:9] == "T" for text in texts)
+    if max(by_day, by_month) < _MOST * len(texts):
+        is_clock = _readable(texts, "clock") >= _MOST * len(texts)
+        return Times(form="clock") if is_clock else None
+    if by_day != by_month:
+        return Times(form="day-first" if by_day > by_month else "month-first", has_clock=has_clock)
+    if plain < _MOST * len(texts):
+        return Times(form="clock", has_clock=has_clock, is_ambiguous=True)
+    return Times(has_clock=has_clock)
+
+
+def _readable(cells: Sequence[Cell], form: Form, years: range = range(10_000)) -> int:
+    count = 0
+    for cell in cells:
+        with suppress(NoTimeError):
+            count += (found := moment(cell, form, None)) is not None and found.year in years
+    return count
+
+
+def counted_times(name: str, numbers: Sequence[float]) -> Times | None:
+    """The same for numbers, which only their name and range can tell from amounts."""
+    words = [word.lower() for word in _WORD.findall(name.rpartition(".")[2])]
+    says_date = _DATE_NAME.fullmatch(" ".join(words))
+    is_participle = len(words) == 1 and words[0].endswith("ed")
+    says_time = says_date or is_participle or any(map(_TIME_WORD.fullmatch, words))
+    numbers = [number for number in numbers if number > 0]
+
+    def are(form: Form, years: range) -> bool:
+        return _readable(numbers, form, years) >= _MOST * len(numbers) > 0
+
+    if are("epoch", range(1990, 2100) if says_time else range(2010, 2040)):
+        # Amounts may be in the billions, but then are in no order; and are rarely in the trillions.
+        rises = sum(a <= b for a, b in pairwise(numbers)) >= _MOST * len(numbers)
+        return Times() if says_time or rises or min(numbers) > _MOST_SECONDS else None
+    for form, years in _COUNTS_OF_DAYS.items() if says_date else ():
+        if are(form, years):
+            return Times(form=form, has_clock=not all(day.is_integer() for day in numbers))
+    return None
