@@ -80,7 +80,7 @@ class Model:
         return model
 
     def __getstate__(self) -> tuple[bytes, Export | None]:
-        return self._stream.state.to_bytes(), self._origin.export if self._origin else None
+        return self._stream.stored().to_bytes(), self._origin.export if self._origin else None
 
     def __setstate__(self, stored: tuple[bytes, Export | None]) -> None:
         self._begin(Checkpoint.from_bytes(stored[0]), stored[1])
@@ -154,7 +154,7 @@ class Model:
         model = self._stream.published()
         export = self._origin.export if self._origin else export_of(model)
         if model.is_provisional or not self._origin:  # with the rows that it keeps to go on from
-            export.state = base64.b64encode(self._stream.state.to_bytes()).decode()
+            export.state = base64.b64encode(self._stream.stored().to_bytes()).decode()
         export.save(Path(path))
 
     def predictor(self) -> Predictor:

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.choosing import Log
+from streamsgd.engine.feature_state import Held
 from streamsgd.engine.log import Batch, decoded
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import cell_of
@@ -19,10 +21,11 @@ _SHORT = 64  # rows; so many tables of fewer are joined, as each costs as much a
 
 
 class RecentRows:
-    """All rows while the model is young. After that, only a new loss has a use for the latest."""
+    """All rows while the model is young. Later only a new loss or new terms need the latest."""
 
     def __init__(self, state: Checkpoint) -> None:
-        held = state.features.held
+        features = state.features
+        held, features.kept = features.kept if features.plan else features.held, Held()
         self._batches = deque([decoded(held.messages(), Decoder())] if held.values else [])
         self._end = state.position.next_offset
         self.start, self._short = self._end - len(held.values), 0
@@ -59,13 +62,25 @@ class RecentRows:
             return
         fields = len(plan.roles) + len(state.features.late_roles) + 1
         rows = min(max(_MOST_CELLS // fields, _FEWEST_ROWS), _MOST_ROWS)
+        if state.settings.terms and not plan.is_final:
+            return
         self.start = max(self.start, state.position.next_offset - rows)
         is_whole = self.start <= state.position.first_offset
-        if not (plan.guesses_classes or (plan.is_guess and is_whole)):
+        if not (plan.guesses_classes or (plan.is_guess and (is_whole or plan.terms))):
             self.start = sys.maxsize
         while self._batches and self._batches[0].next_offset <= self.start:
             self._batches.popleft()
         self._short = min(self._short, len(self._batches))
+
+    @property
+    def log(self) -> Log:
+        return Log.at((), self.start, self._end, self.between)
+
+    def as_held(self) -> Held:
+        held = Held()
+        for batch in self.between(self.start, self._end):
+            held.add(batch.messages_at(np.arange(batch.table.rows)))
+        return held
 
     def between(self, start: int, end: int) -> Iterator[Batch]:
         for batch in self._batches:

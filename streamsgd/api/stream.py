@@ -11,11 +11,12 @@ import orjson
 from streamsgd.api.live import LiveScorer, PlainRows
 from streamsgd.api.recent import RecentRows
 from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.choosing import Chooser
 from streamsgd.engine.log import Batch
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.progress import Output
-from streamsgd.engine.replanning import strays_of
+from streamsgd.engine.replanning import news_of, strays_of
 from streamsgd.features.plan import Plan
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import TableBuilder
@@ -36,6 +37,7 @@ class LiveStream:
         self._partition = Partition(state, Decoder())
         self._queue = TableBuilder()
         self._recent = RecentRows(state)
+        self._chooser = Chooser(state.settings)
         self._reasons: deque[tuple[int, str]] = deque(maxlen=_KEPT_REASONS)
         self._scorer: LiveScorer | None = None
         self._plain: PlainRows | None = None
@@ -47,6 +49,13 @@ class LiveStream:
     def state(self) -> Checkpoint:
         self._flush()
         return self._partition.state
+
+    def stored(self) -> Checkpoint:
+        """The state, with the rows that its terms are yet to be chosen from."""
+        state = self.state.clone()
+        if state.features.plan and self._chooser.is_open(state.features.plan):
+            state.features.kept = self._recent.as_held()
+        return state
 
     def published(self) -> Published:
         return Published([self.state.clone()])
@@ -101,11 +110,15 @@ class LiveStream:
 
     def start_weighing(self) -> None:
         """Give rows a weight from now on. Those that are held for a plan had the weight 1."""
-        state, held = self.state, self.state.features.held
+        state = self.stored()
         state.settings = state.settings.model_copy(update={"weight": WEIGHT})
-        held.values = [orjson.dumps(orjson.loads(v or b"{}") | {WEIGHT: 1}) for v in held.values]
+        for held in (state.features.held, state.features.kept):
+            held.values = [
+                orjson.dumps(orjson.loads(v or b"{}") | {WEIGHT: 1}) for v in held.values
+            ]
         self._partition, self._scorer, self._plain = Partition(state, Decoder()), None, None
         self._recent, self._is_fresh = RecentRows(state), False
+        self._chooser = Chooser(state.settings)
 
     def _flush(self) -> None:
         if self._plain:
@@ -125,12 +138,15 @@ class LiveStream:
         batch = Batch(table, partition.state.position.next_offset + len(table.starts))
         self._recent.add(batch)
         try:
-            if partition.state.features.plan:
+            if plan := self._chosen():
+                partition.unread.append(batch)
+                self._replan(plan)
+            elif partition.state.features.plan:
                 partition.learn(batch)
             else:
                 partition.unread.append(batch)
                 advance([partition], first_proposal([partition]))
-            while plan := partition.revision:
+            while plan := partition.revision or self._chosen():
                 self._replan(plan)
             self._recent.trim(partition.state)
         finally:
@@ -142,9 +158,17 @@ class LiveStream:
             elif self._plain:
                 self._plain.settle()
 
+    def _chosen(self) -> Plan | None:
+        plan = self._partition.state.features.plan
+        return (
+            self._chooser.next_plan(plan, [self._recent.log])
+            if self._chooser.is_open(plan)
+            else None
+        )
+
     def _replan(self, plan: Plan) -> None:
         partition, features = self._partition, self._partition.state.features
-        log.info("A new plan: %s.", "; ".join(plan.revisions()))
+        log.info("A new plan: %s.", news_of(plan))
         self._take_output()
         learned = set(strays_of(features, plan).offsets.tolist())
         self._reasons = deque((r for r in self._reasons if r[0] not in learned), _KEPT_REASONS)

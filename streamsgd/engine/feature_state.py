@@ -53,6 +53,7 @@ class FeatureState(State):
     plan: Plan | None = None
     late_roles: dict[str, Role] = {}  # of fields that the plan does not name
     held: Held = Field(default_factory=Held)
+    kept: Held = Field(default_factory=Held)  # in place of a topic, for terms to be chosen again
     doubts: Doubts = Field(default_factory=Doubts)
     strays: StrayMessages = Field(default_factory=StrayMessages)
     revision: Plan | None = None  # what the partition asks for, having disproved the model's plan

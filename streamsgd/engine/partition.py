@@ -164,9 +164,12 @@ class Partition:
     def replan(self, plan: Plan, log_start: int) -> None:
         """Go on under a plan that replaces its own. The log is then to be fed from its position."""
         self.unread.clear()
-        self._features.revision = None
+        was_disproved, self._features.revision = self.revision, None
         if self._features.plan is None:
             self.adopt(plan)
+        elif not was_disproved and replanning.is_confirmed(self._features.plan, plan):
+            self._features.plan = plan
+            self._begin(self.state)
         elif replanning.must_relearn(self.state, plan, log_start):
             self._begin(replanning.begun_again(self.state, plan, log_start))
         else:
@@ -233,8 +236,8 @@ class Partition:
             features.strays.keep(batch.messages_at(np.array([*strays])), [*strays.values()])
         rows = position.rows_learned + position.rows_rejected
         revision = inquiry.revision(encoded, rows, min(mean, 1 - mean), self._learner())
-        if revision and not self._is_preview:
-            features.revision = revision
+        if revision and features.plan and not self._is_preview:
+            features.revision = replanning.with_fitting_terms(features.plan, revision)
             if not position.rewind:
                 costs = self.output.withdraw(
                     replanning.strays_of(features, revision).offsets.tolist()

@@ -2,7 +2,7 @@
 
 The log is learned again, which gives the model that the new plan would have made from the start,
 whenever the partition heard of it. Where retention has taken part of the log, a column changes its
-type and the rest of the model stays. Nothing can stay of another loss.
+type and the rest of the model stays. Nothing can stay of another loss, or of other terms.
 """
 
 import numpy as np
@@ -15,8 +15,23 @@ from streamsgd.formats.messages import Messages
 
 
 def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:
-    assert state.features.plan
-    return log_start <= state.position.first_offset or plan.loss != state.features.plan.loss
+    old = state.features.plan
+    assert old
+    is_other = (plan.loss, plan.terms, plan.sampled) != (old.loss, old.terms, old.sampled)
+    return log_start <= state.position.first_offset or is_other
+
+
+def is_confirmed(old: Plan, new: Plan) -> bool:
+    """Whether more rows have only chosen the same again."""
+    return old == new.model_copy(update={"sampled": old.sampled, "is_final": old.is_final})
+
+
+def with_fitting_terms(old: Plan, revision: Plan) -> Plan:
+    """Without its terms, if they were chosen for another loss or another type of a column."""
+    columns = {axis.column for term in old.terms.terms for axis in term.axes} if old.terms else ()
+    is_retyped = any(old.roles.get(name) != revision.roles.get(name) for name in columns)
+    is_stale = is_retyped or old.loss != revision.loss
+    return revision.model_copy(update={"terms": None}) if is_stale else revision
 
 
 def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
@@ -61,3 +76,8 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
 def strays_of(features: FeatureState, plan: Plan) -> Messages:
     """Those that were rejected for a guess which this plan has revised."""
     return features.strays.messages()[np.isin(features.strays.fields, plan.revised)]
+
+
+def news_of(plan: Plan) -> str:
+    chosen = [f"terms are chosen from {plan.sampled:,} messages"] if plan.terms else []
+    return "; ".join([*plan.revisions(), *chosen])

@@ -88,7 +88,7 @@ class Settings(Columns):
         return Penalty(l1=self.l1, l2=_DEFAULT_RIDGE * needs_ridge, is_relative=not self.l1)
 
     def new_learner(self, plan: Plan, dataset_rows: int | None) -> Learner:
-        terms = (plan.terms or Terms()) if self.terms else None
+        terms = plan.terms or Terms(bags=plan.bags, cycles=[*plan.cycles]) if self.terms else None
         layout = Layout.of(terms)
         optimizer: SecondOrder | Sgd | Adaptive = SecondOrder.empty()
         if self.alpha:

@@ -93,7 +93,8 @@ class Plan(BaseModel):
     guesses_classes: bool = False  # whether a target of numbers is merely taken for two classes
     revised: tuple[str, ...] = ()  # the fields, and the target, of which a guess was disproved
     terms: Terms | None = None  # once they are chosen, for a model with --terms
-    sampled: int = 0  # the messages that they were chosen from, while more would choose again
+    sampled: int = 0  # the messages that they were chosen from
+    is_final: bool = False  # whether those were enough
 
     @property
     def numbers(self) -> list[str]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from streamsgd.ahead import ahead
 from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.choosing import plan_for_dataset, rows_to_sample
 from streamsgd.engine.log import Batch, Control, Epoch, EpochEnd, EpochStart
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
@@ -16,7 +17,7 @@ from streamsgd.engine.planning import unused
 from streamsgd.engine.progress import Curves, Output
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
-from streamsgd.features.plan import decide
+from streamsgd.features.plan import Plan, decide
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.table import Table
 from streamsgd.model.published import Published
@@ -49,15 +50,34 @@ class Fitting:
         self.curves = Curves()
         self.rejections: list[str] = []  # the first few reasons
         self._dataset, self._schedule, self._table_of = dataset, schedule, table_of
+        plan = self._plan_with_terms(settings) if settings.terms else None
         self._partitions = [
-            Partition(Checkpoint.new(settings, partition=number), Decoder())
+            Partition(Checkpoint.new(settings, plan, partition=number), Decoder())
             for number in range(schedule.partitions or 1)
         ]
+
+    def _epoch(self, number: int) -> Epoch:
+        partitions = self._schedule.partitions or 1
+        return Epoch(run_id="fit", content_hash="", epoch=number, partitions=partitions)
+
+    def _plan_with_terms(self, settings: Settings) -> Plan:
+        record = self._dataset.start_of(self._epoch(1), self._schedule)
+        counts = [rows_to_sample(record, partition) for partition in range(record.partitions)]
+        chunks = []
+        for chunk in self._dataset.chunks(record, self._schedule):
+            chunks.append(chunk.frames)
+            if chunk.next_row >= sum(counts):
+                break
+        frames = map(pl.concat, zip(*chunks, strict=True))
+        tables = [
+            self._table_of(frame.head(n)) for frame, n in zip(frames, counts, strict=True) if n
+        ]
+        return plan_for_dataset(record, tables, settings)
 
     def __iter__(self) -> Iterator[Published]:
         dataset, partitions = self._dataset, range(len(self._partitions))
         for number in count(1):
-            epoch = Epoch(run_id="fit", content_hash="", epoch=number, partitions=len(partitions))
+            epoch = self._epoch(number)
             self._learn([dataset.start_of(epoch, self._schedule)] * len(partitions))
             for rows in ahead(map(self._batches, dataset.chunks(epoch, self._schedule))):
                 self._learn(rows)

@@ -25,7 +25,7 @@ class Proposal(BaseModel):
 
 
 class Revision(BaseModel):
-    """A plan in place of one that the data has disproved."""
+    """A plan in place of one that the data has disproved, or that had less data for its terms."""
 
     kind: Literal["revision"] = "revision"
     generation: int  # as a rollback's
@@ -87,6 +87,7 @@ class Commands:
         self.generation = 0
         self.late_categories: set[str] = set()
         self._plans: dict[int, Plan | None] = {}  # by generation; None for the first plan
+        self._rollbacks: dict[int, list[Rollback]] = {0: []}  # by generation, those that led to it
         self._cluster, self._reader, self._topic = cluster, reader, topic
         self._next_offset = 0
 
@@ -96,6 +97,11 @@ class Commands:
 
     def plan_of(self, generation: int) -> Plan | None:
         return self._plans.get(generation) or (self.proposal.plan if self.proposal else None)
+
+    def left_out(self, partition: int) -> list[tuple[int, int]]:
+        """From where and up to where rollbacks have skipped, on the way to this generation."""
+        rollbacks = self._rollbacks[self.generation]
+        return [(back.to.offset(partition), back.skip_offset(partition)) for back in rollbacks]
 
     def catch_up(self, reached: ReadBarrier | None = None) -> None:
         start, end = readable_range(self._cluster, self._topic, reached)
@@ -120,12 +126,16 @@ class Commands:
             if command.generation == self.generation:
                 self.late_categories.update(command.fields)
         elif command.generation > self.generation:
+            earlier = self._rollbacks[self.generation]
             self.generation, self.late_categories = command.generation, set()
             if isinstance(command, Revision):
                 self._plans[self.generation] = command.plan
+                self._rollbacks[self.generation] = earlier
             else:
                 self.rollback = command
                 self._plans[self.generation] = self._plans.get(command.to.generation)
+                earlier = self._rollbacks.get(command.to.generation, [])
+                self._rollbacks[self.generation] = [*earlier, command]
 
     def send(self, writer: Writer, command: Command) -> None:
         """Append a command, and read up to it."""

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
+from streamsgd.engine.choosing import Chooser, Log
 from streamsgd.engine.log import Epoch, entries_of
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
@@ -61,6 +63,7 @@ class Topic:
         self.partitions = [
             Partition(Checkpoint.new(settings, partition=p), Decoder()) for p in range(partitions)
         ]
+        self._chooser = Chooser(settings)
         self._ends = [0] * partitions
         self._logs: list[list[Messages]] = [[] for _ in range(partitions)]
         self._starts = [0] * partitions
@@ -79,17 +82,28 @@ class Topic:
             self._ends[number] += len(own)
             self._logs[number].append(own)
             partition.unread.extend(entries_of(own, Decoder()))
-        advance(self.partitions, first_proposal(self.partitions))
-        while plan := next(filter(None, (p.revision for p in self.partitions)), None):
-            for partition, log, start in zip(
-                self.partitions, self._logs, self._starts, strict=True
-            ):
-                partition.replan(plan, start)
-                for sent in log:
-                    unread = sent[sent.offsets >= partition.state.position.next_offset]
-                    partition.unread.extend(entries_of(unread, Decoder()))
-            advance(self.partitions, first_proposal(self.partitions))
+        while plan := self._chosen() or self._advance():
+            for number, partition in enumerate(self.partitions):
+                partition.replan(plan, self._starts[number])
+                start = partition.state.position.next_offset
+                partition.unread.extend(self._read(number, start, self._ends[number]))
         return self
+
+    def _advance(self):
+        """Returns any new plan that is then called for."""
+        if not self._chooser.awaits_replay:
+            advance(self.partitions, first_proposal(self.partitions))
+        return next(filter(None, (p.revision for p in self.partitions)), None)
+
+    def _chosen(self):
+        plan = self.partitions[0].state.features.plan
+        bounds = enumerate(zip(self._starts, self._ends, strict=True))
+        logs = [Log.at((), start, end, partial(self._read, p)) for p, (start, end) in bounds]
+        return self._chooser.next_plan(plan, logs) if self._chooser.is_open(plan) else None
+
+    def _read(self, number, start, end):
+        for sent in self._logs[number]:
+            yield from entries_of(sent[(sent.offsets >= start) & (sent.offsets < end)], Decoder())
 
     def expire(self) -> "Topic":
         """Retention takes all that has been sent."""

@@ -10,6 +10,8 @@ from streamsgd.engine.partition import Partition
 from streamsgd.engine.planning import SAMPLE_MESSAGES
 from streamsgd.engine.settings import Settings
 from streamsgd.features.plan import Plan
+from streamsgd.formats.decoder import Decoder
+from streamsgd.services.learner.choosing import TopicChooser
 from streamsgd.services.learner.owner import Owner
 from streamsgd.store.commands import Command, LateCategories, Proposal, Revision
 from streamsgd.store.model_store import ModelStore
@@ -20,9 +22,12 @@ _BENEFIT_OF_DOUBT_S = 5.0  # in which another learner may find a message to begi
 
 
 class Agreement:
-    def __init__(self, settings: Settings, store: ModelStore, owners: Mapping[int, Owner]) -> None:
+    def __init__(
+        self, settings: Settings, store: ModelStore, decoder: Decoder, owners: Mapping[int, Owner]
+    ) -> None:
         self._settings, self._store, self._owners = settings, store, owners
         self._commands = store.commands
+        self._chooser = TopicChooser(settings, store, decoder)
         self._has_learnable = False
         self._doubted_s: float | None = None
         self._peers: list[Checkpoint] = []
@@ -63,10 +68,26 @@ class Agreement:
     def plan_for(self, partition: Partition) -> Plan | None:
         """The model's plan, if there is one. If not, this partition's proposal may become it."""
         if partition.proposal and not self._commands.proposal:
+            self.choose_terms(at_once=True)
+        if partition.proposal and not (self._commands.proposal or self._chooser.awaits_replay):
             owner = self._owners[partition.state.position.partition]
             self._send(owner, Proposal(settings=self._settings, plan=partition.proposal))
         self.check_settings()
         return self._commands.plan_of(partition.state.position.generation)
+
+    def choose_terms(self, at_once: bool = False) -> bool:
+        """If the topic has grown enough for that. Tells whether a command was sent.
+
+        If another learner's came first, this one is void, and the next look goes by that plan.
+        """
+        commands, owner = self._commands, next(iter(self._owners.values()), None)
+        if not (owner and (plan := self._chooser.due_plan(at_once))):
+            return False
+        if commands.proposal:
+            self._send(owner, Revision(generation=commands.generation + 1, plan=plan))
+        else:
+            self._send(owner, Proposal(settings=self._settings, plan=plan))
+        return True
 
     def propose_revision(self) -> bool:
         """Of a plan that a partition has disproved. Tells whether a new generation is to begin.

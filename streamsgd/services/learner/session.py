@@ -7,6 +7,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from streamsgd.engine import replanning
 from streamsgd.engine.log import EpochEnd
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance
@@ -46,7 +47,7 @@ class Session:
         )
         self._takeover = closing.enter_context(Takeover(job, self._store, decoder, self._senders))
         self._intake = closing.enter_context(Intake(self._group, decoder, self._owners))
-        self._agreement = Agreement(job.settings, self._store, self._owners)
+        self._agreement = Agreement(job.settings, self._store, decoder, self._owners)
         self._idle = IdleCheck(self._store, self._owners)
         self._last_end: EpochEnd | None = None
         self._commands_s = -_COMMANDS_S
@@ -55,6 +56,7 @@ class Session:
         while not stop.is_set() and not self._is_finished():
             self._status.alive_s = time.monotonic()
             self._follow_assignment()
+            self._choose_terms()
             self._follow_commands()
             self._intake.deliver(self._patience_s())
             self._learn()
@@ -79,6 +81,11 @@ class Session:
             self._save(leaving)
         self._takeover.release(partitions)
 
+    def _choose_terms(self, at_once: bool = False) -> bool:
+        if is_sent := self._agreement.choose_terms(at_once):
+            self._commands_s = -_COMMANDS_S
+        return is_sent
+
     def _follow_commands(self) -> None:
         if time.monotonic() - self._commands_s < _COMMANDS_S:
             return
@@ -91,7 +98,7 @@ class Session:
             if commands.rollback and commands.rollback.generation == commands.generation:
                 log.info("Rolling back, to begin generation %d.", commands.generation)
             elif commands.plan:
-                what = "; ".join(commands.plan.revisions())
+                what = replanning.news_of(commands.plan)
                 log.info("A new plan begins generation %d: %s.", commands.generation, what)
             self._save(behind)  # so that it can be undone
             self._begin(self._takeover.owners_from({o.number: o.state for o in behind}))
@@ -172,7 +179,7 @@ class Session:
     def _is_finished(self) -> bool:
         if not self._job.until_idle or self._takeover.is_pending:
             return False
-        if not self._idle.is_reached_here():
+        if not self._idle.is_reached_here() or self._choose_terms(at_once=True):
             return False
         self._agreement.check_learnable(more_may_come=False)
         return self._idle.is_reached_elsewhere()

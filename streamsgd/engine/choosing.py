@@ -1,0 +1,179 @@
+"""When a model's terms are chosen, and from which rows.
+
+A stream's are chosen from its first messages, and again whenever those have doubled, until there
+are enough. So a backlog and a trickle end with the same plan. A replay's are chosen once.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from streamsgd.engine.log import Batch, Control, Entry, EpochStart
+from streamsgd.engine.planning import Sample
+from streamsgd.engine.settings import Settings
+from streamsgd.errors import StreamsgdError
+from streamsgd.features.encoder import Encoder
+from streamsgd.features.plan import Plan, decide
+from streamsgd.formats.table import Table, joined
+from streamsgd.learning.examples import Examples
+
+_FIRST_MESSAGES, _MOST_MESSAGES = 250, 128_000
+_FEWEST_EXAMPLES, _ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS = 100, 30_000, 1000
+_ENOUGH_CELLS, _ENOUGH_BYTES = 4_000_000, 64 << 20
+_ROWS_OF_A_FILE = 64_000
+_MOST_CELLS = 1500
+Span = tuple[int, int]  # of offsets
+Read = Callable[[int, int], Iterable[Entry]]
+
+
+class Log(NamedTuple):
+    """What one partition has to be learned."""
+
+    spans: Sequence[Span]
+    read: Read
+
+    @classmethod
+    def at(cls, left_out: Iterable[Span], start: int, end: int, read: Read) -> "Log":
+        """Of a log with these bounds, without what rollbacks have skipped."""
+        spans = []
+        for skipped, resumed in [*sorted(s for s in left_out if s[0] < s[1]), (end, end)]:
+            spans.append((start, min(skipped, end)))
+            start = max(start, resumed)
+        return cls([(first, stop) for first, stop in spans if first < stop], read)
+
+    @property
+    def size(self) -> int:
+        return sum(end - start for start, end in self.spans)
+
+    def first(self, offsets: int) -> Iterator[Entry]:
+        for start, end in self.spans:
+            if offsets > 0:
+                yield from self.read(start, min(start + offsets, end))
+            offsets -= end - start
+
+
+class Chooser:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tried = 0  # messages that were of no use
+        self.awaits_replay = False  # whether the log begins with one, whose rows are yet to come
+
+    def is_open(self, plan: Plan | None) -> bool:
+        return bool(self._settings.terms) and not (plan and plan.terms and plan.is_final)
+
+    def next_plan(self, plan: Plan | None, logs: Sequence[Log]) -> Plan | None:
+        """The one that these logs call for, unless that is the present one."""
+        messages = sum(own.size for own in logs)
+        if not plan and (record := _opening(logs)):
+            tables = _first_of_a_replay(record, logs)
+            self.awaits_replay = not tables
+            return plan_for_dataset(record, tables, self._settings) if tables else None
+        sampled = plan.sampled if plan else 0
+        is_stale = bool(plan and sampled and not plan.terms)  # a revision has taken its terms
+        size = _FIRST_MESSAGES
+        if messages < max(2 * sampled, 2 * self._tried, size) and not is_stale:
+            return None
+        while True:
+            batches = _first_of_a_stream(logs, size)
+            is_final = size >= _MOST_MESSAGES or _is_large(batches)
+            is_last = is_final or 2 * size > messages
+            if is_last or size >= _ENOUGH_EXAMPLES:
+                table = _joined([batch.table for batch in batches])
+                base = plan if is_stale else self._guessed(table) or plan
+                examples = _examples(table, base, self._settings) if base else None
+                is_final |= bool(base and examples and _is_enough(examples, base))
+                if is_last or is_final:
+                    break
+            size *= 2
+        if not (base and examples and (len(examples) >= _FEWEST_EXAMPLES or is_final)):
+            self._tried = messages if is_final else size
+            return None
+        chosen = _with_terms(base, examples, self._settings)
+        return chosen.model_copy(update={"sampled": size, "is_final": is_final})
+
+    def _guessed(self, table: Table) -> Plan | None:
+        """More rows also tell the columns' types better."""
+        with suppress(StreamsgdError):  # which a partition raises, if it comes to the same
+            if (sample := Sample(table, self._settings)).knows_loss:
+                return sample.plan
+        return None
+
+
+def rows_to_sample(record: EpochStart, partition: int) -> int:
+    rows = min(record.rows, _ROWS_OF_A_FILE, 2 * _ENOUGH_CELLS // max(len(record.columns), 1))
+    return len(range(partition, rows, record.partitions))
+
+
+def plan_for_dataset(record: EpochStart, tables: Sequence[Table], settings: Settings) -> Plan:
+    """Given each partition's `rows_to_sample` in turn."""
+    settings.check_against(record.columns)
+    plan, _ = decide(record.columns, settings, settings.loss, whole=True)
+    table = _joined(tables)
+    chosen = _with_terms(plan, _examples(table, plan, settings), settings)
+    return chosen.model_copy(update={"sampled": table.rows, "is_final": True})
+
+
+def _opening(logs: Sequence[Log]) -> EpochStart | None:
+    entry = next((entry for own in logs for entry in own.first(own.size)), None)
+    record = entry.record if isinstance(entry, Control) else None
+    return record if isinstance(record, EpochStart) else None
+
+
+def _first_of_a_replay(record: EpochStart, logs: Sequence[Log]) -> list[Table]:
+    """Nothing until it has all come."""
+    tables = []
+    for partition, own in enumerate(logs[: record.partitions]):
+        lacking = rows_to_sample(record, partition)
+        for entry in own.first(own.size):
+            if isinstance(entry, Batch):
+                tables.append(entry.table[:lacking])
+                lacking -= tables[-1].rows
+            if not lacking:
+                break
+        if lacking:
+            return []
+    return tables
+
+
+def _first_of_a_stream(logs: Sequence[Log], size: int) -> list[Batch]:
+    """So many offsets in all, shared out as evenly as the partitions allow."""
+    shares = [0] * len(logs)
+    for done, k in enumerate(sorted(range(len(logs)), key=lambda k: min(logs[k].size, size))):
+        shares[k] = min(logs[k].size, (size - sum(shares)) // (len(logs) - done))
+    entries = (entry for own, share in zip(logs, shares, strict=True) for entry in own.first(share))
+    return [entry for entry in entries if isinstance(entry, Batch)]
+
+
+def _is_large(batches: Sequence[Batch]) -> bool:
+    cells = sum(int((batch.table.ends - batch.table.starts).sum()) for batch in batches)
+    size_bytes = sum(int(batch.messages.lengths.sum()) for batch in batches if batch.messages)
+    return cells >= _ENOUGH_CELLS or size_bytes >= _ENOUGH_BYTES
+
+
+def _is_enough(examples: Examples, plan: Plan) -> bool:
+    rarer = min(examples.target.sum(), (1 - examples.target).sum()) if plan.labels else np.inf
+    return len(examples) >= _ENOUGH_EXAMPLES and rarer >= _ENOUGH_OF_A_CLASS
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    ends = np.cumsum([0, *(table.rows for table in tables)]).tolist()
+    return joined(
+        [(np.arange(end - t.rows, end), t) for end, t in zip(ends[1:], tables, strict=True)],
+        ends[-1],
+    )
+
+
+def _examples(table: Table, plan: Plan, settings: Settings) -> Examples:
+    return Encoder(settings, plan, {}, plan.numbers).encode(table).examples
+
+
+def _with_terms(plan: Plan, examples: Examples, settings: Settings) -> Plan:
+    from streamsgd.terms import sample
+    from streamsgd.terms.choosing import choose  # with SciPy, which is slow to import
+
+    assert settings.terms
+    most_cells = settings.max_terms or _MOST_CELLS
+    given = sample.Sample(examples, plan.numbers, plan.loss, 0, plan.bags, plan.cycles, most_cells)
+    return plan.model_copy(update={"terms": choose(given, settings.terms)})
