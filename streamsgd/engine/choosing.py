@@ -4,6 +4,7 @@ A stream's are chosen from its first messages, and again whenever those have dou
 are enough. So a backlog and a trickle end with the same plan. A replay's are chosen once.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from streamsgd.learning.examples import Examples
 _FIRST_MESSAGES, _MOST_MESSAGES = 250, 128_000
 _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS = 100, 30_000, 1000
 _ENOUGH_CELLS, _ENOUGH_BYTES = 4_000_000, 64 << 20
+_PATIENCE = 1.25
 _ROWS_OF_A_FILE = 64_000
 _MOST_CELLS = 1500
 Span = tuple[int, int]  # of offsets
@@ -65,33 +67,38 @@ class Chooser:
 
     def next_plan(self, plan: Plan | None, logs: Sequence[Log]) -> Plan | None:
         """The one that these logs call for, unless that is the present one."""
-        messages = sum(own.size for own in logs)
         if not plan and (record := _opening(logs)):
             tables = _first_of_a_replay(record, logs)
             self.awaits_replay = not tables
             return plan_for_dataset(record, tables, self._settings) if tables else None
-        sampled = plan.sampled if plan else 0
-        is_stale = bool(plan and sampled and not plan.terms)  # a revision has taken its terms
-        size = _FIRST_MESSAGES
-        if messages < max(2 * sampled, 2 * self._tried, size) and not is_stale:
+        stale = plan if plan and plan.sampled and not plan.terms else None  # after a revision
+        used = max(plan.sampled if plan and not stale else 0, self._tried)
+        if not _have(logs, max(2 * used, _FIRST_MESSAGES)):
             return None
-        while True:
-            batches = _first_of_a_stream(logs, size)
-            is_final = size >= _MOST_MESSAGES or _is_large(batches)
-            is_last = is_final or 2 * size > messages
-            if is_last or size >= _ENOUGH_EXAMPLES:
-                table = _joined([batch.table for batch in batches])
-                base = plan if is_stale else self._guessed(table) or plan
-                examples = _examples(table, base, self._settings) if base else None
-                is_final |= bool(base and examples and _is_enough(examples, base))
-                if is_last or is_final:
-                    break
-            size *= 2
-        if not (base and examples and (len(examples) >= _FEWEST_EXAMPLES or is_final)):
-            self._tried = messages if is_final else size
+        size, base, examples, is_final = self._sample(logs, stale, plan)
+        if not (base and examples and (is_final or len(examples) >= _FEWEST_EXAMPLES)):
+            self._tried = sum(own.size for own in logs) if is_final else size
             return None
         chosen = _with_terms(base, examples, self._settings)
         return chosen.model_copy(update={"sampled": size, "is_final": is_final})
+
+    def _sample(
+        self, logs: Sequence[Log], kept: Plan | None, present: Plan | None
+    ) -> tuple[int, Plan | None, Examples | None, bool]:
+        """The first that is enough, or else the largest: its size, plan and examples, and which."""
+        size = _FIRST_MESSAGES
+        while True:
+            batches = _first_of_a_stream(logs, size)
+            is_final = size >= _MOST_MESSAGES or _is_large(batches)
+            is_last = is_final or not _have(logs, 2 * size)
+            if is_last or size >= _ENOUGH_EXAMPLES:
+                table = _joined([batch.table for batch in batches])
+                plan = kept or self._guessed(table) or present
+                examples = plan and _examples(table, plan, self._settings)
+                is_final |= bool(plan and examples and _is_enough(examples, plan))
+                if is_last or is_final:
+                    return size, plan, examples, is_final
+            size *= 2
 
     def _guessed(self, table: Table) -> Plan | None:
         """More rows also tell the columns' types better."""
@@ -137,12 +144,17 @@ def _first_of_a_replay(record: EpochStart, logs: Sequence[Log]) -> list[Table]:
     return tables
 
 
+def _have(logs: Sequence[Log], size: int) -> bool:
+    """It waits a little for each partition's even share, which makes the sample the same always."""
+    sizes = [own.size for own in logs]
+    return min(sizes) * len(sizes) >= size or sum(sizes) >= _PATIENCE * size
+
+
 def _first_of_a_stream(logs: Sequence[Log], size: int) -> list[Batch]:
-    """So many offsets in all, shared out as evenly as the partitions allow."""
-    shares = [0] * len(logs)
-    for done, k in enumerate(sorted(range(len(logs)), key=lambda k: min(logs[k].size, size))):
-        shares[k] = min(logs[k].size, (size - sum(shares)) // (len(logs) - done))
-    entries = (entry for own, share in zip(logs, shares, strict=True) for entry in own.first(share))
+    """At most so many offsets in all, shared out as evenly as the partitions allow."""
+    sizes = np.array([own.size for own in logs])
+    share = bisect_right(range(1, size + 1), size, key=lambda each: sizes.clip(max=each).sum())
+    entries = (entry for own in logs for entry in own.first(share))
     return [entry for entry in entries if isinstance(entry, Batch)]
 
 

@@ -4,6 +4,7 @@ import argparse
 import logging
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.chaos.replay import chaos_of_a_replay
@@ -15,13 +16,13 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--replay", action="store_true", help="break a replay instead")
+    parser.add_argument("--terms", help="for the learners, such as auto")
     arguments = parser.parse_args()
     logging.getLogger("streamsgd").setLevel(logging.ERROR)  # of the unbroken run
     logs = Path(tempfile.mkdtemp(prefix="streamsgd-chaos-"))
     print(f"Seed {arguments.seed}. The logs are in {logs}.", flush=True)
-    result = (chaos_of_a_replay if arguments.replay else chaos)(
-        arguments.faults, arguments.seed, logs
-    )
+    run = chaos_of_a_replay if arguments.replay else partial(chaos, terms=arguments.terms)
+    result = run(arguments.faults, arguments.seed, logs)
     print(result)
     return 1 if result.violations else 0
 

@@ -37,7 +37,7 @@ def _in_partition(
     if (state := found.checkpoints.get(partition)) is None:
         yield "there is no checkpoint"
         return
-    if state.to_bytes() != unbroken.checkpoints[partition].to_bytes():
+    if _bits(state) != _bits(unbroken.checkpoints[partition]):
         yield "the checkpoint differs from the unbroken run's"
     for fate in ("learned", "rejected", "skipped"):
         counted = getattr(state.position, f"rows_{fate}")
@@ -52,6 +52,13 @@ def _in_partition(
     strays = Counter(offset for offset, fate in fates.items() if fate == "learned at last")
     if surplus := reported - bad - strays:
         yield f"offset {min(surplus)} is in the rejected topic once too often"
+
+
+def _bits(state: Checkpoint) -> bytes:
+    """But for its generation: on a backlog, terms are chosen only once."""
+    twin = state.clone()
+    twin.position.generation = 0
+    return twin.to_bytes()
 
 
 def _in_progress(
@@ -73,7 +80,7 @@ def _in_progress(
         yield f"progress ends at {reached}, and the checkpoint at {state.position.next_offset}"
     for curve in ("costs", "epochs"):
         ours, theirs = (
-            [p for r in run if r.generation == at.generation for p in getattr(r, curve)]
+            [p for r in run if r.generation == run[-1].generation for p in getattr(r, curve)]
             for run in (own, expected)
         )
         if ours != theirs:

@@ -28,23 +28,26 @@ def fate_of(value: bytes | None) -> str:
     return "rejected" if value in _BAD else "skipped" if value in (None, _UNLABELLED) else "learned"
 
 
-def _message(draw: random.Random, rows_each: float) -> bytes | None:
+def _message(draw: random.Random, rows_each: float, is_bent: bool) -> bytes | None:
     if draw.random() < 0.02:
         return draw.choice([*_BAD, _UNLABELLED, None])
     x, zone = draw.gauss(0, 1), draw.randrange(3)
     shop = draw.randrange(3 if rows_each < _LETTERS_AT else 4)
     y = (2 if rows_each < _FLIP_AT else -2) * x + zone + shop % 2 + draw.gauss(0, 1)
+    y += is_bent * abs(x) * zone
     row = {"x": x, "zone": "abc"[zone], "shop": ["1", "2", "3", _LETTERED_SHOP][shop], "y": y}
     return json.dumps(row).encode()
 
 
-def feed(servers: str, topic: str, partitions: int, seed: int, stop: threading.Event) -> None:
+def feed(
+    servers: str, topic: str, partitions: int, seed: int, stop: threading.Event, is_bent: bool
+) -> None:
     settings = {"enable.idempotence": True, "linger.ms": 40}
     producer, draw = Producer(client_properties(servers) | settings), random.Random(seed)
     sent, end = 0, _FIRST_ROWS * partitions
     while not stop.wait(_TICK_S) or sent < _FEWEST_ROWS * partitions:
         for row in range(sent, end):
-            message = _message(draw, row / partitions)
+            message = _message(draw, row / partitions, is_bent)
             producer.produce(topic, message, partition=draw.randrange(partitions))
         producer.poll(0)
         sent, end = end, end + _ROWS_A_TICK * (20 if stop.is_set() else 1)

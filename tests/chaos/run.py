@@ -42,33 +42,44 @@ class Result:
         return "\n".join(lines + (self.violations or [self.passed]))
 
 
-def chaos(faults: int, seed: int, logs: Path) -> Result:
+def chaos(faults: int, seed: int, logs: Path, terms: str | None = None) -> Result:
     result = Result()
     with Proxy() as proxy, ThreeBrokers(proxy=proxy.lead_to) as cluster:
         topics = Topics(Connection.load(cluster.bootstrap_servers), "rows")
         create_topic(cluster.bootstrap_servers, topics.input, _PARTITIONS)
         arguments = f"learn --topic rows --target y --epoch-size {_EPOCH_SIZE} --log-format json"
+        arguments += f" --terms {terms}" if terms else ""
         with closing(
             Fleet([*arguments.split(), "--bootstrap-servers", proxy.servers], logs)
         ) as fleet:
             try:
-                _break(faults, seed, fleet, Faults(fleet, proxy, cluster, seed), topics, result)
+                _break(
+                    faults, seed, fleet, Faults(fleet, proxy, cluster, seed), topics, result, terms
+                )
             except Stalled as stall:
                 result.violations.append(str(stall))
                 return result
             await_caught_up(topics, _RECOVERY_S)
             result.violations += fleet.failures(leave_within_s=_RECOVERY_S)
-        _compare(topics, result)
+        if terms:  # a choice may have been due as they left
+            learn_until_idle(topics, epoch_size=_EPOCH_SIZE, terms=terms)
+        _compare(topics, result, terms)
     return result
 
 
 def _break(
-    count: int, seed: int, fleet: Fleet, faults: Faults, topics: Topics, result: Result
+    count: int,
+    seed: int,
+    fleet: Fleet,
+    faults: Faults,
+    topics: Topics,
+    result: Result,
+    terms: str | None,
 ) -> None:
     stop = threading.Event()
     servers = topics.connection.bootstrap_servers
     with ThreadPoolExecutor(1) as pool, ExitStack() as mending:
-        feeding = pool.submit(feed, servers, topics.input, _PARTITIONS, seed, stop)
+        feeding = pool.submit(feed, servers, topics.input, _PARTITIONS, seed, stop, bool(terms))
         mending.callback(stop.set)
         mending.callback(faults.close)
         for _ in range(LEARNERS):
@@ -87,16 +98,18 @@ def inject(faults: Faults, kinds: Iterable[str], result: Result) -> None:
             print(f"{result.faults.total():,} faults in {result.seconds:.0f} s", flush=True)
 
 
-def _compare(topics: Topics, result: Result) -> None:
+def _compare(topics: Topics, result: Result, terms: str | None) -> None:
     fates: dict[int, dict[int, str]] = defaultdict(dict)
     for message in consume(topics.connection.bootstrap_servers, topics.input):
         fates[message.partition()][message.offset()] = fate = fate_of(message.value())
         result.messages[fate] += 1
     unbroken = replace(topics, name="unbroken")
-    learn_until_idle(unbroken, epoch_size=_EPOCH_SIZE)
+    learn_until_idle(unbroken, epoch_size=_EPOCH_SIZE, terms=terms)
     result.violations += violations(fates, Evidence.of(topics), Evidence.of(unbroken))
     model = report(topics)
-    if not model.model_version.startswith("g1-"):
+    if terms and "*" not in (model.terms or ""):
+        result.violations.append(f"the terms {model.terms} have no cross")
+    if not terms and not model.model_version.startswith("g1-"):
         result.violations.append(f"version {model.model_version} does not show one new plan")
     if not model.changes:
         result.violations.append("the flip of the slope was not seen as a change")
