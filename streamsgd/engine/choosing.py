@@ -94,7 +94,7 @@ class Chooser:
             if is_last or size >= _ENOUGH_EXAMPLES:
                 table = _joined([batch.table for batch in batches])
                 plan = kept or self._guessed(table) or present
-                examples = plan and _examples(table, plan, self._settings)
+                examples = _examples(table, plan, self._settings) if plan else None
                 is_final |= bool(plan and examples and _is_enough(examples, plan))
                 if is_last or is_final:
                     return size, plan, examples, is_final
@@ -187,5 +187,14 @@ def _with_terms(plan: Plan, examples: Examples, settings: Settings) -> Plan:
 
     assert settings.terms
     most_cells = settings.max_terms or _MOST_CELLS
-    given = sample.Sample(examples, plan.numbers, plan.loss, 0, plan.bags, plan.cycles, most_cells)
+    given = sample.Sample(
+        examples,
+        plan.numbers,
+        plan.loss,
+        0,
+        plan.bags,
+        plan.cycles,
+        most_cells,
+        settings.quantile or 0.5,
+    )
     return plan.model_copy(update={"terms": choose(given, settings.terms)})

@@ -17,6 +17,7 @@ from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import RateSchedule, Sgd
 from streamsgd.learning.solver import Penalty
 from streamsgd.learning.terms import Terms
+from streamsgd.terms.text import AUTO, columns_in, parsed
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -66,6 +67,9 @@ class Settings(Columns):
             if self.optimizer not in (None, "sgd"):
                 raise ValueError("--alpha, --schedule and --average belong to --optimizer sgd")
             resolved["optimizer"] = "sgd"
+        resolved["terms"] = (self.terms or "").strip() or None
+        if self.terms:
+            parsed(self.terms)
         if self.terms and (self.optimizer == "sgd" or self.l1):
             raise ValueError("--terms chooses its own penalties, and takes neither sgd nor --l1")
         if self.optimizer == "sgd":
@@ -80,6 +84,10 @@ class Settings(Columns):
         if both := set(self.categorical) & set(self.numeric):
             raise ValueError(f"{quoted(min(both))} can't be both --categorical and --numeric")
         return self
+
+    @property
+    def named_in_terms(self) -> list[str] | None:
+        return columns_in(self.terms) if self.terms and self.terms != AUTO else None
 
     def penalty(self, loss: LossName) -> Penalty:
         if self.l2 is not None:

@@ -74,6 +74,8 @@ class Learner(State):
         if arrivals and self.layout.size + len(arrivals) > self.max_terms:
             self._become(_for_many_terms(self))
         self._admit(arrivals)
+        # Any hour may follow any other, so the first ones don't say what is absurd.
+        self.scaler.moments[FIXED, self.layout.cycles] = 1.0
 
     def fix_scaling(self, statistics: Mapping[str, tuple[float, float]]) -> None:
         """Like `expect`, for numbers with a known mean and deviation to standardise by."""
