@@ -7,6 +7,7 @@ are enough. So a backlog and a trickle end with the same plan. A replay's are ch
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from streamsgd.errors import StreamsgdError
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.plan import Plan, decide
 from streamsgd.formats.table import Table, joined
-from streamsgd.learning.examples import Examples
+from streamsgd.learning.examples import Examples, Feature
 
 _FIRST_MESSAGES, _MOST_MESSAGES = 250, 128_000
 _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS = 100, 30_000, 1000
@@ -178,7 +179,16 @@ def _joined(tables: Sequence[Table]) -> Table:
 
 
 def _examples(table: Table, plan: Plan, settings: Settings) -> Examples:
-    return Encoder(settings, plan, {}, plan.numbers).encode(table).examples
+    """With one code for each feature, though it came in several batches."""
+    examples = Encoder(settings, plan, {}, plan.numbers).encode(table).examples
+    firsts: dict[Feature, int] = {}
+    codes = np.zeros(max(examples.features, default=0) + 1, np.int64)
+    codes[[*examples.features]] = [firsts.setdefault(f, c) for c, f in examples.features.items()]
+    return (
+        replace(examples, codes=codes[examples.codes[: examples.bounds[-1]]])
+        if firsts
+        else examples
+    )
 
 
 def _with_terms(plan: Plan, examples: Examples, settings: Settings) -> Plan:
