@@ -85,6 +85,11 @@ def is_prose(texts: Sequence[str]) -> bool:
     return told > len(texts) / 10 and sum(map(len, bags.values())) >= _FEWEST_WORDS * len(bags)
 
 
+def is_sentence(text: str) -> bool:
+    """For a field of which there is just this one value to go by."""
+    return sum(map(_is_lexical, words(text))) > 2 and (" " in text or not text.isascii())
+
+
 def _is_lexical(word: str) -> bool:
     return word[0].isalpha() and not any(map(str.isdigit, word))
 

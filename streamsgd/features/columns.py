@@ -3,10 +3,10 @@
 import csv
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
-from typing import Literal
+from typing import Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from streamsgd.errors import UsageError, quoted, suggestion
 
@@ -43,9 +43,16 @@ class Columns(BaseModel):
         try:
             return name and ZoneInfo(name).key
         except (KeyError, ValueError, OSError):
-            near = get_close_matches(str(name).title(), available_timezones(), n=1, cutoff=0.5)
-            example = quoted(near[0] if near else "Europe/Berlin")
+            zones = {zone.lower(): zone for zone in available_timezones()}
+            near = get_close_matches(str(name).lower(), zones, n=1)
+            example = quoted(zones[near[0]] if near else "Europe/Berlin")
             raise ValueError(f"{quoted(name)} is no IANA time zone, such as {example}") from None
+
+    @model_validator(mode="after")
+    def _has_times(self) -> Self:
+        if self.timezone and not self.terms:
+            raise ValueError("--timezone belongs to --terms, without which times are left out")
+        return self
 
     @property
     def named_in_terms(self) -> Collection[str] | None:

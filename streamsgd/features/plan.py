@@ -34,7 +34,8 @@ class Reason(StrEnum):
     NOT_IN_FEATURES = "not in --features"
     DATE = "a date"
     AMBIGUOUS_DATE = "a date that may have the day or the month first"
-    NOT_IN_TERMS = "not in --terms"
+    LATE_TIME = "a time that the first rows lacked"
+    NOT_IN_TERMS = "not named in --terms"
     LIST = "a list"
     TEXT_ID = "an id: most of its values are distinct"
     INTEGER_ID = "an id: its integers are distinct"
@@ -43,11 +44,17 @@ class Reason(StrEnum):
     WORDS = "its words are missing values"
 
 
-_LEARNED_BY_TERMS = {
-    Reason.DATE: "its hour, weekday and season",
-    Reason.LIST: "its items",
-    Reason.TEXT_ID: "its words, or ids that repeat",
-    Reason.INTEGER_ID: "ids that repeat",
+_REMEDIES = {
+    Reason.DATE: "--terms auto would learn its hour, weekday and season",
+    Reason.LIST: "--terms auto would learn its items",
+    Reason.TEXT_ID: "--terms auto would learn its words, or ids that repeat",
+    Reason.INTEGER_ID: "--terms auto would learn ids that repeat",
+    Reason.MAP: "--categorical would learn it",
+}
+_REMEDIES_WITH_TERMS = {
+    Reason.DATE: "Its form can't be read: write it as 2024-12-31",
+    Reason.AMBIGUOUS_DATE: "Write it as 2024-12-31",
+    Reason.MAP: "Send its keys as a list",
 }
 
 
@@ -62,19 +69,14 @@ class Role(BaseModel):
 
     def note(self, name: str, has_terms: bool) -> str | None:
         """What is not learned of the field, though nobody asked for that; and the remedy."""
-        if self.reason is Reason.AMBIGUOUS_DATE:
-            return (
-                f"{quoted(name)} is {self.reason}, so its weekday and season are left out. Write "
-                "it as 2024-12-31."
-            )
-        if self.kind != "ignored" or self.reason in (Reason.IGNORED, Reason.NOT_IN_FEATURES):
+        if self.kind == "time" and self.derived and self.reason:
+            told = f"is {self.reason}, so only its {self.derived.parts[0]} is learned"
+        elif self.kind == "ignored" and self.reason not in (Reason.IGNORED, Reason.NOT_IN_FEATURES):
+            told = f"is left out as {self.reason}"
+        else:
             return None
-        remedy = ""
-        if self.reason is Reason.MAP:
-            remedy = " --categorical would learn it."
-        elif not has_terms:
-            remedy = f" --terms auto would learn {_LEARNED_BY_TERMS[self.reason]}."
-        return f"{quoted(name)} is left out as {self.reason}.{remedy}"
+        remedy = (_REMEDIES_WITH_TERMS if has_terms else _REMEDIES).get(self.reason)
+        return f"{quoted(name)} {told}." + (f" {remedy}." if remedy else "")
 
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
@@ -202,13 +204,14 @@ def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
 def late_role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     """Of a field that the plan does not name. Only the plan's have dense numbers, such as hours."""
     role = role_of(name, found, columns, whole)
-    if role.kind == "items":
-        return Role(kind="ignored", reason=Reason.LIST)
+    if role.derived and role.kind == "category":  # which might be dropped, as ids
+        return Role(kind="words", derived=role.derived)
     if not (role.derived and role.derived.form):
         return role
     if "weekday" not in role.derived.parts:
-        return Role(kind="ignored", reason=role.reason or Reason.DATE)
-    return Role(kind="time", derived=role.derived.model_copy(update={"parts": ("weekday",)}))
+        return Role(kind="ignored", reason=role.reason or Reason.LATE_TIME)
+    weekday = role.derived.model_copy(update={"parts": ("weekday",)})
+    return Role(kind="time", reason=Reason.LATE_TIME, derived=weekday)
 
 
 def _role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
@@ -254,23 +257,25 @@ def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) 
     written = columns.named_in_terms
     asked = [part for part in (*TIME_PARTS, *BAGS) if f"{part}({name})" in (written or ())]
     bag = next((part for part in asked if part in BAGS), None if asked else found.bag)
+    is_named = name in (written or ())
     # Whole texts that keep coming, such as titles, may each have an effect of their own.
-    is_category = name in (written or ()) and not _is_numeric(found)
-    is_category |= bag == "words" and found.are_names
-    if not (asked or bag or found.times):
-        is_id = (is_key_name(name) and found.is_integer) or not _is_numeric(found)
-        is_seen_whole = whole and found.sampled == found.present
-        repeats = found.distinct < found.sampled and not (is_seen_whole and _is_unique(found))
-        is_other = found.looks_like in ("date", "base64")
-        role = Role(kind="category", reason=Reason.CODES) if found.is_integer else CATEGORY
-        return role if is_category or (is_id and repeats and not is_other) else None
-    if written is not None and not asked:
-        if is_category or name in written:
-            return CATEGORY if is_category else Role(kind="number")
-        return Role(kind="ignored", reason=Reason.NOT_IN_TERMS)
-    if bag:
+    is_category = (is_named and not _is_numeric(found)) or (bag == "words" and found.are_names)
+    if asked or (written is None and (bag or found.times)):
+        if not bag:
+            return _time_role(name, found, asked, columns.timezone)
         return Role(kind="category" if is_category else bag, derived=Derivation(parts=(bag,)))
-    return _time_role(name, found, asked, columns.timezone)
+    if is_category:
+        return CATEGORY
+    if bag or found.times:
+        return Role(kind="number") if is_named else Role(kind="ignored", reason=Reason.NOT_IN_TERMS)
+    # Only where all rows were seen do a few repeats show that there is nothing to learn.
+    is_seen_whole = whole and found.sampled == found.present
+    if found.distinct == found.sampled or (is_seen_whole and _is_unique(found)):
+        return None
+    if _is_numeric(found):
+        is_key = found.is_integer and is_key_name(name)
+        return Role(kind="category", reason=Reason.CODES) if is_key else None
+    return None if found.looks_like in ("date", "base64") else CATEGORY
 
 
 def _time_role(name: str, found: Profile, asked: list[str], timezone: str | None) -> Role:

@@ -11,7 +11,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from streamsgd.compiled import Codes, Floats
-from streamsgd.features.bags import are_names, is_bracketed, is_prose
+from streamsgd.features.bags import are_names, is_bracketed, is_prose, is_sentence
 from streamsgd.features.times import SMALLEST_TIME, Times, counted_times, written_times
 from streamsgd.formats.lists import LIST, with_lists_emptied
 from streamsgd.formats.table import Cell, Table
@@ -102,6 +102,8 @@ def profile_of_cell(name: str, cell: Cell, for_terms: bool) -> Profile:
     found = profile([pl.DataFrame({name: [cell]})], for_terms).get(name)
     found = found or Profile(present=1, numbers=1)
     found.may_be_codes = found.mean.is_integer()
+    if for_terms and isinstance(cell, str) and not (found.bag or found.times) and is_sentence(cell):
+        found.bag = "words"
     return found
 
 

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from itertools import pairwise
+from statistics import median
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -154,27 +155,19 @@ def _month(text: str) -> int:
 
 def written_times(texts: Sequence[str]) -> Times | None:
     """How these texts write times, if most do."""
-    if not any(_readable(texts[:_FIRST_TRIED], form) for form in ("epoch", "clock", "day-first")):
+    if not any(_moments(texts[:_FIRST_TRIED], form) for form in ("clock", "epoch", "day-first")):
         return None
-    texts = [text for text in texts if not is_marker(text)]
-    plain, by_day, by_month = (_readable(texts, f) for f in ("epoch", "day-first", "month-first"))
-    has_clock = any(":" in text or text[8:9] == "T" for text in texts)
-    if max(by_day, by_month) < _MOST * len(texts):
-        is_clock = _readable(texts, "clock") >= _MOST * len(texts)
-        return Times(form="clock") if is_clock else None
-    if by_day != by_month:
-        return Times(form="day-first" if by_day > by_month else "month-first", has_clock=has_clock)
-    if plain < _MOST * len(texts):
+    texts = [text for text in texts if not (is_marker(text) or text in _NO_TIMES)]
+    plain, by_day, by_month = (_moments(texts, f) for f in ("epoch", "day-first", "month-first"))
+    found, enough = max(by_day, by_month, key=len), _MOST * len(texts)
+    if len(found) < enough:
+        return Times(form="clock") if len(_moments(texts, "clock")) >= enough else None
+    has_clock = _has_clock(found, is_written=any(":" in text for text in texts))
+    if len(by_day) != len(by_month):
+        return Times(form="day-first" if found is by_day else "month-first", has_clock=has_clock)
+    if len(plain) < len(found):
         return Times(form="clock", has_clock=has_clock, is_ambiguous=True)
     return Times(has_clock=has_clock)
-
-
-def _readable(cells: Sequence[Cell], form: Form, years: range = range(10_000)) -> int:
-    count = 0
-    for cell in cells:
-        with suppress(NoTimeError):
-            count += (found := moment(cell, form, None)) is not None and found.year in years
-    return count
 
 
 def counted_times(name: str, numbers: Sequence[float]) -> Times | None:
@@ -184,15 +177,28 @@ def counted_times(name: str, numbers: Sequence[float]) -> Times | None:
     is_participle = len(words) == 1 and words[0].endswith("ed")
     says_time = says_date or is_participle or any(map(_TIME_WORD.fullmatch, words))
     numbers = [number for number in numbers if number > 0]
-
-    def are(form: Form, years: range) -> bool:
-        return _readable(numbers, form, years) >= _MOST * len(numbers) > 0
-
-    if are("epoch", range(1990, 2100) if says_time else range(2010, 2040)):
+    ranges: dict[Form, range] = {}
+    if max(numbers, default=0) > _FEWEST_SECONDS:
         # Amounts may be in the billions, but then are in no order; and are rarely in the trillions.
         rises = sum(a <= b for a, b in pairwise(numbers)) >= _MOST * len(numbers)
-        return Times() if says_time or rises or min(numbers) > _MOST_SECONDS else None
-    for form, years in _COUNTS_OF_DAYS.items() if says_date else ():
-        if are(form, years):
-            return Times(form=form, has_clock=not all(day.is_integer() for day in numbers))
+        if says_time or rises or median(numbers) > _MOST_SECONDS:
+            ranges["epoch"] = range(1990, 2100) if says_time else range(2010, 2040)
+    for form, years in (ranges | _COUNTS_OF_DAYS if says_date else ranges).items():
+        found = [at for at in _moments(numbers, form) if at.year in years]
+        if found and len(found) >= _MOST * len(numbers):
+            return Times(form=form, has_clock=_has_clock(found, is_written=form == "epoch"))
     return None
+
+
+def _moments(cells: Sequence[Cell], form: Form) -> list[datetime]:
+    """Of those that are times."""
+    found = []
+    for cell in cells:
+        with suppress(NoTimeError):
+            found.append(moment(cell, form, None))
+    return [*filter(None, found)]
+
+
+def _has_clock(moments: Sequence[datetime], is_written: bool) -> bool:
+    """Many programs write a date as its midnight. But a stream may also just begin at one."""
+    return any(at.time() != time.min for at in moments) or (is_written and len({*moments}) < 3)

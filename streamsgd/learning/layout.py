@@ -77,9 +77,11 @@ class Layout(State):
     def cells(self) -> slice:
         return slice(self.first_indicator, self.first_indicator + (self.terms or _LINEAR).size)
 
-    @property
+    @cached_property
     def bags(self) -> tuple[str, ...]:
-        return (self.terms or _LINEAR).bags
+        """Those of late fields, which the terms do not list, go by their names."""
+        late = (column for column in self.labels if column.startswith(("words(", "items(")))
+        return tuple(dict.fromkeys([*self.terms.bags, *late])) if self.terms else ()
 
     @cached_property
     def cycles(self) -> list[int]:

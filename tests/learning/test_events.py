@@ -1,5 +1,6 @@
 """Raw events as features: times, words and items."""
 
+import io
 import json
 from datetime import UTC, date, datetime, timedelta
 
@@ -7,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from streamsgd import Model
 from streamsgd.engine.planning import Sample
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError
@@ -17,6 +19,10 @@ from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.lists import list_cell, list_cells
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import table_of
+from streamsgd.model.export import Export
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.scored import as_csv
+from streamsgd.sources import Source
 
 LAST = datetime(2024, 12, 31, 14, 30, tzinfo=UTC)  # a Tuesday, and day 365 of a leap year
 LAST_PARTS = {"hour(f)": 14.5, "season(f)": 365.0, "weekday(f)": ["Tue"]}
@@ -72,9 +78,16 @@ def test_epoch_numbers_are_read_by_magnitude(unit, name):
     assert read(numbers, numbers[-1], name) == read(numbers, LAST, name) == LAST_PARTS
 
 
-@pytest.mark.parametrize("day", [lambda at: at.date(), lambda at: int(f"{at:%Y%m%d}"),
-    lambda at: int(at.timestamp() // 86_400), lambda at: (at.date() - date(1899, 12, 30)).days],
-)  # fmt: skip
+@pytest.mark.parametrize(
+    "day",
+    [
+        lambda at: at.date(),
+        lambda at: f"{at:%F} 00:00",
+        lambda at: int(f"{at:%Y%m%d}"),
+        lambda at: int(at.timestamp() // 86_400),
+        lambda at: (at.date() - date(1899, 12, 30)).days,
+    ],
+)
 def test_a_date_has_no_hour(day):
     days = [*map(day, MOMENTS)]
     assert read(days, days[-1], "ship_date") == {"season(f)": 365.0, "weekday(f)": ["Tue"]}
@@ -192,3 +205,51 @@ def test_a_rows_features_do_not_depend_on_its_batch_or_its_format():
     assert plan.bags == ["words(note)", "items(tags)"] and together[31]["words(note)"] == ["31"]
     assert together == [features(settings, plan, table_of([record]))[0] for record in records]
     assert together[90:120] == features(settings, plan, table[90:120])
+
+
+def deliveries(rows, seed=0):
+    """With their minutes, but for noise."""
+    random, notes = np.random.default_rng(seed), ["", "ring {} twice", "no lift, flat {}"]
+    for second, note, kind in random.integers([60 * 86_400, 99_999, 4], size=(rows, 3)).tolist():
+        at = LAST - timedelta(seconds=second)
+        event = {"at": at, "note": notes[note % 3].format(note), "tags": ["old", "bulky"][:kind]}
+        rush = 4 * np.cos(second * 2 * np.pi / 86_400) + 3 * (at.weekday() == 6)
+        yield event | {"km": kind / 3}, rush + 5 * (note % 3 == 2) + 2 * (kind > 1)
+
+
+def learned(events):
+    model, noise = Model(target="y", terms="auto"), np.random.default_rng(0)
+    for event, minutes in events:
+        model.learn_one(event, minutes + noise.normal(0, 0.3))
+    return model
+
+
+@pytest.mark.slow
+def test_a_model_file_scores_raw_events_as_its_model_does(tmp_path):
+    model, (events, minutes) = learned(deliveries(1500)), zip(*deliveries(50, 1), strict=True)
+    expected = [model.predict_one(event) for event in events]
+    assert np.abs(np.subtract(expected, minutes)).max() < 0.6
+    assert model.predict_one({"at": LAST, "km": 0}) == pytest.approx(4, abs=0.6)
+    with pytest.raises(UsageError, match=r'^"at" is missing'):
+        model.predict_one({"km": 0})
+    model.save(tmp_path / "model")
+    predictor, frame = Predictor(Export.load(tmp_path / "model")), pl.DataFrame(events)
+    frame.write_parquet(tmp_path / "parquet")
+    frame.write_ndjson(tmp_path / "lines")
+    written = pl.col("at").dt.to_string("%d.%m.%Y %T"), "{" + pl.col("tags").list.join(",") + "}"
+    frame.with_columns(written[0], tags=written[1]).write_csv(tmp_path / "csv")
+    for name in ("parquet", "lines", "csv"):
+        text = "".join(as_csv(Source(str(tmp_path / name)), predictor, False, False))
+        assert pl.read_csv(io.StringIO(text))["prediction"].to_list() == pytest.approx(expected)
+
+
+@pytest.mark.slow
+def test_late_fields_give_their_words_items_and_weekday():
+    early = [({"km": n % 4 / 3}, 0.0) for n in range(1100)]
+    late = [(e, m) for e, m in deliveries(800) if e["note"]]
+    model = learned([*early, *late])
+    kinds = {name: column.kind for name, column in model.report().columns.items()}
+    assert kinds == {"km": "number", "at": "time", "note": "words", "tags": "items"}
+    plain = {"km": 1, "at": LAST, "note": "ring 1000 twice", "tags": ["old"]}
+    more = model.predict_one(plain | {"note": "no lift, flat 1000"}) - model.predict_one(plain)
+    assert more == pytest.approx(5, abs=0.6)
