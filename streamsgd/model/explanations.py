@@ -1,0 +1,44 @@
+"""Why a row has its score: a base value, and what each column and cross adds to that."""
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints
+from streamsgd.learning.examples import Examples
+from streamsgd.learning.layout import Layout
+from streamsgd.learning.scoring import ABSENT_EFFECT, FILL, LIMIT, VALUE, limited, split_rows
+from streamsgd.model.effects import parts_of
+from streamsgd.model.export import Export
+
+BASE, OTHERS, LIMITED = "(base)", "(other sparse numbers)", "(limit)"
+_MOST_SPARSE = 100  # that are told apart; there may be many thousands
+
+
+class Explanations:
+    """The base is the mean score of the rows that were learned, and each part is less its mean."""
+
+    def __init__(self, export: Export, layout: Layout, table: Floats, kind: int) -> None:
+        parts, self._table, self._kind = parts_of(layout), table, float(kind)
+        # An older file has no means. What a row without the feature would add is close to them.
+        means = export.means or {n: table[VALUE, s] * table[FILL, s] for n, s in layout.number_slots.items()} | {
+            name: column.unseen for name, column in export.categories.items()
+        }
+        sparse = [name for name in means if layout.number_slots.get(name, 0) > layout.dense]
+        pooled = dict.fromkeys(sparse[_MOST_SPARSE:], OTHERS)
+        self.names = [BASE, *(name for name in means if name not in pooled)]
+        self.names += [OTHERS] * bool(pooled) + [LIMITED] * (export.score_limit is not None)
+        columns = {name: column for column, name in enumerate(self.names)}
+        self._columns, self._bare = np.zeros(table.shape[1], np.int64), np.zeros(len(self.names))
+        self._bare[0] = export.intercept + sum(means.values())
+        for name, places in parts.items():
+            column = self._columns[places] = columns[pooled.get(name, name)]
+            absent = layout.unseen_places.get(name) or places[0]
+            self._bare[column] += table[ABSENT_EFFECT, absent] - means[name]
+
+    def of(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
+        """A column for each of the `names`."""
+        parts = np.tile(self._bare, (len(scores), 1))
+        split_rows(self._table, examples.arrays, places, self._columns, parts)
+        if self.names[-1] == LIMITED:
+            beyond = np.flatnonzero(np.abs(scores) == self._table[LIMIT])
+            parts[beyond, -1] = scores[beyond] - parts[beyond].sum(axis=1)
+        return parts

@@ -1,0 +1,119 @@
+"""Each curve and cross as numbers to draw, in its columns' own units and about its mean."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamsgd.compiled import Floats, Ints
+from streamsgd.errors import printable
+from streamsgd.learning.scoring import FILL, VALUE
+from streamsgd.learning.terms import Axis
+from streamsgd.model.coefficients import MISSING
+from streamsgd.model.effects import grids_of, heights, name_of
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.published import Published
+from streamsgd.model.uncertainty import NORMAL
+
+_FAR = 0.001  # the share of the rows at either end of a curve, which would squeeze the rest
+_POINTS, _MOST_LABELS, _SLICES = 16, 24, 4
+
+
+@dataclass
+class Curve:
+    name: str
+    x: list[float]
+    y: list[float]
+    reach: list[float] | None  # of the 95% band, to either side
+
+
+@dataclass
+class Side:
+    """Of a heat map. Knots are evenly spaced, so that it has room where the rows are."""
+
+    column: str
+    ticks: list[str]
+    is_number: bool
+
+
+@dataclass
+class HeatMap:
+    name: str
+    across: Side
+    up: Side
+    slices: dict[str, list[list[float]]]  # by what the other columns are; NaN where no row was
+
+
+def pictures_of(model: Published, predictor: Predictor) -> list[Curve | HeatMap]:
+    """The strongest first. The predictor is that of this model."""
+    layout, table, means = predictor.layout, predictor.table, predictor.export.means
+    shares = model.learner.scaler.counts[model.learner.layout.cells] / (model.learner.rows or 1.0)
+    roots = predictor.intervals and predictor.intervals.by_place
+    found: dict[str, Curve | HeatMap] = {}
+    for term, slots in grids_of(layout):
+        name, own = name_of(term), shares[slots - layout.cells.start]
+        if len(term.axes) > 1:
+            values = table[VALUE, slots] - means[name]
+            found[name] = _heat_map(name, term.axes, values, own)
+            continue
+        knots, above = np.array(term.axes[0].knots), own[: len(term.axes[0].knots)]
+        is_shown = np.minimum(above.cumsum(), above[::-1].cumsum()[::-1]) >= _FAR * above.sum()
+        shown = np.flatnonzero(is_shown | (is_shown.sum() < 2))
+        line = layout.number_slots[name]
+        y = heights(layout, table, term, slots, table[VALUE])
+        y += table[VALUE, line] * table[FILL, line] - means[name]
+        reach = None
+        if roots is not None:
+            apart = heights(layout, table, term, slots, roots) - own @ roots[slots]
+            reach = (NORMAL * np.hypot.reduce(apart[shown], axis=1)).tolist()
+        found[name] = Curve(printable(name), knots[shown].tolist(), y[shown].tolist(), reach)
+    return [found[name] for name in means if name in found]
+
+
+def _heat_map(name: str, axes: tuple[Axis, ...], values: Floats, shares: Floats) -> HeatMap:
+    """The two largest axes are its sides, and the others are sliced where most rows are."""
+    shape = [axis.size for axis in axes]
+    order = sorted(range(len(axes)), key=lambda k: -shape[k])
+    order[:2] = sorted(order[:2], key=lambda k: bool(axes[k].labels))  # labels read best as rows
+    across, up, *others = (axes[k] for k in order)
+    values, shares = (cells.reshape(shape).transpose(order) for cells in (values, shares))
+    (first, to_first), (second, to_second) = _side(across, shares), _side(up, shares.swapaxes(0, 1))
+    totals, slices = shares.sum(axis=(0, 1)), {}
+    for at in np.ndindex(totals.shape) if not others else _commonest(totals):
+        drawn, seen = (to_second @ cells[:, :, *at].T @ to_first.T for cells in (values, shares))
+        title = ", ".join(f"{a.column} = {_ticks(a)[k]}" for a, k in zip(others, at, strict=True))
+        slices[printable(title)] = np.where(seen > 0, drawn, np.nan).tolist()
+    return HeatMap(printable(name), first, second, slices)
+
+
+def _commonest(totals: Floats) -> Iterator[tuple[Ints, ...]]:
+    cells = np.sort(np.argsort(-totals, axis=None, kind="stable")[:_SLICES])
+    return zip(*np.unravel_index(cells, totals.shape), strict=True)
+
+
+def _side(axis: Axis, shares: Floats) -> tuple[Side, Floats]:
+    """With each of its points as a mix of cells. `shares` has this axis first."""
+    totals, cells, ticks = shares.reshape(axis.size, -1).sum(axis=1), np.eye(axis.size), _ticks(axis)
+    if axis.labels:
+        shown = sorted(np.argsort(-totals, kind="stable")[:_MOST_LABELS], key=ticks.__getitem__)
+        return Side(printable(axis.column), [ticks[k] for k in shown], False), cells[shown]
+    knots = np.arange(len(axis.knots))
+    at = np.linspace(0, knots[-1], knots[-1] * max(_POINTS // len(knots), 1) + 1)
+    mixes = np.array([np.interp(at, knots, cell[knots]) for cell in cells]).T
+    texts = _spelled(np.interp(at, knots, axis.knots))
+    if totals[len(knots) :].any():
+        mixes, texts = np.vstack((mixes, cells[-1])), [*texts, MISSING]
+    return Side(printable(axis.column), texts, True), mixes
+
+
+def _ticks(axis: Axis) -> list[str]:
+    return [*map(printable, axis.labels)] or [*_spelled(np.array(axis.knots)), MISSING]
+
+
+def _spelled(numbers: Floats) -> list[str]:
+    """With the fewest digits that tell them apart."""
+    for digits in range(3, 18):
+        texts = [f"{float(f'{number:.{digits}g}'):,.15g}" for number in numbers]
+        if len(set(texts)) == len(texts):
+            break
+    return texts

@@ -1,0 +1,139 @@
+"""What a model file needs for its intervals: how sure theta is, and how noisy a new row."""
+
+import base64
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from streamsgd.compiled import Floats, Ints
+from streamsgd.learning.adaptive import Adaptive
+from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, SHIFTED_MEAN
+from streamsgd.learning.posterior import Posterior, directions
+from streamsgd.model.published import Published
+from streamsgd.model.report import knows_covariance
+
+LEVEL, NORMAL = 0.95, 1.959963984540054
+_MOST_TERMS_WITH_COVARIANCE = 300
+_FEWEST_ERRORS = 40  # with fewer, hardly one lies beyond the quantile
+
+
+class Uncertainty(BaseModel):
+    covariance: list[list[float]] = []  # of the terms, numbers being less their means
+    root: list[str] = []  # in its place, rows in base64 whose inner products stand for it
+    noise_variance: float
+    degrees_of_freedom: float | None = None
+
+    def as_root(self) -> Floats:
+        if self.root:
+            return np.array([np.frombuffer(base64.b64decode(row), "<f8") for row in self.root])
+        covariance = np.array(self.covariance)
+        scales = np.sqrt(covariance.diagonal())
+        with np.errstate(all="ignore"):  # a term may have no variance, or one that overflows
+            correlation = np.nan_to_num(covariance / scales / scales[:, None], posinf=0, neginf=0)
+            sizes, axes = np.linalg.eigh(correlation)
+            return np.asarray(axes * np.sqrt(sizes.clip(0)) * scales[:, None])
+
+
+@dataclass
+class Known:
+    """An uncertainty, and where each slot is in it."""
+
+    uncertainty: Uncertainty | None = None
+    terms: dict[int, int] = field(default_factory=dict)  # by slot
+    variances: dict[int, float] = field(default_factory=dict)  # of slots that have no term
+    errors: Floats | None = None  # the variance that chance adds to each slot's squared effect
+    has_baselines: bool = True
+
+
+class _Fit(NamedTuple):
+    """For a noise of 1 and in the data's own units."""
+
+    slots: Ints  # the intercept's is first
+    root: Floats
+    variances: Floats
+    degrees: float
+    noise: float
+    mean_weight: float
+
+
+def known_of(model: Published) -> Known:
+    learner, solution = model.learner, model.estimate.solution
+    traits, optimizer = learner.loss.traits, learner.optimizer
+    if solution and knows_covariance(model):
+        if solution.rank <= _MOST_TERMS_WITH_COVARIANCE and not model.settings.terms:
+            return _by_the_textbook(model, _of_a_factor(model))
+        fit = _of_a_factor(model)
+        return _compact(model, fit._replace(root=fit.root @ directions(len(fit.slots))))
+    if isinstance(optimizer, Adaptive) and optimizer.evidence and optimizer.evidence.rows > 1:
+        if traits.is_likelihood and not learner.penalty.l1:
+            return _compact(model, _of_a_posterior(model, Posterior(optimizer, model.problem)))
+    return Known()
+
+
+def _of_a_factor(model: Published) -> _Fit:
+    coordinates, (_, _, solution, noise) = model.problem.coordinates, model.estimate
+    assert solution
+    centres, factors, means = coordinates.units[[CENTRE, FACTOR, MEAN]]
+    slots, root = np.flatnonzero(coordinates.is_term), solution.variance_root * factors[:, None]
+    root[0] += (root * (means - centres)[:, None]).sum(axis=0)
+    root, weight = root[np.ix_(slots, slots)], solution.mean_weight
+    return _Fit(slots, root, np.zeros(len(factors)), solution.rank, noise, weight)
+
+
+def _of_a_posterior(model: Published, posterior: Posterior) -> _Fit:
+    units, learner = model.problem.coordinates.units, model.learner
+    order = posterior.slots.argsort()
+    slots, root = posterior.slots[order], posterior.root[order]
+    root[0] += units[SHIFTED_MEAN, slots] @ root
+    noise = posterior.mean_weight if learner.penalty.is_relative else 1.0
+    if learner.loss.traits.is_quadratic:
+        noise = max(posterior.squares, 0.0) / max(posterior.rows - posterior.degrees, 1.0)
+    variances = posterior.variances * units[FACTOR] ** 2
+    return _Fit(slots, root, variances, posterior.degrees, noise, posterior.mean_weight)
+
+
+def _by_the_textbook(model: Published, fit: _Fit) -> Known:
+    is_squared = model.learner.loss.traits.is_quadratic
+    uncertainty = Uncertainty(
+        covariance=np.einsum("ik,jk->ij", fit.root, fit.root * fit.noise).tolist(),
+        noise_variance=fit.noise * is_squared,
+        degrees_of_freedom=max(model.learner.rows - fit.degrees, 1) if is_squared else None,
+    )
+    return Known(uncertainty, {slot: term for term, slot in enumerate(fit.slots.tolist())})
+
+
+def _compact(model: Published, fit: _Fit) -> Known:
+    noise, noise_variance = fit.noise, 0.0
+    if model.learner.loss.traits.is_quadratic:
+        noise *= _tails(model, fit)
+        noise_variance = noise / fit.mean_weight
+    root, variances = fit.root * np.sqrt(noise), fit.variances * noise
+    rows = [base64.b64encode(row.astype("<f8").tobytes()).decode() for row in root]
+    terms = {slot: term for term, slot in enumerate(fit.slots.tolist())}
+    alone = {slot: float(f"{v:.3g}") for slot, v in enumerate(variances.tolist()) if v}
+    # Shrinkage makes effects smaller than they are, and least squares larger.
+    is_exact, errors = model.learner.optimizer.is_exact, -variances
+    if is_exact:
+        errors[fit.slots[1:]] = np.square(root[1:]).sum(axis=1)
+    uncertainty = Uncertainty(root=rows, noise_variance=noise_variance)
+    return Known(uncertainty, terms, alone, errors, is_exact)
+
+
+def _tails(model: Published, fit: _Fit) -> float:
+    """The factor on a normal noise with which it has the quantile of the latest errors.
+
+    So skewed noise is covered too, as in conformal prediction (Vovk, Gammerman and Shafer 2005).
+    """
+    learner, parts = model.learner, len(model.checkpoints)
+    latest = int(learner.rows / parts / (1 if learner.repeating else 2))  # early ones are larger
+    squares = 2 * np.concatenate([c.model.scores.latest_costs(latest) for c in model.checkpoints])
+    spare, noise = max(learner.rows - fit.degrees, 1.0), fit.noise / fit.mean_weight
+    if len(squares) < _FEWEST_ERRORS or not (noise and squares.any()):
+        return (1 + 1.2 / spare + 3 / spare**2) ** 2  # about what Student's t adds
+    # A row that was learned before is fitted too well. A new one met only its partition's model.
+    expected, lacking = noise * spare / learner.rows, fit.degrees / spare
+    if not learner.repeating:
+        expected = np.clip(squares.mean(), noise * (1 + lacking), noise * (1 + 2 * parts * lacking))
+    return float(np.quantile(squares, LEVEL, method="weibull") / NORMAL**2 / expected)
