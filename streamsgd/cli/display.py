@@ -14,7 +14,7 @@ from streamsgd.model.report import Report, report_of
 
 log = logging.getLogger("streamsgd")
 
-_SHOWN_COEFFICIENTS = 40
+_SHOWN_EFFECTS, _SHOWN_COEFFICIENTS, _SHOWN_CATEGORIES = 15, 40, 12
 
 
 def announce(epoch: EpochSummary, epsilon: float | None) -> None:
@@ -32,7 +32,7 @@ def deliver(model: Published, curves: Curves | None, output: OutputOptions) -> N
     if output.plot and curves:
         from streamsgd.cli.plot import draw
 
-        draw(curves, model.epsilon, output.plot)
+        draw(curves, model, output.plot)
     report = report_of(model)
     if output.json:
         for note in report.notes:
@@ -64,22 +64,43 @@ def compared(scores: Mapping[str, float], baseline: Mapping[str, float]) -> str:
     return ", ".join(f"{n} {score:.4g} (baseline {baseline[n]:.4g})" for n, score in scores.items())
 
 
+def _effects(report: Report, predicted: str) -> Iterable[str]:
+    def kind(name: str) -> str:
+        if (column := report.columns.get(name)) and column.categories:
+            return f"{column.categories:,} {'distinct' if name.endswith(')') else 'categories'}"
+        return "line" if name in report.coefficients else "curve" if column else "cross"
+
+    rows = [[name, f"{effect:.4g}", kind(name)] for name, effect in report.effects.items()]
+    yield from _first(_SHOWN_EFFECTS, [predicted, "typical effect", ""], rows)
+
+
+def _coefficients(report: Report, predicted: str) -> Iterable[str]:
+    """In the order of their columns' effects. A wide column has had its one line."""
+    errors, by_column = report.standard_errors, {name: list[str]() for name in report.effects}
+    for name in report.coefficients:
+        ends = [end for end, letter in enumerate(name + "=") if letter == "="]
+        by_column[next(name[:end] for end in ends[::-1] if name[:end] in by_column)].append(name)
+    shown = [n for names in by_column.values() if len(names) < _SHOWN_CATEGORIES for n in names]
+    values = [("intercept", report.intercept), *((n, report.coefficients[n]) for n in shown)]
+    rows = [[n, f"{value:.6g}", f"{errors[n]:.3g}" if n in errors else ""] for n, value in values]
+    header = [predicted, "coefficient", "std. error" if errors else ""]
+    yield from _first(_SHOWN_COEFFICIENTS, header, rows)
+
+
+def _first(most: int, header: list[str], rows: list[list[str]]) -> Iterable[str]:
+    yield from table(header, rows[:most])
+    if len(rows) > most:
+        yield f"... and {len(rows) - most:,} more, which --json lists"
+    yield ""
+
+
 def _describe(report: Report) -> Iterable[str]:
     yield f"{report.verdict} after {report.epochs} epochs. {report.advice}"
     yield ""
-    values = [("intercept", report.intercept), *report.coefficients.items()]
-    errors = report.standard_errors
     predicted = report.target + (f" = {report.labels[1]}" if report.labels else "")
-    yield from table(
-        [predicted, "coefficient", "std. error" if errors else ""],
-        (
-            [name, f"{value:.6g}", f"{errors[name]:.3g}" if name in errors else ""]
-            for name, value in values[:_SHOWN_COEFFICIENTS]
-        ),
-    )
-    if len(values) > _SHOWN_COEFFICIENTS:
-        yield f"... and {len(values) - _SHOWN_COEFFICIENTS:,} more, which --json lists"
-    yield ""
+    if len(report.effects) > 1 or not report.coefficients:
+        yield from _effects(report, predicted)
+    yield from _coefficients(report, predicted)
     yield (
         f"{report.loss} loss, {report.optimizer} optimizer; {report.rows_learned:,} rows learned, "
         f"{report.rows_rejected:,} rejected, {report.rows_skipped:,} skipped"

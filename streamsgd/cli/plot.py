@@ -1,19 +1,73 @@
-"""A run's two pictures: the cost curve, and drift against epsilon."""
+"""A run's pictures: the cost, drift against epsilon, and the model's curves and crosses."""
 
+import math
+import warnings
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from streamsgd.engine.progress import Curves
 from streamsgd.learning.scores import CURVE_ROWS
+from streamsgd.model.export import export_of
+from streamsgd.model.pictures import Curve, HeatMap, pictures_of
+from streamsgd.model.predictor import Predictor
+from streamsgd.model.published import Published
 
 _SMALLEST, _LARGEST = 1e-16, 1e100  # a logarithmic axis has no zero, and Matplotlib's has an end
+_ACROSS, _MOST_PANELS, _LONGEST_TEXT = 3, 90, 48
 
 
-def draw(curves: Curves, epsilon: float | None, path: Path) -> None:
-    figure = Figure(figsize=(11, 4), layout="constrained")
+@rc_context({"axes.spines.top": False, "axes.spines.right": False})
+def draw(curves: Curves, model: Published, path: Path) -> None:
+    pictures = pictures_of(model, Predictor(export_of(model, False))) if model.plan.terms else []
+    panels = [(p, title) for p in pictures for title in getattr(p, "slices", [""])][:_MOST_PANELS]
+    rows = math.ceil(len(panels) / _ACROSS)
+    figure = Figure(figsize=(11, 4 + 3 * rows), layout="constrained")
+    grid = figure.add_gridspec(1 + bool(rows), height_ratios=[4, 3 * rows][: 1 + bool(rows)])
+    _progress(figure.add_subfigure(grid[0]), curves, model.epsilon)
+    terms = figure.add_subfigure(grid[1]) if rows else figure
+    for place, (picture, title) in enumerate(panels, start=1):
+        axes = terms.add_subplot(rows, _ACROSS, place)
+        axes.set_title("\n".join(map(_plain, filter(None, (picture.name, title)))), fontsize=10)
+        axes.tick_params(labelsize=8)
+        _curve(axes, picture) if isinstance(picture, Curve) else _heat_map(axes, picture, title)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # of a script that the font lacks
+        figure.savefig(path, dpi=130)
+
+
+def _plain(text: str, most: int = _LONGEST_TEXT) -> str:
+    """Matplotlib would take what lies between dollars for a formula."""
+    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
+
+
+def _curve(axes: Axes, curve: Curve) -> None:
+    axes.axhline(0, color="gray", linewidth=0.6)
+    axes.plot(curve.x, curve.y)
+    if curve.reach:
+        ends = np.subtract(curve.y, curve.reach), np.add(curve.y, curve.reach)
+        axes.fill_between(curve.x, *ends, alpha=0.2, linewidth=0)
+    axes.set(xlabel=_plain(curve.name), ylabel="effect")
+
+
+def _heat_map(axes: Axes, heat: HeatMap, title: str) -> None:
+    largest = np.abs(np.nan_to_num([*heat.slices.values()])).max() or 1.0
+    cells = axes.pcolormesh(heat.slices[title], cmap="RdBu", vmin=-largest, vmax=largest)
+    axes.figure.colorbar(cells).ax.tick_params(labelsize=8)
+    axes.set_facecolor("lightgray")  # where no row has been
+    for axis, side in ((axes.xaxis, heat.across), (axes.yaxis, heat.up)):
+        step = math.ceil(len(side.ticks) / (5 if side.is_number else 16))
+        at = np.arange(0, len(side.ticks), step)
+        turn = 90 * (axis is axes.xaxis and not side.is_number)
+        axis.set_ticks(at + 0.5, [_plain(side.ticks[k], 16) for k in at], rotation=turn)
+        axis.set_label_text(_plain(side.column))
+
+
+def _progress(figure: SubFigure, curves: Curves, epsilon: float | None) -> None:
     cost, drift = figure.subplots(1, 2, width_ratios=(3, 2))
     for partition, points in sorted(curves.costs.items()):
         rows = np.arange(1, len(points) + 1) * CURVE_ROWS * curves.strides[partition]
@@ -30,6 +84,3 @@ def draw(curves: Curves, epsilon: float | None, path: Path) -> None:
     drift.set(title="Drift per epoch", xlabel="epoch", yscale="log")
     drift.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     drift.legend(frameon=False)
-    for axes in (cost, drift):
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=130)

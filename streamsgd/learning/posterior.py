@@ -51,6 +51,8 @@ class Posterior(Ridge):
     @cached_property
     def root(self) -> Floats:
         """`root @ root.T` stands for the covariance of the `slots`."""
+        from scipy.linalg import solve_triangular
+
         precision = self.curvature + np.diag(self.prior[self.slots])
         if self._of_cells:
             precision[self._of_cells[:2]] += self._of_cells[2]
@@ -59,7 +61,7 @@ class Posterior(Ridge):
         precision *= np.outer(scales, scales)
         np.fill_diagonal(precision, 1 + _ROUNDING)
         upper = np.linalg.cholesky(precision).T
-        return np.asarray(np.linalg.solve(upper, directions(len(upper))) * scales[:, None])
+        return np.asarray(solve_triangular(upper, directions(len(upper))) * scales[:, None])
 
     @cached_property
     def variances(self) -> Floats:

@@ -16,8 +16,6 @@ from streamsgd.learning.posterior import Posterior
 from streamsgd.learning.scoring import FILL, VALUE
 from streamsgd.learning.terms import Term
 
-BASE, LIMITED = "(base)", "(limit)"
-
 
 class Effect(NamedTuple):
     """What a part adds to a score, over the rows that were learned."""

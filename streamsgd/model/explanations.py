@@ -5,7 +5,7 @@ import numpy as np
 from streamsgd.compiled import Floats, Ints
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.layout import Layout
-from streamsgd.learning.scoring import ABSENT_EFFECT, FILL, LIMIT, VALUE, limited, split_rows
+from streamsgd.learning.scoring import ABSENT_EFFECT, FILL, LIMIT, VALUE, split_rows
 from streamsgd.model.effects import parts_of
 from streamsgd.model.export import Export
 
@@ -18,10 +18,9 @@ class Explanations:
 
     def __init__(self, export: Export, layout: Layout, table: Floats, kind: int) -> None:
         parts, self._table, self._kind = parts_of(layout), table, float(kind)
-        # An older file has no means. What a row without the feature would add is close to them.
-        means = export.means or {n: table[VALUE, s] * table[FILL, s] for n, s in layout.number_slots.items()} | {
-            name: column.unseen for name, column in export.categories.items()
-        }
+        lines = {n: table[VALUE, s] * table[FILL, s] for n, s in layout.number_slots.items()}
+        # A file of format 1 has no means, and these are all but the same.
+        means = export.means or lines | {name: c.unseen for name, c in export.categories.items()}
         sparse = [name for name in means if layout.number_slots.get(name, 0) > layout.dense]
         pooled = dict.fromkeys(sparse[_MOST_SPARSE:], OTHERS)
         self.names = [BASE, *(name for name in means if name not in pooled)]

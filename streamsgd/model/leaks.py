@@ -3,15 +3,14 @@
 import math
 from itertools import combinations
 
-import numpy as np
-
 from streamsgd.compiled import Floats
 from streamsgd.learning.coordinates import MEAN
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.metrics import metrics
 from streamsgd.learning.optimizer import Estimate
 from streamsgd.learning.scores import ROWS, WEIGHT
-from streamsgd.learning.scoring import FILL, VALUE, ScoringTable
+from streamsgd.learning.scoring import ScoringTable
+from streamsgd.model.effects import effects_of
 
 _ERROR_LEFT, _LOG_LOSS_LEFT = 0.003, 0.02  # as shares of the baseline's
 _ROWS_A_TERM = 5  # with fewer, classes are often separable by chance
@@ -61,15 +60,5 @@ def _above(effects: dict[str, float], least: float) -> list[str]:
 
 
 def _effects(learner: Learner, theta: Floats) -> dict[str, float]:
-    """The standard deviation of what each column adds to a score."""
-    layout, table = learner.layout, ScoringTable(learner).fill(theta)
-    values, deviations = table[VALUE], learner.scaler.deviations()
-    effects = {name: abs(values[s]) * deviations[s] for name, s in layout.number_slots.items()}
-    for place, column in enumerate(layout.labels, layout.size):
-        slots = layout.slots(column)
-        counts = np.append(learner.scaler.counts[slots], 0.0)
-        counts[-1] = max(learner.rows - counts.sum(), 0.0)
-        own = np.append(values[slots], table[FILL, place])
-        apart = own - np.average(own, weights=counts)
-        effects[column] = np.sqrt(np.average(apart * apart, weights=counts))
-    return effects
+    effects = effects_of(learner, ScoringTable(learner).fill(theta))
+    return {name: effect.deviation for name, effect in effects.items()}

@@ -11,7 +11,7 @@ from streamsgd.web.feed import Feed
 from streamsgd.web.served import Served
 
 _PREVIEW_BYTES = 240
-_DRAWN_OTHERWISE = {"theta", "coefficients", "columns", "without_forgetting", "standard_errors"}
+_DRAWN_OTHERWISE = {"theta", "coefficients", "columns", "effects", "without_forgetting", "standard_errors"}
 
 
 def state_of(feed: Feed) -> dict[str, Any]:
@@ -31,10 +31,11 @@ def state_of(feed: Feed) -> dict[str, Any]:
 
 def _model(served: Served) -> dict[str, Any]:
     summary = {key: value for key, value in served.report.items() if key not in _DRAWN_OTHERWISE}
-    return summary | {"age_s": served.age_s, "terms": _terms(served)}
+    drawn = {"coefficients": _coefficients(served), "pictures": served.pictures}
+    return summary | {"age_s": served.age_s} | drawn
 
 
-def _terms(served: Served) -> list[dict[str, Any]]:
+def _coefficients(served: Served) -> list[dict[str, Any]]:
     """`scale` makes coefficients comparable: a number's deviation, and 1 for a category."""
     coordinates, report = served.model.problem.coordinates, served.report
     slots = Coefficients(coordinates, served.model.estimate.theta).slots

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamsgd.model.export import Export, export_of
+from streamsgd.model.pictures import Curve, HeatMap, pictures_of
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
@@ -40,6 +41,10 @@ class Served:
     @cached_property
     def report(self) -> dict[str, Any]:
         return report_of(self.model).model_dump(mode="json")
+
+    @cached_property
+    def pictures(self) -> list[Curve | HeatMap]:
+        return pictures_of(self.model, self.predictor)
 
 
 class Saved(Served):

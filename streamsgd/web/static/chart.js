@@ -6,11 +6,11 @@ import { compact, number } from "./format.js";
 const MARGIN = { left: 48, right: 12, top: 8, bottom: 20 };
 const MOST_DOTS = 45;
 
-function extent(values) {
+export function extent(values) {
   return [Math.min(...values), Math.max(...values)];
 }
 
-function roundTicks(low, high, most, leastStep = 0) {
+export function roundTicks(low, high, most, leastStep = 0) {
   const rough = Math.max((high - low) / most, leastStep);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough * 0.999);

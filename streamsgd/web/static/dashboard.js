@@ -2,6 +2,7 @@
 
 import { byId, fill } from "./dom.js";
 import { isFile, PANELS } from "./panels.js";
+import { drawPictures } from "./pictures.js";
 import { drawTerms } from "./terms.js";
 
 const REFRESH_MS = 1000;
@@ -10,6 +11,7 @@ const main = document.querySelector("main");
 
 let state = null;
 let showAllTerms = false;
+let showAllPictures = false;
 
 function show(view) {
   for (const other of [main, byId("waiting"), byId("login")]) other.hidden = other !== view;
@@ -31,6 +33,7 @@ function draw() {
   show(state.model ? main : byId("waiting"));
   if (!state.model) return;
   for (const panel of PANELS) panel(state);
+  drawPictures(state.model, showAllPictures);
   drawTerms(state.model, showAllTerms);
 }
 
@@ -85,6 +88,10 @@ byId("login").onsubmit = (event) => {
 };
 byId("more").onclick = () => {
   showAllTerms = !showAllTerms;
+  draw();
+};
+byId("more-pictures").onclick = () => {
+  showAllPictures = !showAllPictures;
   draw();
 };
 byId("search").oninput = draw;

@@ -7,7 +7,7 @@ const AT_FIRST = 14;
 const ERRORS_FOR_95_PERCENT = 1.96;
 
 export function drawTerms(model, showAll) {
-  const terms = model.terms
+  const terms = model.coefficients
     .map((term) => ({
       ...term,
       effect: term.value * term.scale,
