@@ -77,6 +77,10 @@ def is_frame(rows: Any) -> bool:
     return isinstance(rows, pl.DataFrame) or _is_pandas(rows, "DataFrame")
 
 
+def is_series(row: Any) -> bool:
+    return _is_pandas(row, "Series")
+
+
 def is_array(rows: Any) -> bool:
     """Whether its columns have no names."""
     return not (is_frame(rows) or isinstance(rows, (Mapping, SparseRows)) or are_records(rows))
@@ -174,7 +178,7 @@ def columns_of(name: str, cells: Any) -> list[pl.Series]:
     _require_many(cells, quoted(name))
     if isinstance(cells, pl.Series):
         return list(flattened(cells.alias(name)))
-    if _is_pandas(cells, "Series"):
+    if is_series(cells):
         is_plain = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiub"
         cells = cells.to_numpy() if is_plain else cells.astype(object).where(cells.notna(), None)
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubU":

@@ -136,6 +136,12 @@ class Model:
         """The predictions as `values`, with their `scores` and `intervals()`."""
         return self._predictions(self.predictor(), X, impute)
 
+    def explain(self, X: Any, impute: bool = False) -> Any:
+        """By name, the parts that add up to a score: a dict for one row, and a list for many."""
+        if isinstance(X, Mapping) or inputs.is_series(X):
+            return self.predictions([inputs.record_of(X)], impute).explanations()[0]
+        return self.predictions(X, impute).explanations()
+
     def report(self) -> Report:
         """What `streamsgd show --json` prints, as an object."""
         return report_of(self._stream.published())

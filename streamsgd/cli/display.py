@@ -67,7 +67,7 @@ def compared(scores: Mapping[str, float], baseline: Mapping[str, float]) -> str:
 def _effects(report: Report, predicted: str) -> Iterable[str]:
     def kind(name: str) -> str:
         if (column := report.columns.get(name)) and column.categories:
-            return f"{column.categories:,} {'distinct' if name.endswith(')') else 'categories'}"
+            return f"{column.categories:,} {'labels' if column.kind == 'bag' else 'categories'}"
         return "line" if name in report.coefficients else "curve" if column else "cross"
 
     rows = [[name, f"{effect:.4g}", kind(name)] for name, effect in report.effects.items()]
@@ -109,6 +109,8 @@ def _describe(report: Report) -> Iterable[str]:
         yield f"recent rows: {compared(report.recent_scores, report.recent_baseline_scores)}"
     if report.scores:
         yield "all rows: " * report.live + compared(report.scores, report.baseline_scores)
+    if report.terms:
+        yield f"terms: {report.terms}"
     yield from report.notes
     for change in report.latest_changes:
         when = f", {change.time}" if change.time else ""

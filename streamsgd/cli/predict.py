@@ -31,6 +31,9 @@ class PredictOptions:
     model: Annotated[Path | None, Option(help="A file from `export` or -o.")] = None
     topic: Annotated[str | None, Option(help="Use the live model of this input topic.")] = None
     intervals: Annotated[bool, Option("--intervals", help="Add 95% intervals.")] = False
+    explain: Annotated[
+        bool, Option("--explain", help="Add what each column and cross contributes to the score.")
+    ] = False
     impute: Annotated[
         bool, Option("--impute", help="Use the mean for a feature that learning always had.")
     ] = False
@@ -62,7 +65,7 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
         from streamsgd.store.following import latest_model
 
         model = require_rows(latest_model(kafka.topics(options.topic or "")))
-        export = export_of(model, with_state=False)
+        export = export_of(model, with_state=False, with_intervals=options.intervals)
     if options.intervals and not export.uncertainty:
         log.warning("This model does not know its uncertainty, so the intervals are empty.")
     return Predictor(export)
@@ -72,7 +75,8 @@ def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptio
     from streamsgd.model.scored import as_csv
 
     try:
-        for text in as_csv(file.source(), predictor, options.intervals, options.impute):
+        asked = options.intervals, options.impute, options.explain
+        for text in as_csv(file.source(), predictor, *asked):
             sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
     except BrokenPipeError:  # the reader has all it wants; Python would complain again at exit
@@ -84,9 +88,8 @@ def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOpti
     from streamsgd.services.scorer import Scorer, ScorerJob
 
     model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
-    job = ScorerJob(
-        kafka.topics(source), to, model, options.intervals, options.impute, options.until_idle
-    )
+    asked = options.intervals, options.impute, options.until_idle, options.explain
+    job = ScorerJob(kafka.topics(source), to, model, *asked)
     prepare_process()
     if done := Scorer(job).run(stop_on_signal()):
         scored, rejected = f"{done.rows_scored:,}", f"{done.rows_rejected:,}"

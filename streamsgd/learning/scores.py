@@ -97,8 +97,11 @@ class Scores(State):
         sums[LEADS] *= scale
         return sums * scale
 
-    def recent_costs(self) -> Floats:
-        return self.window[: int(self.running[_ROWS])]
+    def recent_costs(self, most: int | None = None) -> Floats:
+        rows = int(self.running[_ROWS])
+        if most is None or most >= min(rows, len(self.window)):
+            return self.window[:rows]
+        return self.window.take(range(rows - most, rows), mode="wrap")
 
     @property
     def target_deviation(self) -> float:

@@ -112,17 +112,39 @@ def score_rows(
     for i, row in enumerate(rows):
         score, absent = effects[0], required[0]
         for slot, number in enumerate(numbers[i], 1):
-            score += slopes[slot] * (number if number == number else fills[slot])
+            score += _of_number(slopes[slot], fills[slot], number)
             absent -= required[slot] if number == number else 0.0
         for k in range(bounds[i], bounds[i + 1]):
             place = places[codes[k]]
-            score += slopes[place] * amounts[k] - effects[place]
+            score += _of_pair(slopes[place], effects[place], amounts[k])
             absent -= required[place]
         if abs(score) < np.inf and (impute or not absent):
             score = limited(kind, limit, score)
             scores[row], values[row] = score, mean_of(kind, score)
             scored += 1
     return scored
+
+
+@kernel
+def split_rows(table: Floats, given: Given, places: Ints, columns: Ints, parts: Floats) -> None:
+    """Add to `parts` what `score_rows` adds to each score, in each place's own column."""
+    (numbers, bounds, codes, amounts), slopes = given, table[VALUE]
+    for i, own in enumerate(parts):
+        for slot, number in enumerate(numbers[i], 1):
+            own[columns[slot]] += _of_number(slopes[slot], table[FILL, slot], number)
+        for k in range(bounds[i], bounds[i + 1]):
+            place = places[codes[k]]
+            own[columns[place]] += _of_pair(slopes[place], table[ABSENT_EFFECT, place], amounts[k])
+
+
+@inlined
+def _of_number(slope: float, fill: float, number: float) -> float:
+    return slope * (number if number == number else fill)
+
+
+@inlined
+def _of_pair(slope: float, absent_effect: float, amount: float) -> float:
+    return slope * amount - absent_effect
 
 
 @inlined

@@ -6,6 +6,8 @@ import numpy as np
 
 from streamsgd.compiled import Floats
 from streamsgd.learning.coordinates import Coordinates, to_own_units
+from streamsgd.learning.examples import ABSENT
+from streamsgd.model.effects import grids_of, name_of
 
 MISSING = "(missing)"
 
@@ -23,14 +25,20 @@ class Coefficients:
 
     @cached_property
     def slots(self) -> dict[str, int]:
-        """Each coefficient's name, intercept apart. Hashed categories have none."""
+        """Each coefficient's name, intercept apart.
+
+        Hashed categories and cells have none, and nor has a line that is only a part of a curve.
+        """
         layout = self._coordinates.layout
-        slots = dict(layout.number_slots)
+        curves = {name_of(term) for term, _ in grids_of(layout)}
+        lines = layout.number_slots.items()
+        slots = {n: slot for n, slot in lines if n not in curves and slot not in layout.cycles}
         is_term = self._coordinates.is_term
-        for column, baseline in sorted(self._coordinates.baselines.items()):
+        bags = {bag: ABSENT for bag in layout.bags if bag in layout.labels.keys() - layout.hashed}
+        for column, baseline in sorted((self._coordinates.baselines | bags).items()):
             known = sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True))
             slots |= {f"{column}={label}": slot for label, slot in known if slot != baseline}
-            if is_term[baseline]:
+            if baseline != ABSENT and is_term[baseline]:
                 slots[f"{column}={MISSING}"] = baseline
         return slots
 

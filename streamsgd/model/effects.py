@@ -25,7 +25,7 @@ class Effect(NamedTuple):
 
 
 def name_of(term: Term) -> str:
-    return " * ".join(axis.column for axis in term.axes)
+    return "*".join(axis.column for axis in term.axes)
 
 
 def grids_of(layout: Layout) -> Iterator[tuple[Term, Ints]]:
@@ -58,9 +58,9 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
     """The strongest first."""
     layout, values = learner.layout, table[VALUE]
     shares = learner.scaler.counts / (learner.rows or 1.0)
-    lines = values[: layout.size] * table[FILL, : layout.size]
     spreads = np.abs(values[: layout.size]) * learner.scaler.deviations() * np.sqrt(shares)
-    effects = {name: Effect(lines[s], spreads[s]) for name, s in layout.number_slots.items()}
+    numbers = layout.number_slots.items()
+    effects = {name: Effect(values[s] * table[FILL, s], spreads[s]) for name, s in numbers}
     for name, place in layout.unseen_places.items():
         own, chances = values[layout.slots(name)], shares[layout.slots(name)]
         if name in layout.bags:  # whose labels are taken to be independent
@@ -82,7 +82,7 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
 
 def _of_categories(values: Floats, shares: Floats, missing: float) -> Effect:
     values, shares = np.append(values, missing), np.append(shares, max(1 - shares.sum(), 0.0))
-    mean = values @ shares
+    mean = float(values @ shares)
     return Effect(mean, np.hypot.reduce((values - mean) * np.sqrt(shares)))
 
 

@@ -16,8 +16,8 @@ _MOST_SPARSE = 100  # that are told apart; there may be many thousands
 class Explanations:
     """The base is the mean score of the rows that were learned, and each part is less its mean."""
 
-    def __init__(self, export: Export, layout: Layout, table: Floats, kind: int) -> None:
-        parts, self._table, self._kind = parts_of(layout), table, float(kind)
+    def __init__(self, export: Export, layout: Layout, table: Floats) -> None:
+        parts, self._table = parts_of(layout), table
         lines = {n: table[VALUE, s] * table[FILL, s] for n, s in layout.number_slots.items()}
         # A file of format 1 has no means, and these are all but the same.
         means = export.means or lines | {name: c.unseen for name, c in export.categories.items()}

@@ -15,7 +15,7 @@ from streamsgd.engine.migration import format_of
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.derived import Derivation
 from streamsgd.features.plan import derivations
-from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
+from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.layout import HASH_BUCKETS, Arrival, Layout
 from streamsgd.learning.losses import Link, LossName
@@ -30,12 +30,12 @@ from streamsgd.learning.scoring import (
     sum_absent,
 )
 from streamsgd.learning.terms import Term, Terms
+from streamsgd.model.effects import effects_of
 from streamsgd.model.published import Published
-from streamsgd.model.report import knows_covariance
+from streamsgd.model.uncertainty import Known, Uncertainty, known_of
 from streamsgd.sources.source import Notation
 
 FORMAT = 2
-_MOST_TERMS_WITH_COVARIANCE = 300
 
 
 class Number(BaseModel):
@@ -43,6 +43,7 @@ class Number(BaseModel):
     mean: float  # stands in for a missing value
     required: bool  # whether every row that was learned had it
     term: int | None = None  # its place in the covariance
+    variance: float | None = None  # of the coefficient, if it has no such place
     sparse: bool = False  # whether it is expected in few rows; only speed depends on that
     notation: Notation | None = None
     range: tuple[float, float] | None = None  # within which it is kept, in a model with terms
@@ -57,23 +58,18 @@ class Category(BaseModel):
     terms: dict[str, int] = {}
     missing_term: int | None = None
     shares: dict[str, float] = {}  # of the rows, for each label that has a term
+    variances: dict[str, float] = {}  # for each label that has none
+    unseen_variance: float = 0.0
     notation: Notation | None = None
 
 
 class FittedTerm(Term):
-    coefficients: tuple[
-        float, ...
-    ]  # by cell; none for a column's own labels, which `categories` has
+    coefficients: tuple[float, ...]  # by cell; `categories` has those of a column's own labels
+    term: int | None = None  # the place of its first cell in the covariance
 
 
 class FittedTerms(Terms):
     terms: tuple[FittedTerm, ...] = ()
-
-
-class Uncertainty(BaseModel):
-    covariance: list[list[float]]  # of the terms, numbers being less their means; 0 is the constant
-    noise_variance: float
-    degrees_of_freedom: float | None
 
 
 class Export(BaseModel):
@@ -89,6 +85,7 @@ class Export(BaseModel):
     categories: dict[str, Category]
     derived: dict[str, Derivation] = {}  # by the field that they are made from
     terms: FittedTerms | None = None
+    means: dict[str, float] = {}  # of what each column and cross adds; the strongest is first
     uncertainty: Uncertainty | None
     state: str  # a checkpoint in base64, to go on learning from
 
@@ -161,24 +158,25 @@ def require_rows(model: Published) -> Published:
     return model
 
 
-def export_of(model: Published, with_state: bool = True) -> Export:
+def export_of(model: Published, with_state: bool = True, with_intervals: bool = True) -> Export:
     coordinates = model.problem.coordinates
     layout, table = coordinates.layout, ScoringTable(model.learner).fill(model.estimate.theta)
     values, means, required = table[[VALUE, FILL, REQUIRED]].tolist()
-    uncertainty, term_of = _uncertainty(model)
+    known = known_of(model) if with_intervals else Known()
     numbers = {
         name: Number(
             coefficient=values[slot],
             mean=means[slot],
             required=bool(required[slot]),
             sparse=slot > layout.dense,
-            term=term_of.get(slot),
+            term=known.terms.get(slot),
+            variance=known.variances.get(slot),
             range=table[LOW:, slot].tolist() if layout.terms else None,
         )
         for slot, name in enumerate(layout.numbers, start=1)
     }
     categories = {
-        name: _category(coordinates, name, table, place, term_of)
+        name: _category(coordinates, name, table, place, known)
         for place, name in enumerate(layout.labels, layout.size)
     }
     for name, role in model.plan.roles.items():
@@ -195,28 +193,31 @@ def export_of(model: Published, with_state: bool = True) -> Export:
         numbers=numbers,
         categories=categories,
         derived=derivations(model.roles),
-        terms=layout.terms and _fitted(layout.terms, table[VALUE, layout.cells]),
-        uncertainty=uncertainty,
+        terms=layout.terms and _fitted(layout, table[VALUE], known),
+        means={name: effect.mean for name, effect in effects_of(model.learner, table).items()},
+        uncertainty=known.uncertainty,
         state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",
     )
 
 
-def _fitted(terms: Terms, cells: Floats) -> FittedTerms:
-    fitted = [
-        FittedTerm(**dict(term), coefficients=[] if term.labels else own.tolist())
-        for term, own in zip(terms.terms, np.split(cells, terms.starts[1:]), strict=False)
-    ]
+def _fitted(layout: Layout, values: Floats, known: Known) -> FittedTerms:
+    terms, fitted = layout.terms or Terms(), []
+    for term, start in zip(terms.terms, terms.starts, strict=False):
+        first = layout.cells.start + start
+        own = [] if term.labels else values[first : first + term.size].tolist()
+        fitted.append(FittedTerm(**dict(term), coefficients=own, term=known.terms.get(first)))
     return FittedTerms(terms=fitted, bags=terms.bags, cycles=terms.cycles)
 
 
 def _category(
-    coordinates: Coordinates, column: str, table: Floats, place: int, term_of: dict[int, int]
+    coordinates: Coordinates, column: str, table: Floats, place: int, known: Known
 ) -> Category:
     layout, counts = coordinates.layout, coordinates.scaler.counts
     slots = dict(sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True)))
     values, seen = table[VALUE, list(slots.values())], counts[list(slots.values())]
     shares = dict(zip(slots, (seen / (seen.sum() or 1)).tolist(), strict=True))
-    baseline = coordinates.baselines.get(column, ABSENT)
+    term_of, variances = known.terms, known.variances
+    baseline = coordinates.baselines.get(column, ABSENT) if known.has_baselines else ABSENT
     terms = {label: term_of[s] for label, s in slots.items() if s in term_of and s != baseline}
     return Category(
         coefficients=dict(zip(slots, values.tolist(), strict=True)),
@@ -227,23 +228,6 @@ def _category(
         terms=terms,
         missing_term=term_of.get(baseline),
         shares={label: shares[label] for label in terms},
+        variances={label: variances[s] for label, s in slots.items() if s in variances},
+        unseen_variance=known.spread(values - table[VALUE, place], list(slots.values())),
     )
-
-
-def _uncertainty(model: Published) -> tuple[Uncertainty | None, dict[int, int]]:
-    """The covariance, and each slot's place in it."""
-    coordinates, (_, _, solution, noise) = model.problem.coordinates, model.estimate
-    if not solution or not knows_covariance(model) or solution.rank > _MOST_TERMS_WITH_COVARIANCE:
-        return None, {}
-    centres, factors, means = coordinates.units[[CENTRE, FACTOR, MEAN]]
-    solved = np.flatnonzero(coordinates.is_term)
-    root = solution.variance_root * factors[:, None]
-    root[0] += (root * (means - centres)[:, None]).sum(axis=0)
-    root = root[np.ix_(solved, solved)]
-    is_squared = model.learner.loss.traits.is_quadratic
-    uncertainty = Uncertainty(
-        covariance=np.einsum("ik,jk->ij", root, root * noise).tolist(),
-        noise_variance=noise * is_squared,
-        degrees_of_freedom=max(model.learner.rows - solution.rank, 1) if is_squared else None,
-    )
-    return uncertainty, {slot: term for term, slot in enumerate(solved.tolist())}

@@ -23,7 +23,7 @@ _NO_TERM = -1  # the root's last row is 0
 class Intervals:
     """A score's variance is the squared length of a sum of the root's rows, and a little more."""
 
-    def __init__(self, export: Export, layout: Layout, table: Floats, kind: int) -> None:
+    def __init__(self, export: Export, layout: Layout, table: Floats, kind: float) -> None:
         assert export.uncertainty
         places, root = table.shape[1], export.uncertainty.as_root()
         # By place: the row that it adds, and the one of its column's absence that it takes back.
@@ -48,10 +48,11 @@ class Intervals:
             self._root[0] += self._root[absent[place]]
             alone[0] += column.unseen_variance * column.required
             alone[own] -= column.unseen_variance * column.required
-        degrees, noise = export.uncertainty.degrees_of_freedom, export.uncertainty.noise_variance
+        known = export.uncertainty
+        degrees, noise = known.degrees_of_freedom, known.noise_variance + alone.item(0)
         quantile = NORMAL if degrees is None else student_quantile(round(degrees))
         self._model = self._root, terms, absent, means, alone
-        self._rule = noise + alone.item(0), quantile, float(kind), table.item(LIMIT)
+        self._rule = noise, known.tails, known.usual_variance, quantile, kind, table.item(LIMIT)
 
     @property
     def by_place(self) -> Floats:
@@ -68,8 +69,8 @@ class Intervals:
 def _bound(
     model: Any, rule: Any, given: Given, places: Ints, scores: Floats, total: Floats, ends: Floats
 ) -> None:
-    (root, terms, absent, means, alone), (noise, quantile, kind, limit) = model, rule
-    numbers, bounds, codes, amounts = given
+    (root, terms, absent, means, alone), (numbers, bounds, codes, amounts) = model, given
+    noise, tails, usual, quantile, kind, limit = rule
     for row, score in enumerate(scores):
         variance = noise
         for j in range(len(total)):
@@ -87,6 +88,8 @@ def _bound(
             variance += amount * amount * alone[place]
         for part in total:
             variance += part * part
+        # Theta's error is normal, and dilutes the noise's squared skewness by the cube.
+        variance *= 1 + (tails - 1) * ((usual / variance) ** 3 if variance > usual else 1.0)
         reach = min(quantile * math.sqrt(max(variance, 0.0)), _LARGEST)
         ends[row, 0] = mean_of(kind, limited(kind, limit, score - reach))
         ends[row, 1] = mean_of(kind, limited(kind, limit, score + reach))

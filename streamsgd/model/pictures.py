@@ -48,7 +48,8 @@ def pictures_of(model: Published, predictor: Predictor) -> list[Curve | HeatMap]
     """The strongest first. The predictor is that of this model."""
     layout, table, means = predictor.layout, predictor.table, predictor.export.means
     shares = model.learner.scaler.counts[model.learner.layout.cells] / (model.learner.rows or 1.0)
-    roots = predictor.intervals and predictor.intervals.by_place
+    intervals = predictor.details.intervals
+    roots = intervals.by_place if intervals else None
     found: dict[str, Curve | HeatMap] = {}
     for term, slots in grids_of(layout):
         name, own = name_of(term), shares[slots - layout.cells.start]
@@ -93,7 +94,11 @@ def _commonest(totals: Floats) -> Iterator[tuple[Ints, ...]]:
 
 def _side(axis: Axis, shares: Floats) -> tuple[Side, Floats]:
     """With each of its points as a mix of cells. `shares` has this axis first."""
-    totals, cells, ticks = shares.reshape(axis.size, -1).sum(axis=1), np.eye(axis.size), _ticks(axis)
+    totals, cells, ticks = (
+        shares.reshape(axis.size, -1).sum(axis=1),
+        np.eye(axis.size),
+        _ticks(axis),
+    )
     if axis.labels:
         shown = sorted(np.argsort(-totals, kind="stable")[:_MOST_LABELS], key=ticks.__getitem__)
         return Side(printable(axis.column), [ticks[k] for k in shown], False), cells[shown]

@@ -7,16 +7,20 @@ from pydantic import BaseModel
 
 from streamsgd.engine.checkpoint import time_of
 from streamsgd.errors import listed, quoted
-from streamsgd.features.plan import Reason
+from streamsgd.features.derived import origins
+from streamsgd.features.plan import Reason, derivations
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.learning.metrics import metrics
+from streamsgd.learning.scoring import ScoringTable
 from streamsgd.model.coefficients import Coefficients
+from streamsgd.model.effects import effects_of
 from streamsgd.model.published import Published
 from streamsgd.model.verdict import VerdictName
+from streamsgd.terms.text import text_of
 
 
 class ColumnReport(BaseModel):
-    kind: str  # number, category, hashed, time, words, items or ignored
+    kind: str  # number, category, hashed, time, words, items, bag or ignored
     reason: str = ""
     missing: int = 0
     categories: int = 0
@@ -57,6 +61,8 @@ class Report(BaseModel):
     rows_rejected: int
     rows_skipped: int
     rolling_cost: float | None
+    terms: str | None
+    effects: dict[str, float]
     theta: list[float]
     intercept: float
     coefficients: dict[str, float]
@@ -81,6 +87,7 @@ def report_of(model: Published) -> Report:
     scores, baseline_scores = metrics(learner.loss, model.sums)
     recent_scores, recent_baseline_scores = metrics(learner.loss, model.latest_sums())
     columns = dict(_columns(model))
+    effects = effects_of(learner, ScoringTable(learner).fill(model.estimate.theta))
     return Report(
         verdict=model.verdict.name,
         advice=model.verdict.advice,
@@ -99,6 +106,8 @@ def report_of(model: Published) -> Report:
         rows_rejected=sum(checkpoint.position.rows_rejected for checkpoint in checkpoints),
         rows_skipped=sum(checkpoint.position.rows_skipped for checkpoint in checkpoints),
         rolling_cost=model.rolling_cost,
+        terms=learner.layout.terms and text_of(learner.layout.terms),
+        effects={name: effect.deviation for name, effect in effects.items()},
         theta=[found.terms[0], *found.named(found.terms).values()],
         intercept=found.values[0],
         coefficients=found.named(found.values),
@@ -158,17 +167,23 @@ def _without_forgetting(model: Published) -> Fit | None:
 
 
 def _columns(model: Published) -> Iterator[tuple[str, ColumnReport]]:
+    """The fields, and after them what is derived from any."""
     layout, counts = model.learner.layout, model.learner.scaler.counts
-    slot_of = layout.number_slots
-    for name, role in model.roles.items():
-        column = ColumnReport(
-            kind="hashed" if name in layout.hashed else role.kind, reason=role.reason.value
-        )
+    slot_of, roles = layout.number_slots, model.roles
+    columns = {n: ColumnReport(kind=r.kind, reason=r.reason.value) for n, r in roles.items()}
+    for name in origins(derivations(roles)):
+        if name in slot_of or name in layout.labels:
+            kind = "number" if name in slot_of else "bag" if name in layout.bags else "category"
+            columns[name] = ColumnReport(kind=kind)
+    for name, column in columns.items():
         if name in slot_of:
             column.missing = round(counts[0] - counts[slot_of[name]])
         elif name in layout.labels:
-            column.missing = round(counts[0] - counts[layout.slots(name)].sum())
+            lacking = counts[0] - counts[layout.slots(name)].sum()
+            column.missing = 0 if name in layout.bags else round(lacking)
             column.categories = len(layout.labels[name])
+        if name in layout.hashed:
+            column.kind = "hashed"
         yield name, column
 
 
@@ -185,28 +200,30 @@ def _notes(
         )
     if model.plan.revised:
         yield f"A guess was wrong, so there is a new plan: {'; '.join(model.plan.revisions())}."
-    if len(model.roles) >= MAX_FIELDS:
+    if len(model.roles) >= MAX_FIELDS and not settings.sparse:
         yield f"The model has its limit of {MAX_FIELDS:,} fields, and further ones are left out."
-    if learner.optimizer.name != settings.optimizer:
+    if learner.optimizer.name != settings.optimizer and not settings.terms:
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
     if changes := sum(checkpoint.model.changes for checkpoint in model.checkpoints):
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."
     if not_features := [n for n, r in model.roles.items() if r.reason is Reason.NOT_IN_FEATURES]:
         yield f"Not in --features, so left out: {listed(not_features)}."
-    if late := [n for n, c in columns.items() if n not in model.plan.roles and c.kind != "ignored"]:
+    late = [n for n, r in model.roles.items() if n not in model.plan.roles and r.kind != "ignored"]
+    if late and not settings.sparse:
         yield f"Rare or absent in the first rows, and learned since: {listed(late)}."
     for name, column in columns.items():
-        if note := model.roles[name].note(name, has_terms=bool(settings.terms)):
+        if (role := model.roles.get(name)) and (note := role.note(name, bool(settings.terms))):
             yield note
         elif column.kind == "hashed":
             yield f"{quoted(name)} is hashed: it has over {learner.max_categories:,} categories."
         elif column.kind == "category" and column.reason:
             yield f"{quoted(name)} is learned as categories ({column.reason}). --numeric overrules."
-    if gapped := [n for n, c in columns.items() if c.kind == "number" and c.missing]:
+    lines = () if settings.sparse else found.slots.keys() & learner.layout.number_slots.keys()
+    if gapped := [n for n, c in columns.items() if c.missing and n in lines]:
         cells = sum(columns[name].missing for name in gapped)
         yield f"Missing values ({cells:,}) are imputed by the mean in {listed(gapped)}."
-    is_term = model.problem.coordinates.is_term
-    if constant := [name for name in learner.layout.numbers if not is_term[found.slots[name]]]:
+    is_term, slot_of = model.problem.coordinates.is_term, learner.layout.number_slots
+    if constant := [name for name in learner.layout.numbers if not is_term[slot_of[name]]]:
         yield f"Constant so far, so their weight is 0: {listed(constant)}."
     is_dependent = is_term & (solution.is_dependent if solution else False)
     if dependent := [name for name, slot in found.slots.items() if is_dependent[slot]]:

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 _FORMULA = r"^\s*[-=+@\t\r]"
 
 
-def columns_of(predictions: Predictions, export: Export, intervals: bool) -> list[pl.Series]:
+def columns_of(
+    predictions: Predictions, export: Export, intervals: bool, explain: bool
+) -> list[pl.Series]:
     columns = [pl.Series("prediction", predictions.values)]
     if export.labels:
         classes = (predictions.scores > 0).astype(int)
@@ -31,10 +33,17 @@ def columns_of(predictions: Predictions, export: Export, intervals: bool) -> lis
         unknown = [None] * len(predictions.values)
         for j, name in enumerate(("prediction_low", "prediction_high")):
             columns.append(pl.Series(name, unknown if ends is None else ends[:, j], pl.Float64))
+    if explain:
+        columns.append(pl.Series("score", predictions.scores))
+        columns += [
+            pl.Series(f"contribution_{n}", c) for n, c in predictions.contributions().items()
+        ]
     return columns
 
 
-def as_csv(source: Source, predictor: Predictor, intervals: bool, impute: bool) -> Iterator[str]:
+def as_csv(
+    source: Source, predictor: Predictor, intervals: bool, impute: bool, explain: bool = False
+) -> Iterator[str]:
     """The rows with their predictions, chunk by chunk, under the first chunk's columns.
 
     Rows that can't be scored are written with their reasons, and raised for at the end.
@@ -46,7 +55,7 @@ def as_csv(source: Source, predictor: Predictor, intervals: bool, impute: bool) 
     for chunk in read(cells.source, cells):
         typed, predictions, reasons = _scored(chunk, cells, predictor, impute)
         blank = pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
-        added = columns_of(predictions, predictor.export, intervals)
+        added = columns_of(predictions, predictor.export, intervals, explain)
         # The header goes out before any row is known to fail, so this column is always there.
         added.append(blank.alias("unscored_reason"))
         if places := sorted(reasons):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -36,7 +36,15 @@ class PredictionError(UsageError):
         self.reason, self.row, self.field, self.is_absence = reason, row, field, is_absence
 
 
-Bounder = Callable[[Floats, Examples, Ints], Floats]  # intervals from scores, rows and their places
+class Details(Protocol):
+    """What can be said of rows that were scored, given their scores, examples and places."""
+
+    def ends(self, scores: Floats, examples: Examples, places: Ints) -> Floats | None: ...
+
+    def parts(self, scores: Floats, examples: Examples, places: Ints) -> Floats: ...
+
+    @property
+    def part_names(self) -> list[str]: ...
 
 
 @dataclass(slots=True)
@@ -48,17 +56,36 @@ class Predictions:
     _examples: Examples
     _rows: Ints  # of those examples
     _places: Ints
-    _bounder: Bounder | None
+    _details: Details | None
 
     def intervals(self) -> Floats | None:
         """A low and a high end for each row, at 95%. None if the optimizer does not know them."""
-        if self._bounder is None:
-            return None
-        if len(self._rows) == len(self.scores):
-            return self._bounder(self.scores, self._examples, self._places)
-        ends = np.full((len(self.scores), 2), np.nan)
-        ends[self._rows] = self._bounder(self.scores[self._rows], self._examples, self._places)
-        return ends
+        ends = self._details.ends(*self._scored) if self._details else None
+        return None if ends is None else self._by_row(ends)
+
+    def contributions(self) -> dict[str, Floats]:
+        """By name, the parts that add up to the scores."""
+        assert self._details
+        parts = self._by_row(self._details.parts(*self._scored))
+        return dict(zip(self._details.part_names, parts.T, strict=True))
+
+    def explanations(self) -> list[dict[str, float]]:
+        """The same, row by row."""
+        parts = self.contributions()
+        return [
+            dict(zip(parts, row, strict=True)) for row in np.array([*parts.values()]).T.tolist()
+        ]
+
+    @property
+    def _scored(self) -> tuple[Floats, Examples, Ints]:
+        return self.scores[self._rows], self._examples, self._places
+
+    def _by_row(self, found: Floats) -> Floats:
+        if len(found) == len(self.scores):
+            return found
+        whole = np.full((len(self.scores), found.shape[1]), np.nan)
+        whole[self._rows] = found
+        return whole
 
 
 class RowScorer:
@@ -71,10 +98,10 @@ class RowScorer:
         kind: int,
         target: str,
         derived: Mapping[str, Derivation],
-        bounder: Bounder | None = None,
+        details: Details | None = None,
     ) -> None:
         self.layout, self.table = layout, table
-        self._kind, self._target, self._bounder = float(kind), target, bounder
+        self._kind, self._target, self._details = float(kind), target, details
         uses = {name: j if j < layout.dense else SPARSE for j, name in enumerate(layout.numbers)}
         self._uses = dict.fromkeys(layout.labels, CATEGORY) | uses
         self._featurizer = Featurizer(layout.dense, self._uses, derived=derived)
@@ -130,7 +157,7 @@ class RowScorer:
         places = self._place(examples) if examples.features else _NO_PLACES
         rule, out = (self.table, self._kind, bool(impute)), np.empty((2, count))
         scored = scorer(self.layout, rule, examples, places, rows, out, partial)()
-        return Predictions(out[1], out[0], examples, rows, places, self._bounder), scored
+        return Predictions(out[1], out[0], examples, rows, places, self._details), scored
 
     def _place(self, examples: Examples) -> Ints:
         """By code, each feature's place in the table."""

@@ -1,6 +1,7 @@
 """What a model file needs for its intervals: how sure theta is, and how noisy a new row."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from streamsgd.compiled import Floats, Ints
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, SHIFTED_MEAN
 from streamsgd.learning.posterior import Posterior, directions
+from streamsgd.learning.second_order import SecondOrder
 from streamsgd.model.published import Published
 from streamsgd.model.report import knows_covariance
 
@@ -24,6 +26,8 @@ class Uncertainty(BaseModel):
     root: list[str] = []  # in its place, rows in base64 whose inner products stand for it
     noise_variance: float
     degrees_of_freedom: float | None = None
+    tails: float = 1.0  # the factor on a usual row's variance that makes its errors' quantile right
+    usual_variance: float = 0.0
 
     def as_root(self) -> Floats:
         if self.root:
@@ -46,6 +50,12 @@ class Known:
     errors: Floats | None = None  # the variance that chance adds to each slot's squared effect
     has_baselines: bool = True
 
+    def spread(self, effects: Floats, slots: list[int]) -> float:
+        """The variance of a new category's effect, given those of its column's known ones."""
+        if self.errors is None:
+            return 0.0
+        return max(float(np.mean(effects * effects - self.errors[slots])), 0.0)
+
 
 class _Fit(NamedTuple):
     """For a noise of 1 and in the data's own units."""
@@ -62,28 +72,31 @@ def known_of(model: Published) -> Known:
     learner, solution = model.learner, model.estimate.solution
     traits, optimizer = learner.loss.traits, learner.optimizer
     if solution and knows_covariance(model):
-        if solution.rank <= _MOST_TERMS_WITH_COVARIANCE and not model.settings.terms:
-            return _by_the_textbook(model, _of_a_factor(model))
         fit = _of_a_factor(model)
+        if solution.rank <= _MOST_TERMS_WITH_COVARIANCE and not model.settings.terms:
+            return _by_the_textbook(model, fit)
         return _compact(model, fit._replace(root=fit.root @ directions(len(fit.slots))))
-    if isinstance(optimizer, Adaptive) and optimizer.evidence and optimizer.evidence.rows > 1:
-        if traits.is_likelihood and not learner.penalty.l1:
-            return _compact(model, _of_a_posterior(model, Posterior(optimizer, model.problem)))
+    has_rows = isinstance(optimizer, Adaptive) and optimizer.evidence and learner.rows > 1
+    if has_rows and traits.is_likelihood and not learner.penalty.l1:
+        with suppress(np.linalg.LinAlgError):  # sums that rounding has spoiled
+            return _compact(model, _of_a_posterior(model))
     return Known()
 
 
 def _of_a_factor(model: Published) -> _Fit:
     coordinates, (_, _, solution, noise) = model.problem.coordinates, model.estimate
-    assert solution
+    assert solution and isinstance(model.learner.optimizer, SecondOrder)
     centres, factors, means = coordinates.units[[CENTRE, FACTOR, MEAN]]
     slots, root = np.flatnonzero(coordinates.is_term), solution.variance_root * factors[:, None]
     root[0] += (root * (means - centres)[:, None]).sum(axis=0)
-    root, weight = root[np.ix_(slots, slots)], solution.mean_weight
+    root, weight = root[np.ix_(slots, slots)], model.learner.optimizer.factor.mean_weight
     return _Fit(slots, root, np.zeros(len(factors)), solution.rank, noise, weight)
 
 
-def _of_a_posterior(model: Published, posterior: Posterior) -> _Fit:
+def _of_a_posterior(model: Published) -> _Fit:
     units, learner = model.problem.coordinates.units, model.learner
+    assert isinstance(learner.optimizer, Adaptive)
+    posterior = Posterior(learner.optimizer, model.problem)
     order = posterior.slots.argsort()
     slots, root = posterior.slots[order], posterior.root[order]
     root[0] += units[SHIFTED_MEAN, slots] @ root
@@ -105,11 +118,7 @@ def _by_the_textbook(model: Published, fit: _Fit) -> Known:
 
 
 def _compact(model: Published, fit: _Fit) -> Known:
-    noise, noise_variance = fit.noise, 0.0
-    if model.learner.loss.traits.is_quadratic:
-        noise *= _tails(model, fit)
-        noise_variance = noise / fit.mean_weight
-    root, variances = fit.root * np.sqrt(noise), fit.variances * noise
+    root, variances = fit.root * np.sqrt(fit.noise), fit.variances * fit.noise
     rows = [base64.b64encode(row.astype("<f8").tobytes()).decode() for row in root]
     terms = {slot: term for term, slot in enumerate(fit.slots.tolist())}
     alone = {slot: float(f"{v:.3g}") for slot, v in enumerate(variances.tolist()) if v}
@@ -117,23 +126,29 @@ def _compact(model: Published, fit: _Fit) -> Known:
     is_exact, errors = model.learner.optimizer.is_exact, -variances
     if is_exact:
         errors[fit.slots[1:]] = np.square(root[1:]).sum(axis=1)
-    uncertainty = Uncertainty(root=rows, noise_variance=noise_variance)
+    uncertainty = Uncertainty(root=rows, noise_variance=0.0)
+    if model.learner.loss.traits.is_quadratic:
+        noise = uncertainty.noise_variance = fit.noise / fit.mean_weight
+        lacking = fit.degrees / max(model.learner.rows - fit.degrees, 1.0)
+        uncertainty.usual_variance = noise * (1 + lacking)
+        uncertainty.tails = _tails(model, noise, lacking)
     return Known(uncertainty, terms, alone, errors, is_exact)
 
 
-def _tails(model: Published, fit: _Fit) -> float:
-    """The factor on a normal noise with which it has the quantile of the latest errors.
+def _tails(model: Published, noise: float, lacking: float) -> float:
+    """The quantile of the latest squared errors, over that of normal ones.
 
     So skewed noise is covered too, as in conformal prediction (Vovk, Gammerman and Shafer 2005).
+    `lacking` is what theta's own error adds to a new row's variance, as a share of the noise.
     """
     learner, parts = model.learner, len(model.checkpoints)
     latest = int(learner.rows / parts / (1 if learner.repeating else 2))  # early ones are larger
-    squares = 2 * np.concatenate([c.model.scores.latest_costs(latest) for c in model.checkpoints])
-    spare, noise = max(learner.rows - fit.degrees, 1.0), fit.noise / fit.mean_weight
+    squares = 2 * np.concatenate([c.model.scores.recent_costs(latest) for c in model.checkpoints])
     if len(squares) < _FEWEST_ERRORS or not (noise and squares.any()):
+        spare = max(learner.rows / (1 + lacking), 1.0)
         return (1 + 1.2 / spare + 3 / spare**2) ** 2  # about what Student's t adds
     # A row that was learned before is fitted too well. A new one met only its partition's model.
-    expected, lacking = noise * spare / learner.rows, fit.degrees / spare
+    expected = noise / (1 + lacking)
     if not learner.repeating:
         expected = np.clip(squares.mean(), noise * (1 + lacking), noise * (1 + 2 * parts * lacking))
     return float(np.quantile(squares, LEVEL, method="weibull") / NORMAL**2 / expected)

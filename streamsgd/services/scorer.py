@@ -41,6 +41,7 @@ class ScorerJob:
     intervals: bool = False
     impute: bool = False
     until_idle: bool = False
+    explain: bool = False
 
     @property
     def own(self) -> Topics:
@@ -138,7 +139,8 @@ class Scorer:
         predictions, errors = predictor.try_table(self._decoder.decode(messages), job.impute)
         reasons = {error.row: str(error) for error in errors}
         is_scored = ~np.isnan(predictions.scores)
-        answers = pl.DataFrame(columns_of(predictions, export, job.intervals)).with_columns(
+        columns = columns_of(predictions, export, job.intervals, job.explain)
+        answers = pl.DataFrame(columns).with_columns(
             partition=pl.lit(fetched.partition),
             offset=messages.offsets,
             model_version=pl.lit(export.model_version),
@@ -166,12 +168,12 @@ class Scorer:
             return lambda: model
         follower = closing.enter_context(Follower(model))
         follower.catch_up()
-        predictor = _predictor_of(follower.model(even_rolling_back=True))
+        predictor = self._predictor_of(follower.model(even_rolling_back=True))
 
         def latest() -> Predictor | None:
             nonlocal predictor
             if follower.poll(0) and (newer := follower.model()):
-                had_rows, predictor = predictor is not None, _predictor_of(newer)
+                had_rows, predictor = predictor is not None, self._predictor_of(newer)
                 if had_rows and predictor is None:
                     log.warning("Version %s has learned no row. Waiting for one.", newer.version)
             return predictor
@@ -192,6 +194,7 @@ class Scorer:
             )
         return last or ScorerPosition(topic_id=topic_id)
 
-
-def _predictor_of(model: Published | None) -> Predictor | None:
-    return Predictor(export_of(model, with_state=False)) if model and model.learner.rows else None
+    def _predictor_of(self, model: Published | None) -> Predictor | None:
+        if not (model and model.learner.rows):
+            return None
+        return Predictor(export_of(model, with_state=False, with_intervals=self._job.intervals))

@@ -11,7 +11,14 @@ from streamsgd.web.feed import Feed
 from streamsgd.web.served import Served
 
 _PREVIEW_BYTES = 240
-_DRAWN_OTHERWISE = {"theta", "coefficients", "columns", "effects", "without_forgetting", "standard_errors"}
+_DRAWN_OTHERWISE = {
+    "theta",
+    "coefficients",
+    "columns",
+    "effects",
+    "without_forgetting",
+    "standard_errors",
+}
 
 
 def state_of(feed: Feed) -> dict[str, Any]:

@@ -12,6 +12,8 @@ class Answer(BaseModel):
     model_version: str = Field(description="Of the model that made these predictions.")
     intervals: list[tuple[float, float]] = Field([], description="95%, where they are known.")
     labels: list[str] = Field([], description="The likelier class, for a logistic model.")
+    scores: list[float] = Field([], description="With explain: each prediction before the link.")
+    contributions: list[dict[str, float]] = Field([], description="With explain: a score's parts.")
     model_age_s: float = Field(description="Seconds since the model was last written.")
     kafka_reachable: bool | None = Field(description="Null for a model from a file.")
 
@@ -55,6 +57,12 @@ PREDICT: dict[str, Any] = {
                 "in": "query",
                 "description": "False leaves the intervals out, which is quicker.",
                 "schema": {"type": "boolean", "default": True},
+            },
+            {
+                "name": "explain",
+                "in": "query",
+                "description": "Add what each column and cross contributes to each score.",
+                "schema": {"type": "boolean", "default": False},
             },
         ],
         "requestBody": {

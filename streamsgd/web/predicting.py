@@ -9,19 +9,21 @@ import orjson
 from starlette.types import Receive, Scope, Send
 
 from streamsgd.errors import quoted
+from streamsgd.model.predictor import Predictor
 from streamsgd.model.scorer import PredictionError
 from streamsgd.web.answers import RefusedError, encoded, served_by
 from streamsgd.web.feed import Feed
 from streamsgd.web.serving_metrics import ServingMetrics
 
 MAX_BODY_BYTES = 4 << 20
-MAX_ROWS = 10_000
+MAX_ROWS, MAX_CONTRIBUTIONS = 10_000, 1_000_000
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class _Query(NamedTuple):
     impute: bool = False
     intervals: bool = True
+    explain: bool = False
 
 
 class Predicting:
@@ -43,6 +45,8 @@ class Predicting:
 
     def _answer(self, body: bytearray, query_string: bytes) -> dict[str, Any]:
         records, query, served = _records(body), _query(query_string), served_by(self._feed)
+        if query.explain and len(records) > (most := _most_explained(served.predictor)):
+            raise RefusedError(413, f"This model explains at most {most:,} rows at a time.")
         try:
             found = served.predictor.predict_records(records, query.impute)
         except PredictionError as error:
@@ -50,9 +54,15 @@ class Predicting:
         answer = {"predictions": found.values, "model_version": served.export.model_version}
         if query.intervals and (intervals := found.intervals()) is not None:
             answer["intervals"] = intervals
+        if query.explain:
+            answer |= {"scores": found.scores, "contributions": found.explanations()}
         if labels := served.export.labels:
             answer["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
         return answer | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
+
+
+def _most_explained(predictor: Predictor) -> int:
+    return MAX_CONTRIBUTIONS // len(predictor.details.part_names)
 
 
 async def _body(receive: Receive) -> bytearray:

@@ -24,7 +24,7 @@ def test_answers_are_those_of_the_exported_file(file_server, model_file):
     assert answer["labels"] == ["yes", "no", "yes"]
     assert answer["model_version"] == export.model_version
     assert answer["kafka_reachable"] is None
-    assert answer.keys() == Answer.model_fields.keys()
+    assert answer.keys() == Answer.model_fields.keys() - {"scores", "contributions"}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_impute_is_true_or_false(file_server):
 
 def test_intervals_can_be_left_out(file_server):
     answer = file_server.http.post("/predict?intervals=false", json=ROW).json()
-    assert Answer.model_fields.keys() - answer.keys() == {"intervals"}
+    assert Answer.model_fields.keys() - answer.keys() == {"intervals", "scores", "contributions"}
 
 
 def test_the_report_on_a_file_claims_no_verdict(file_server, model_file):
