@@ -88,9 +88,10 @@ class Training:
                     encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True
                 )
             stream.messages += end - start
-            if stream.messages % size == 0 and (summary := self._live_epochs.end()):
-                lesson.output.epochs.append(summary)
+            if stream.messages % size == 0:
+                lesson.output.epochs += self._live_epochs.end()
             start, done = end, upto
+        lesson.output.epochs += self._live_epochs.judged()
 
     def _update(self, examples: Examples, rows: Ints, lesson: _Lesson, is_live: bool) -> None:
         model, unvetted = self._model, self._state.features.unvetted(self._state.settings)

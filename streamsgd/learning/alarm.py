@@ -190,7 +190,8 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
             status[_CUT_OFF_AT] = status[_TARGETS]
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
-        for j, value in enumerate(numbers[i]):
+        for j in range(numbers.shape[1]):
+            value = numbers[i, j]
             apart = value - dense_means[j] if value == value else 0.0
             _add(dense_sums, dense_squares, j, slope * apart)
         for k in range(bounds[i], bounds[i + 1]):

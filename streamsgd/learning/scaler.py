@@ -96,9 +96,10 @@ def scale_rows(
 ) -> None:
     """Take each row into the statistics, if it is to be observed, and then standardise it."""
     rows = Rows(*given)
+    count, evidence = moments[COUNT, 0], moments[VALUES, 0]
     for _ in range(len(rows.target) * observe):  # a count with a fraction rounds at each step
-        moments[COUNT, 0] += 1
-        moments[VALUES, 0] += 1
+        count, evidence = count + 1, evidence + 1
+    moments[COUNT, 0], moments[VALUES, 0] = count, evidence
     for start in range(0, len(rows.target), _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
         numbers, scaled = rows.numbers[block], rows.scaled[block]

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +24,9 @@ class Penalty(State):
     l2: float = 0.0
     is_relative: bool = False  # whether weights count as if their mean were 1
 
+    def clone(self) -> Self:
+        return self
+
     def ridge(self, mean_weight: float) -> float:
         return self.l2 * mean_weight if self.is_relative else self.l2
 
@@ -41,6 +45,7 @@ class Solution:
         layout, size = coordinates.layout, len(factor.triangle)
         work = np.empty((size + 2, factor.triangle.shape[1]))
         self.terms = np.empty(size - 1)
+        self._own_terms: Any = self.terms.data  # one number is far quicker to reach through this
         self.is_dependent = np.empty(size - 1, bool)  # on the slots before it; or it is no term
         self.triangle = work[:size]  # a factor's, over the terms
         self._given, self._penalty, self.offset = factor, penalty, offset
@@ -56,7 +61,7 @@ class Solution:
             rows, weights = self.factor.as_rows()
             residuals = rows[:, -1] - (rows[:, :-1] * self.terms).sum(axis=1)
             _descend(np.ascontiguousarray(rows.T), weights, penalty.l1, self.terms, residuals)
-        self.terms[0] += self.offset
+        self._own_terms[0] += self.offset
         return self.terms
 
     def taming_ridge(self) -> float:

@@ -34,9 +34,18 @@ _NULL, _NAN, _TRUE, _FALSE = (
 )
 _LOWER_CASE = 0x20
 _POWERS_OF_TEN = 10.0 ** np.arange(19)
-_PROBES, _MIXER = 8, 0x1E35A7BD_9E3779B1
+# Ids and times are never found, and a token that is noted twice costs little. A key costs its rows.
+_TOKEN_PROBES, _KEY_PROBES, _MIXER = 2, 8, 0x1E35A7BD_9E3779B1
 _ONES, _TOPS = 0x01010101_01010101, ~0x7F7F7F7F_7F7F7F7F  # in each byte of a word
 _A_TOKEN, _LONG_DECIMAL = np.inf, np.nan  # in place of a value
+
+
+@kernel
+def count_colons(data: Bytes) -> int:
+    count = 0
+    for k in range(len(data)):
+        count += data[k] == _COLON
+    return count
 
 
 @kernel
@@ -138,15 +147,12 @@ def find_doubtful(data: Bytes, tokens: Ints, is_doubtful: Flags) -> None:
     """The tokens that may be invalid: lists, and strings with anything but printable ASCII."""
     for k in range(len(tokens)):
         at, end = tokens[k, START], tokens[k, START] + tokens[k, LENGTH]
-        is_doubtful[k] = data[at] == _OPEN_LIST
-        at = at if data[at] == _QUOTE else end
-        while at < end:
-            byte = data[np.uint64(at)]
-            if np.uint8(byte - _SPACE) >= 0x7F - _SPACE or (
-                byte == _BACKSLASH and data[at + 1] != _QUOTE
-            ):
-                is_doubtful[k] = True
-            at += 1
+        is_odd = data[at] == _OPEN_LIST
+        for i in range(at, end - 1 if data[at] == _QUOTE else at):
+            byte, following = data[np.uint64(i)], data[np.uint64(i + 1)]
+            is_odd |= np.uint8(byte - _SPACE) >= 0x7F - _SPACE
+            is_odd |= (byte == _BACKSLASH) & (following != _QUOTE)
+        is_doubtful[k] = is_odd
 
 
 @kernel
@@ -229,7 +235,7 @@ def _found(
     for at in range(start, end, 8):
         digest = (digest ^ digest >> 32 ^ _first(_word(data, at), min(end - at, 8))) * _MIXER
     digest = (digest ^ digest >> 32) * _MIXER >> 40
-    for probe in range(_PROBES):
+    for probe in range(_KEY_PROBES if spans.shape[1] == KEY_COLUMNS else _TOKEN_PROBES):
         place = (digest + probe) & (len(index) - 1)
         span = int(index[place])
         if span == _ROOT:

@@ -50,7 +50,7 @@ def read_objects(bodies: Messages) -> tuple[Table, Flags]:
     data, rows = bodies.data, len(bodies)
     first, ends = bodies.starts.min(initial=len(data)), bodies.starts + bodies.lengths
     used = data[first : ends.max(initial=0)]
-    most = int(np.count_nonzero(used == ord(":"))) + 2  # each key, and so each cell, needs one
+    most = loop.count_colons(used) + 2  # each key, and so each cell, needs one
     keys = np.empty((min(most, _MOST_KEYS), loop.KEY_COLUMNS), np.int64)
     tokens, decimals = (np.empty((most, loop.TOKEN_COLUMNS), np.int64) for _ in range(2))
     keys[0] = tokens[0] = 0
