@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -119,6 +119,14 @@ def two_classes(frame: pl.DataFrame) -> Messages:
     return messages_of(frame.with_columns((pl.col("y") > 0).cast(int)))
 
 
+def bent(frame: pl.DataFrame) -> Messages:
+    """A curve in each column, and a cross with its neighbour: some 1,000 coefficients."""
+    names = frame.columns[:-1]
+    pairs = zip(names, np.roll(names, 1).tolist(), strict=True)
+    waves = sum((2 * pl.col(a)).sin() + (1.5 * pl.col(a) + pl.col(b)).sin() for a, b in pairs)
+    return messages_of(frame.with_columns(y=(pl.col("y") + waves).round(5)))
+
+
 def one_hot(x: dict[str, Any]) -> dict[str, Any]:
     for name in [name for name in x if name[0] == "c"]:
         x[f"{name}={x.pop(name)}"] = 1
@@ -143,6 +151,7 @@ class Shape:
     rows: int = 2_000_000
     partitions: int = 1
     producer: dict[str, object] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 SHAPES = [
@@ -174,6 +183,12 @@ SHAPES = [
     Shape("Debezium envelope", debezium_envelope, partial(inside, "after")),
     Shape("10 of 5,000 keys in each message", sparse_keys),
     Shape("logistic loss", two_classes),
+    Shape(
+        "`--terms auto`, 1,000 coefficients",
+        bent,
+        rows=10_000_000,
+        settings={"terms": "auto", "max_terms": 1100},
+    ),
     Shape("12 partitions", partitions=12, rows=3_000_000),
     Shape("lz4", producer={"compression.type": "lz4"}),
     Shape("zstd", producer={"compression.type": "zstd"}),
@@ -189,7 +204,9 @@ def measure(repeats: int) -> Iterator[Measured]:
             size = shape.rows, shape.features, shape.encode, shape.partitions, shape.producer
             with filled(broker.bootstrap_servers, *size) as feed:
                 river = partial(consumers.river, feed, shape.prepare, shape.encode is two_classes)
-                rates = contest.rates({"ours": partial(consumers.streamsgd, feed), "River": river})
+                rates = contest.rates(
+                    {"ours": partial(consumers.streamsgd, feed, **shape.settings), "River": river}
+                )
             ours[shape.name] = rates["ours"]
             yield shape.name, "River", rates["ours"], rates["River"]
             if shape.name.startswith("1% "):

@@ -180,9 +180,9 @@ class Adaptive(Optimizer):
         most = _MOST_GROWTH if problem.loss.traits.is_quadratic else _MOST_GROWTH / 2
         self.growth = min(max(growth, _LEAST_GROWTH), most)
         rows, slots = evidence.rows, int(np.count_nonzero(self.theta))
-        cells = evidence.sums.products.size if evidence.sums.products else 0
-        least = max(slots / 16, min(8 * rows, core + cells**3 / _WORK_A_ROW), 1)  # for a fit's work
-        self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024)))
+        work = (evidence.sums.products.size if evidence.sums.products else 0) ** 3 / _WORK_A_ROW
+        least = max(slots / 16, min(8 * rows, core + work), 1)  # for a fit's work
+        self.due = int(min(max(rows * self.growth, least), 64 * max(slots, 1024, 4 * work)))
         return ridge
 
     def outline(self, problem: Callable[[], Problem]) -> Self:

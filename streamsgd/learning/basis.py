@@ -39,11 +39,16 @@ class Basis:
             levels,
         )
         axes = numbers + columns
+        self._axis_count = len(axes)
         self._grids = (
             np.array([start for _, start in grids], np.int64),
             np.cumsum([0, *(len(term.axes) for term, _ in grids)]),
-            np.array([axes.index(axis) for term, _ in grids for axis in term.axes], np.int64),
-            np.array([axis.size for axis in axes], np.int64),
+            np.array(
+                [axes.index(axis) for term, _ in grids for axis in term.axes[::-1]], np.uint64
+            ),
+            np.array(
+                [s for term, _ in grids for s in np.cumprod([1, *term.shape[:0:-1]])], np.int64
+            ),
         )
 
     def expanded(self, examples: Examples, slots: Ints, first: int, dense: Ints) -> Examples:
@@ -53,7 +58,7 @@ class Basis:
         """
         room = len(examples) * self.most_cells + examples.bounds[-1] - examples.bounds[0]
         out = np.empty(len(examples) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
-        work = np.empty(len(self._grids[3]))
+        work = np.empty(self._axis_count)
         _expand(self._axes, self._grids, dense, first, examples.arrays, slots, work, out)
         given = examples.target, examples.weight, examples.complete
         return Examples(examples.numbers, *out, {}, *given)
@@ -77,7 +82,7 @@ def _expand(
     axes: Any, grids: Any, dense: Ints, first: int, given: Any, slots: Ints, at: Floats, out: Any
 ) -> None:
     (knots, knot_bounds, fills, levels), (numbers, bounds, codes, values) = axes, given
-    (starts, axis_bounds, members, sizes), (new_bounds, cells, shares) = grids, out
+    (starts, axis_bounds, members, strides), (new_bounds, cells, shares) = grids, out
     end = new_bounds[0] = 0
     for i in range(len(numbers)):
         for a, j in enumerate(dense):
@@ -91,11 +96,10 @@ def _expand(
             for a in range(len(levels) if 0 <= slot - first < levels.shape[1] else 0):
                 at[len(dense) + a] = max(at[len(dense) + a], levels[a, slot - first])
         for t, start in enumerate(starts):
-            own = members[axis_bounds[t] : axis_bounds[t + 1]]
-            count = _spread(own, sizes, at, cells[end:], shares[end:])
-            for k in range(end, end + count):
-                cells[k] += first + start
-            end += count
+            begin, end = end, end + 1
+            cells[begin], shares[begin] = first + start, 1.0
+            for m in range(axis_bounds[t], axis_bounds[t + 1]):
+                end = _spread(at[members[m]], strides[m], cells, shares, begin, end)
         new_bounds[i + 1] = end
 
 
@@ -105,26 +109,23 @@ def _position(knots: Floats, value: float) -> float:
     if value != value:
         return float(len(knots))
     below = 0
-    for knot in knots:
-        below += knot <= value
+    for k in range(len(knots)):
+        below += knots[k] <= value
     if below == 0 or below == len(knots):
         return float(max(below - 1, 0))
     return float(below - 1 + (value - knots[below - 1]) / (knots[below] - knots[below - 1]))
 
 
 @inlined
-def _spread(axes: Ints, sizes: Ints, at: Floats, cells: Ints, shares: Floats) -> int:
-    """One term's cells, in ascending order. Returns how many there are."""
-    count, cells[0], shares[0] = 1, 0, 1.0
-    for axis in axes:
-        if at[axis] == _NOWHERE:
-            return 0
-        lower = int(at[axis])
-        upper_share = at[axis] - lower
-        width = 2 if upper_share else 1
-        for k in range(count - 1, -1, -1):
-            cell, share, last = cells[k] * sizes[axis] + lower, shares[k], width * (k + 1) - 1
-            cells[last], shares[last] = cell + 1, share * upper_share
-            cells[width * k], shares[width * k] = cell, share * (1 - upper_share)
-        count *= width
-    return count
+def _spread(at: float, stride: int, cells: Ints, shares: Floats, begin: int, end: int) -> int:
+    """Spread a term's cells so far along one more axis, in ascending order. Returns their end."""
+    if at == _NOWHERE:
+        return begin
+    lower = int(at)
+    upper_share, count = at - lower, np.uint64(end - begin)
+    for k in range(np.uint64(begin), np.uint64(end)):
+        cells[k] += lower * stride
+        if upper_share:
+            cells[k + count], shares[k + count] = cells[k] + stride, shares[k] * upper_share
+            shares[k] *= 1 - upper_share
+    return 2 * end - begin if upper_share else end

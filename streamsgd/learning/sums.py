@@ -141,7 +141,7 @@ class Sums(State):
             sums *= share
         self.squares *= share
         if self.products:
-            self.products.packed *= share
+            self.products.scale(share)
 
     def take(self, other: "Sums", move: Move, shifts: Floats, ratios: Floats) -> None:
         """Add another's, whose core gains these shifts, and whose pairs grow by these ratios."""
