@@ -13,7 +13,7 @@ from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
 from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
-from streamsgd.features.times import Times
+from streamsgd.features.times import Times, form_of
 from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.learning.terms import Terms
 from streamsgd.sources.source import Notation
@@ -279,7 +279,8 @@ def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) 
 
 
 def _time_role(name: str, found: Profile, asked: list[str], timezone: str | None) -> Role:
-    times = found.times or Times()
+    form = form_of(found.mean) if found.mean else "epoch"  # for what only --terms says is a time
+    times = found.times or Times(form=form, has_clock=form == "epoch")
     reason = Reason.AMBIGUOUS_DATE if times.is_ambiguous else Reason.NONE
     has = {"hour": times.has_clock or "hour" in asked}
     parts = tuple(part for part in TIME_PARTS if has.get(part, times.form != "clock"))

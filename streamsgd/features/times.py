@@ -38,21 +38,16 @@ _WRITTEN = re.compile(
         \s*([a-z]{1,4})?\s*(?:([-+]\d\d?):?(\d\d)?)?(?:\[[\w/+-]+\])?)?""",
     re.VERBOSE | re.ASCII,
 )
-# Names that say "time": by a word such as these, or by being one word such as "placed".
-_TIME_WORD = re.compile(
-    r".*(time|stamp)|t|ts|epoch|unix|utc|millis|clock|zeit|at|when|since|until|start|end|created|"
-    r"updated|modified"
+# Of a name's words. One word such as "placed" also says "time".
+_TIME_NAME = re.compile(
+    r"^\w+ed$|(time|stamp)\b|\b(t|ts|epoch|unix|utc|millis|clock|zeit|when|since|until|start|end|"
+    r"at|date|created|updated|modified)\b"
 )
-_DATE_NAME = re.compile(
-    r"(date|datum|fecha) .*|.*(?<!per )(?<!to )\b(\w*date|datetime|timestamp|dt|day|dob|on|datum)"
+_DATE_NAME = re.compile(  # which a count of days needs, as many amounts are of that size
+    r"(date|datum|fecha) .*|"
+    r".*(?<!per )(?<!to )\b(\w*date|datetime|timestamp|dt|day|dob|on|at|datum)"
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# The years tell the first two apart: day 30,000 is in 2052 by one, and in 1982 by the other.
-_COUNTS_OF_DAYS: dict[Form, range] = {
-    "days": range(1990, 2052),
-    "spreadsheet": range(1982, 2065),
-    "yyyymmdd": range(1900, 2100),
-}
 _MOST = 0.9  # of a column's values are times, if it is one
 _FIRST_TRIED = 20
 
@@ -172,22 +167,29 @@ def written_times(texts: Sequence[str]) -> Times | None:
 
 def counted_times(name: str, numbers: Sequence[float]) -> Times | None:
     """The same for numbers, which only their name and range can tell from amounts."""
-    words = [word.lower() for word in _WORD.findall(name.rpartition(".")[2])]
-    says_date = _DATE_NAME.fullmatch(" ".join(words))
-    is_participle = len(words) == 1 and words[0].endswith("ed")
-    says_time = says_date or is_participle or any(map(_TIME_WORD.fullmatch, words))
-    numbers = [number for number in numbers if number > 0]
-    ranges: dict[Form, range] = {}
-    if max(numbers, default=0) > _FEWEST_SECONDS:
+    if not (numbers := [number for number in numbers if number > 0]):
+        return None
+    words = " ".join(_WORD.findall(name.rpartition(".")[2])).lower()
+    form, is_named = form_of(median(numbers)), bool(_DATE_NAME.fullmatch(words))
+    if form == "epoch":
+        is_named |= bool(_TIME_NAME.search(words))
         # Amounts may be in the billions, but then are in no order; and are rarely in the trillions.
         rises = sum(a <= b for a, b in pairwise(numbers)) >= _MOST * len(numbers)
-        if says_time or rises or median(numbers) > _MOST_SECONDS:
-            ranges["epoch"] = range(1990, 2100) if says_time else range(2010, 2040)
-    for form, years in (ranges | _COUNTS_OF_DAYS if says_date else ranges).items():
-        found = [at for at in _moments(numbers, form) if at.year in years]
-        if found and len(found) >= _MOST * len(numbers):
-            return Times(form=form, has_clock=_has_clock(found, is_written=form == "epoch"))
-    return None
+        is_likely = is_named or rises or median(numbers) > _MOST_SECONDS
+    else:
+        is_likely = is_named
+    years = range(1900 if form == "yyyymmdd" else 1990, 2100) if is_named else range(2010, 2040)
+    found = [at for at in _moments(numbers, form) if at.year in years] if is_likely else []
+    if len(found) < _MOST * len(numbers):
+        return None
+    return Times(form=form, has_clock=_has_clock(found, is_written=form == "epoch"))
+
+
+def form_of(usual: float) -> Form:
+    """Of times that are numbers of this size. Day 30,000 is in 2052, or a spreadsheet's 1982."""
+    if usual < _FEWEST_SECONDS:
+        return "days" if usual < 30_000 else "spreadsheet" if usual < 1e6 else "yyyymmdd"
+    return "epoch"
 
 
 def _moments(cells: Sequence[Cell], form: Form) -> list[datetime]:

@@ -90,9 +90,11 @@ def _likeliest_separator(lines: list[str]) -> str:
             return False, False, False, 0
         alike = [row.cells for row in rows if len(row.cells) == width]
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in alike[-1] + alike[len(alike) // 2])
-        return True, numbers > 0, separator != " ", len(alike) / len(rows) + numbers / width / 4
+        share = len(alike) / len(rows) + numbers / width / 4
+        return True, numbers > 0, separator not in innocent, share
 
     text = "".join(lines)
+    innocent = " " if re.search(r"\D,|,\D", text) else " ,"  # commas may all be decimal marks
     present = [s for s in ",;\t| " if s in text or (s == " " and "\t" in text)]
     if len(present) == 1 and present != [" "]:
         return present[0]

@@ -4,18 +4,23 @@ import io
 import json
 from datetime import UTC, date, datetime, timedelta
 
+import fastavro
 import numpy as np
 import polars as pl
 import pytest
 
-from streamsgd import Model
+from streamsgd import Model, sources
 from streamsgd.engine.planning import Sample
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError
 from streamsgd.features.bags import items, words
 from streamsgd.features.encoder import Encoder
+from streamsgd.features.plan import decide
 from streamsgd.features.times import NoTimeError, moment
+from streamsgd.formats import format
+from streamsgd.formats.avro.schema import Schema
 from streamsgd.formats.decoder import Decoder
+from streamsgd.formats.json.writing import messages_of
 from streamsgd.formats.lists import list_cell, list_cells
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import table_of
@@ -23,6 +28,7 @@ from streamsgd.model.export import Export
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.scored import as_csv
 from streamsgd.sources import Source
+from streamsgd_producer.dataset import Dataset
 
 LAST = datetime(2024, 12, 31, 14, 30, tzinfo=UTC)  # a Tuesday, and day 365 of a leap year
 LAST_PARTS = {"hour(f)": 14.5, "season(f)": 365.0, "weekday(f)": ["Tue"]}
@@ -136,6 +142,42 @@ def test_connects_schema_tells_times_that_their_names_do_not():
     plan = Sample(table, Settings(target="y", terms="auto")).plan
     assert plan.cycles == {"season(a)": 366, "hour(b)": 24, "season(b)": 366}
     assert Sample(table, Settings(target="y")).plan.numbers == ["a", "b"]
+
+
+def test_avros_arrays_and_times_are_read():
+    types = {
+        "a": {"type": "int", "connect.name": "io.debezium.time.Date"},
+        "b": ["null", {"type": "long", "logicalType": "timestamp-micros"}],
+        "c": {"type": "array", "items": "string"},
+        "y": "double",
+    }
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    schema, body = {"type": "record", "name": "r", "fields": fields}, io.BytesIO()
+    fastavro.schemaless_writer(body, schema, {"a": 6, "b": LAST, "c": ["z", "k"], "y": 0.5})
+    table = format.decoded(Schema((json.dumps(schema),)), Messages.of([body.getvalue()] * 3))
+    settings = Settings(target="y", terms="auto")
+    row = features(settings, Sample(table, settings).plan, table)[0]
+    assert [row[name] for name in ("season(a)", "hour(b)", "items(c)")] == [6, 14.5, ["k", "z"]]
+
+
+def test_written_terms_decide_which_fields_are_times_and_texts():
+    serials = [45657.0 - n for n in range(50)]
+    assert read(serials, 45657, terms="weekday(f)") == {"season(f)": 365.0, "weekday(f)": ["Tue"]}
+    assert read(["yes", "no"], "Yes please", terms="words(f)") == {"words(f)": ["please", "yes"]}
+    assert read(MOMENTS, LAST, terms="curve(x)") == read([["a"]], ["a"], terms="curve(x)") == {}
+
+
+def test_a_file_of_events_is_replayed_whole(tmp_path):
+    rows = [f'{at:%d.%m.%Y %R};"[""a"", ""b""]";{n},25' for n, at in enumerate(MOMENTS)]
+    (tmp_path / "csv").write_text("\n".join(["f;tags;y", *rows]))
+    lists = [{"f": at, "tags": ["a", "b"], "y": n + 0.25} for n, at in enumerate(MOMENTS)]
+    pl.DataFrame(lists).write_parquet(tmp_path / "parquet")
+    settings = Settings(target="y", terms="auto")
+    for name in ("csv", "parquet"):
+        with Dataset.of(source := Source(str(tmp_path / name))) as dataset:
+            plan, _ = decide(dataset.columns, settings, None, whole=True)
+        table = Decoder().decode(messages_of(pl.concat(sources.read(source))))
+        assert features(settings, plan, table)[-1] == LAST_PARTS | {"items(tags)": ["a", "b"]}
 
 
 def test_words_of_any_script():

@@ -11,7 +11,7 @@ import polars as pl
 
 from streamsgd.compiled import Bytes, Flags, Floats, Ints
 from streamsgd.formats.json import loop
-from streamsgd.formats.lists import list_cell
+from streamsgd.formats.lists import MOST_ITEMS, list_cell
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.records import MAX_NAME_LENGTH, UnreadableError
 from streamsgd.formats.table import Table, Texts
@@ -84,7 +84,7 @@ class _Tokens(Texts):
     def take(self, indexes: Ints) -> list[str]:
         texts, _ = _parsed(self._data, self._spans[indexes], quoting=True)
         for j in np.flatnonzero(self._data[self._spans[indexes, loop.START]] == ord("[")).tolist():
-            if not {str}.issuperset(map(type, texts[j])):  # so it may have a very long integer
+            if any(map(_may_be_rounded, texts[j][:MOST_ITEMS])):
                 start, length = self._spans[indexes[j], [loop.START, loop.LENGTH]]
                 written = self._data[start : start + length].tobytes()
                 texts[j] = parse_object(b'{"":%b}' % written)[""]
@@ -94,6 +94,11 @@ class _Tokens(Texts):
     @cached_property
     def all(self) -> list[str]:
         return self.take(np.arange(len(self._spans)))
+
+
+def _may_be_rounded(item: object) -> bool:
+    """Whether it may be, or hold, an integer that was too long for orjson."""
+    return abs(item) > 1e18 if isinstance(item, float) else isinstance(item, list | dict)
 
 
 def _names(keys: list[str], is_invalid: Flags, owners: list[int]) -> list[str | None]:
