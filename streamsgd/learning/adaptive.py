@@ -121,8 +121,7 @@ class Adaptive(Optimizer):
         model = (
             self.theta, self.precision, self.core, coordinates.scaler.shifts,
             np.array([self.shrinkage.get(group, 1.0) for group in groups_of(layout)]),
-            layout.links[COLUMN], sums.crossed(layout), layout.cells.start, layout.cells.stop,
-            problem.penalty.l2,
+            layout.links[COLUMN], sums.crossed(layout), problem.penalty.l2,
             problem.loss.values, self.search is not None, sums.offset, sums.responses, tally,
         )  # fmt: skip
         out = curvatures, table, pairs, room
@@ -344,8 +343,6 @@ class _Stepping(NamedTuple):
     shrinkage: Floats  # by a column's count
     columns: Ints
     is_crossed: Flags
-    first_cell: int
-    end_of_cells: int
     l2: float
     loss: Floats
     rests: bool
@@ -405,7 +402,7 @@ def _step(
     means, rates = fit.core[_MEAN, 1:], fit.core[_RATE, 1:]
     unit = losses.unit_curvature(fit.loss) * fit.tally[1] / fit.tally[0]
     rate = 1 / (precision[0] + unit / 100)
-    variance, lever, of_cells = rate, rate, 0.0
+    variance, lever = rate, rate
     for j in range(len(x)):
         moved = (x[j] - means[j]) * rates[j]
         variance, lever = variance + moved * (x[j] - means[j]), lever - moved * means[j]
@@ -413,12 +410,9 @@ def _step(
         slot = row.slots[k]
         if precision[slot] == 0:
             precision[slot] = fit.shrinkage[fit.columns[slot]] * unit + fit.l2
-        if _is_cell(fit, slot):
-            of_cells += row.values[k] ** 2 / precision[slot]
-        else:
-            variance += row.values[k] ** 2 / precision[slot]
+        variance += row.values[k] ** 2 / precision[slot]
 
-    settled = losses.settled_score(fit.loss, score, target, (variance + of_cells) * weight)
+    settled = losses.settled_score(fit.loss, score, target, variance * weight)
     _, slope, curvature = losses.evaluate(fit.loss, settled, target)
     slope = (slope + curvature * (score - settled)) / (1 + weight * curvature * variance)
     step = -weight * slope
@@ -428,16 +422,9 @@ def _step(
         slopes[j] += step * (x[j] - means[j]) * rates[j]
     for k in range(row.start, row.end):
         slot, value = row.slots[k], row.values[k]
-        if not _is_cell(fit, slot):
-            theta[slot] += step * value / precision[slot]
+        theta[slot] += step * value / precision[slot]
         precision[slot] += weight * curvature * value * value
-    return slope, curvature, variance + of_cells
-
-
-@inlined
-def _is_cell(fit: _Stepping, slot: int) -> bool:
-    """Cells wait for the next fit: terms overlap, and together would overshoot."""
-    return fit.first_cell <= slot < fit.end_of_cells
+    return slope, curvature, variance
 
 
 @inlined

@@ -61,7 +61,7 @@ class Products(State):
 
     def add(self, rows: tuple[Any, ...], weights: Floats) -> None:
         """Their arrays must stay as they are."""
-        job = *rows, weights, self.cells, self._whole()
+        job: tuple[Any, ...] = *rows, weights, self.cells, self._whole()
         if len(rows[-1]) < _WORTH_A_THREAD:
             _add_rows(*job)
         else:
