@@ -21,6 +21,7 @@ ORDINARY_FOR_ONE = 8  # with fewer ordinary values than so many for each, absurd
 RUN = 64  # so many are no longer absurd, but a new unit
 _SOON_FORGOTTEN = 4000  # rows, by which an absurd value among the first has been, as a change
 _GLANCE = 256  # values
+_OUT_OF_RANGE = 10.0  # deviations
 
 
 class Absurdity(NamedTuple):
@@ -63,6 +64,12 @@ def has_slipped_in(moments: Floats, limits: Floats) -> bool:
     is_far = np.abs(means - limits[MEAN, :places]) + peaks > limits[REACH, :places]
     are_few = (counts < RUN) | (peaks * peaks * _FEWEST_VALUES > squares)
     return bool((is_far & are_few & (counts > 0) & (counts < _SOON_FORGOTTEN)).any())
+
+
+def is_out_of_range(target: float, limits: Floats) -> bool:
+    """Whether a target, absurd or not, is of another size than those so far."""
+    mean, reach, _, deviation = limits[:, TARGET].tolist()
+    return bool(reach < np.inf and abs(target - mean) > _OUT_OF_RANGE * deviation)
 
 
 def spare_classes(limits: Floats, loss: Loss) -> None:

@@ -18,7 +18,15 @@ import numpy as np
 from pydantic import Field
 
 from streamsgd.compiled import Bind, Floats, Ints, inlined, kernel, routine
-from streamsgd.learning.absurd import DEVIATION, MEAN, ORDINARY_FOR_ONE, RUN, value_at
+from streamsgd.learning.absurd import (
+    DEVIATION,
+    MEAN,
+    ORDINARY_FOR_ONE,
+    RUN,
+    TARGET,
+    is_out_of_range,
+    value_at,
+)
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.frozen import Frozen
 from streamsgd.learning.losses import evaluate, has_rate
@@ -38,12 +46,12 @@ _SURPRISE, _ABSURDITY, _SCORED, _SLOPES, _CURVATURE = range(4, 9)
 _DEAREST, _SCORES, _USUAL_COST, _USUAL_SCORE = range(9, 13)
 # The place of the last absurd value, that value, and the last ordinary one there.
 _SUSPECT, _ABSURD_VALUE, _ORDINARY_VALUE = 13, 14, 15
-# The row at which a rate was last cut off. Its gradient is unknown, and may outweigh many others.
-_CUT_OFF_AT = 16
+# Whether a rate has been cut off in this block; and the ticks since the fit may have been dragged.
+_IS_CUT_OFF, _DRAGGED_TICKS = 16, 17
 # The last target, and how many runs of equal ones have begun since they were last taken.
-_LAST_TARGET, _RUNS = 17, 18
+_LAST_TARGET, _RUNS = 18, 19
 # The targets: how many, their mean as of the last review, and sums of the distances from that.
-_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(19, 24)
+_TARGETS, _MEAN, _SUM, _SQUARES, _PEAK = range(20, 25)
 
 _TICK = 64  # rows between score tests
 _MAXIMA = 7  # the median of so many ticks' largest costs is exceeded by about 1% of the rows
@@ -54,13 +62,13 @@ _SURPRISING = 24.0
 _DECAYS = tuple(0.5 ** (_TICK / half_life) for half_life in (128, 1024, 8192))
 _SIGNIFICANT = 18.0  # a squared z, beyond what the number of directions explains
 _FIRST_ROWS = 1000  # say too little of the gradient's variance
-_OUTWEIGHED = 100  # times the rows so far
 _GLANCE, _TINY_STEP, _TINY_STEPS = 8, 1 / 30, 48  # rows between looks; of a deviation; in a row
 _MORE_CAUTION = 1.5
 _BUCKETS = 16  # that the categories and sparse numbers share
 # The rows of `gradients`: a sum and a sum of squares for the open tick and for each time scale,
-# and the sum of squares of all ticks.
-_OPEN, _SCALES, _LIFETIME = 0, 2, 2 + 2 * len(_DECAYS)
+# the sum since the fit may have been dragged, and the sum of squares of all ticks.
+_OPEN, _SCALES, _PULL = 0, 2, 2 + 2 * len(_DECAYS)
+_LIFETIME = _PULL + 1
 
 
 class Alarm(State):
@@ -96,10 +104,21 @@ class Alarm(State):
         self.status[_SURPRISE:], self.status[_CAUTION] = 0.0, 1.0
         self.gradients = np.zeros((_LIFETIME + 1, 2 + dense + _BUCKETS))
         self.steps = np.zeros((2, 1 + dense))
-        self.maxima[:] = self.status[_USUAL_COST] = np.inf
+        self.maxima[:] = self.status[_USUAL_COST] = self.status[_DRAGGED_TICKS] = np.inf
 
     def forget_errors(self) -> None:
         self.gradients[:] = self.status[_SCORED:_USUAL_COST] = 0.0
+
+    def allow_for_drag(self, is_young: bool) -> None:
+        """Under an exponential link one far row can drag the fit, and outweigh thousands.
+
+        The rows after it cost more and keep pulling back, though nothing has changed. It shows as
+        a rate that is cut off, or not at all while the model is young. So what is usual is then
+        measured anew.
+        """
+        if is_young or self.status[_IS_CUT_OFF]:
+            self.gradients[:_LIFETIME] = self.status[_IS_CUT_OFF:_LAST_TARGET] = 0.0
+            self.maxima[:] = self.status[_USUAL_COST] = np.inf
 
     def was_false(self) -> None:
         """Some streams are always like this, and trials cost time. So the next one takes more."""
@@ -109,11 +128,17 @@ class Alarm(State):
         """Why it was raised, if it was. The same signs will not raise it again."""
         cause, self.status[_CAUSE] = Cause(int(self.status[_CAUSE])), Cause.NONE
         if cause:
-            self.gradients[:_LIFETIME] = 0.0
+            self.gradients[:_PULL] = 0.0
         if cause > Cause.GRADUAL:
             self.maxima[:] = self.status[_USUAL_COST] = np.inf
             self.status[_SURPRISE] = 0.0
         return cause
+
+    def blames_target(self, cause: Cause, limits: Floats) -> bool:
+        """Whether it was raised by targets that are out of their range."""
+        if cause == Cause.ABSURD_VALUES:
+            return self.status.item(_SUSPECT) == TARGET
+        return cause == Cause.SUDDEN and is_out_of_range(self.status.item(_LAST_TARGET), limits)
 
     def take_absurd(self) -> tuple[int, float] | None:
         """The place and the value of the last absurd one since this was asked."""
@@ -187,7 +212,7 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
         status[_SCORES] += scores[i]
         _note_cost(status, cost)
         if has_rate(loss) and scores[i] >= highest_score:
-            status[_CUT_OFF_AT] = status[_TARGETS]
+            status[_IS_CUT_OFF] = True
         _add(sums, squares, 0, slope)
         _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
         for j in range(numbers.shape[1]):
@@ -268,21 +293,23 @@ def _end_tick(status: Floats, maxima: Floats, gradients: Floats) -> None:
     status[_DEAREST] = status[_SCORES] = 0.0
     sums, squares, lifetime = gradients[_OPEN], gradients[_OPEN + 1], gradients[_LIFETIME]
     limit = (_SIGNIFICANT + 2 * math.log(len(sums))) * status[_CAUTION]
+    status[_DRAGGED_TICKS] += 1
+    pull, significant = gradients[_PULL], 0
     for j in range(len(sums)):
         lifetime[j] += squares[j]
-    significant = 0
-    is_testable = (
-        status[_ROWS] > _FIRST_ROWS and status[_TARGETS] > _OUTWEIGHED * status[_CUT_OFF_AT]
-    )
+        pull[j] += sums[j]
     for scale, decay in enumerate(_DECAYS):
         total, variance = gradients[_SCALES + 2 * scale], gradients[_SCALES + 2 * scale + 1]
         # Where a few large errors balance many small ones, most windows have none of them and
         # far too small a variance. So it is at least the long run's.
         share = 1 / (ticks * max(1 - decay * decay, 1 / ticks))
-        for j in range(len(sums) * is_testable):
+        pull_share = 1 / max(status[_DRAGGED_TICKS] * (1 - decay), 1.0)
+        for j in range(len(sums) * (status[_ROWS] > _FIRST_ROWS)):
             total[j] = decay * total[j] + sums[j]
             variance[j] = decay * decay * variance[j] + squares[j]
-            significant += total[j] * total[j] > limit * max(variance[j], share * lifetime[j])
+            usual = pull_share * pull[j]
+            news = max(total[j] - max(usual, 0.0), min(usual, 0.0) - total[j], 0.0)
+            significant += news * news > limit * max(variance[j], share * lifetime[j])
     for j in range(len(sums)):
         sums[j] = squares[j] = 0.0
     _raise_if(significant > 0, status, Cause.GRADUAL.value)

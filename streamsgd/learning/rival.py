@@ -56,14 +56,14 @@ class Rival(State):
     def is_promising(self) -> bool:
         return self._is_ahead_by(_PROMISING)
 
-    def wins(self, usual_noise: float) -> bool:
-        """Whether its gain is beyond doubt, and large beside the noise.
+    def wins(self, usual_noise: float, is_favoured: bool = False) -> bool:
+        """Whether its gain is large beside the noise, and beyond doubt unless it is favoured.
 
         Under a heavy tail most stretches are far quieter than the `usual_noise` of the long run.
         """
         noise = min(max(self.noise, usual_noise), _HEAVIEST_TAIL * self.noise)
         is_large = self.tally.item(_GAIN) > _LOG_LIKELIHOOD * noise
-        return is_large and self._is_ahead_by(_BEYOND_DOUBT)
+        return is_large and self._is_ahead_by(_PROMISING if is_favoured else _BEYOND_DOUBT)
 
     def _is_ahead_by(self, standard_errors: float) -> bool:
         """A run of equal targets counts as one observation, so one run is one standard error.

@@ -18,11 +18,11 @@ from streamsgd.learning.examples import ABSENT, Examples, Rows
 from streamsgd.learning.frozen import MOST_ROWS, Frozen
 from streamsgd.learning.learner import Learner, Note
 from streamsgd.learning.state import Array, State
-from streamsgd.learning.trials import Trials
+from streamsgd.learning.trials import News, Trials
 
 # A block is half the rows since the last alarm, and a third in a trial, so it is never much behind.
 _SHORTEST_BLOCK, _LONGEST_BLOCK = 8, 1 << 17
-_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM = 2048, 4
+_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM, _LONGEST_IN_QUARANTINE = 2048, 4, 64
 _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
 _PUBLISHING_ROWS = 160  # no server follows a trial's every block
 
@@ -104,10 +104,13 @@ class Tracker(State):
             for rival in self.trials.learners:  # one that came with a stored model
                 rival.go_live()
         elif forgets:
-            learner = self.trials.decide(learner, alarm, cause, np.isnan(numbers))
-        terms = min(learner.layout.size, learner.max_terms)
-        if alarm.rows_since_restart < _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * terms:
+            news = News(cause, alarm.blames_target(cause, self.limits), np.isnan(numbers))
+            learner = self.trials.decide(learner, alarm, news)
+        young_rows = _YOUNG_ROWS + _YOUNG_ROWS_A_TERM * min(learner.layout.size, learner.max_terms)
+        if alarm.rows_since_restart < young_rows:
             alarm.forget_errors()  # a young model's say nothing of the noise
+        if learner.loss.traits.link == "exp":
+            alarm.allow_for_drag(is_young=learner.scaler.evidence_rows < young_rows)
         self.frozen = Frozen.of(learner)
         if forgets:
             self.trials.begin_block(learner, self.frozen, alarm)
@@ -143,7 +146,9 @@ class Tracker(State):
 
     def _block_rows(self, learner: Learner, before: Frozen | None) -> int:
         began_at, longest = self.trials.began_at, _LONGEST_BLOCK
-        if before and before.layout.size != learner.layout.size:
+        if self.trials.is_in_quarantine:
+            longest = _LONGEST_IN_QUARANTINE
+        elif before and before.layout.size != learner.layout.size:
             longest = max(_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM * learner.layout.size)
         shortest = _SHORTEST_BLOCK if began_at else 1
         rows = (self.alarm.rows - began_at) / (3 if self.trials.cause else 2)

@@ -8,13 +8,19 @@ An alarm starts a trial, in which the served learner has up to three rivals:
 
 A rival that clearly predicts later rows better is served from then on, and that is a change.
 Until the first, nothing else alters what is served, so a false alarm throws nothing away.
+
+Targets of quite another size are more often a fault of the feed than a change. A model that ran
+after them would be as wrong once they end, for as long as its callers lag. So such a trial begins
+with a quarantine, which only the fallback can win.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from streamsgd.compiled import Flags
+from streamsgd.learning.absurd import RUN
 from streamsgd.learning.alarm import Alarm, Cause
 from streamsgd.learning.frozen import Frozen
 from streamsgd.learning.learner import Learner
@@ -26,8 +32,17 @@ _OVERTIME = 4  # trials, for as long as a rival is ahead
 _NEWS_ROWS = 64  # into a trial, from which a sudden alarm starts it anew
 _LONGEST_RUN_OF_THE_WHOLE = 16  # so that a lull in the labels can bring it back
 _MOST_PATIENCE = 500  # rows, so that a real change is still followed within a thousand
+_QUARANTINE_ROWS = 800  # likewise
 _FADING_RUNS = 8  # of equal targets between two halvings, which no batch of labels gives
 _FADED_ROWS_A_TERM = 60
+
+
+class News(NamedTuple):
+    """What a review knows of the latest rows."""
+
+    cause: Cause
+    is_out_of_range: bool  # whether the targets that raised the alarm are
+    absent: Flags  # the dense numbers that the next row lacks
 
 
 class Trials(State):
@@ -38,6 +53,7 @@ class Trials(State):
     whole: Rival | None = None
     cause: Cause = Cause.NONE  # the gravest of the trial that is under way
     began_at: float = 0.0
+    is_in_quarantine: bool = False
     noise: float = 0.0  # in the long run, before that trial
     left_whole_at: float = 0.0
     fadings: int = 0  # since alarms began to keep coming
@@ -56,19 +72,26 @@ class Trials(State):
         """Those of the rivals that go on learning."""
         return [rival.learner for rival in (self.whole, self.challenger) if rival]
 
-    def decide(self, served: Learner, alarm: Alarm, cause: Cause, absent: Flags) -> Learner:
-        """The learner to serve from now on. The next row lacks the `absent` dense numbers."""
-        rows, patience = alarm.rows - self.began_at, self._patience(served)
+    @property
+    def trial_rows(self) -> float:
+        """With the absurd ones that raised the alarm."""
+        learned = self.challenger.learner.scaler.evidence_rows if self.challenger else 0.0
+        return learned + RUN * (self.cause == Cause.ABSURD_VALUES)
+
+    def decide(self, served: Learner, alarm: Alarm, news: News) -> Learner:
+        """The learner to serve from now on."""
+        cause, rows, patience = news.cause, alarm.rows - self.began_at, self._patience(served)
         if self._is_amending(alarm):
             patience = 0.0
         if cause and self.cause and self.whole and alarm.take_runs() >= _FADING_RUNS:
             _fade(served)
             self.fadings += 1
-        if winners := [r for r in self.rivals if r.lead_rows > patience and r.wins(self.noise)]:
+        if winners := [r for r in self.rivals if r.lead_rows > patience and self._wins(r)]:
             return self._promote(max(winners, key=lambda rival: rival.latest_gain), served, alarm)
         # The signs of a change go on while it is on trial, and only sudden ones mean another.
         if cause and (not self.challenger or (cause > Cause.GRADUAL and rows > _NEWS_ROWS)):
-            self.challenger = Rival(learner=served.restarted(absent))
+            self.challenger = Rival(learner=served.restarted(news.absent))
+            self.is_in_quarantine = news.is_out_of_range
             self.cause, self.began_at = max(self.cause, cause), alarm.rows
         elif self.cause and rows > self._length(served) + patience:
             if self.challenger:
@@ -76,6 +99,7 @@ class Trials(State):
             if self.cause > Cause.GRADUAL:  # whatever it was, its errors are not the usual noise
                 alarm.forget_errors()
             self.challenger, self.cause, self.fadings = None, Cause.NONE, 0
+            self.is_in_quarantine = False
         return served
 
     def begin_block(self, served: Learner, frozen: Frozen, alarm: Alarm) -> None:
@@ -85,6 +109,11 @@ class Trials(State):
         for rival in self.rivals:
             rival.frozen = rival.frozen if rival is self.fallback else Frozen.of(rival.learner)
             rival.begin_block()
+
+    def _wins(self, rival: Rival) -> bool:
+        if rival is self.fallback:
+            return rival.wins(self.noise, is_favoured=self.is_in_quarantine)
+        return rival.wins(self.noise) and _is_cleared(rival, [self])
 
     def _length(self, served: Learner) -> int:
         is_open = any(rival.lead_rows for rival in self.rivals if rival is not self.whole)
@@ -110,7 +139,7 @@ class Trials(State):
         return is_soon and not self.whole and self.returned_at > self.began_at
 
     def _promote(self, winner: Rival, served: Learner, alarm: Alarm) -> Learner:
-        self.has_amended = self._is_amending(alarm)
+        self.has_amended, self.is_in_quarantine = self._is_amending(alarm), False
         self.swings -= self.has_amended
         if winner is self.whole:
             self.returned_at = alarm.rows
@@ -133,15 +162,23 @@ class Trials(State):
 def win_together(partitions: Sequence[Trials | None]) -> dict[int, Learner]:
     """The challengers, by their place, if they win as one. Each partition has few of the rows."""
     found = {
-        k: (trials.challenger, trials.noise)
+        k: (trials.challenger, trials)
         for k, trials in enumerate(partitions)
         if trials and trials.challenger and trials.swings < 2
     }
     rivals = [rival for rival, _ in found.values()]
     if sum(rival.is_promising for rival in rivals) <= max(len(rivals) / 2, 1):
         return {}
-    wins = Rival.pooled(rivals).wins(max(noise for _, noise in found.values()))
+    pooled, trials = Rival.pooled(rivals), [own for _, own in found.values()]
+    wins = pooled.wins(max(own.noise for own in trials)) and _is_cleared(pooled, trials)
     return {k: rival.learner for k, (rival, _) in found.items() if wins}
+
+
+def _is_cleared(rival: Rival, trials: Sequence[Trials]) -> bool:
+    """Whether the new rows have outlasted any quarantine, and still go on."""
+    if not any(own.is_in_quarantine for own in trials):
+        return True
+    return sum(own.trial_rows for own in trials) >= _QUARANTINE_ROWS and rival.latest_gain > 0
 
 
 def _fade(learner: Learner) -> None:

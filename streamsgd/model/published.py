@@ -83,8 +83,15 @@ class Published:
         if self.consensus and not self._fresh:
             return self.consensus.learner
         ahead = {self.checkpoints[k].position.partition: c for k, c in self._challengers.items()}
-        learners = (ahead.get(c.position.partition) or c.model.learner for c in self._fresh)
+        learners = (ahead.get(c.position.partition) or self._trusted(c) for c in self._fresh)
         return self._merged(list(filter(None, learners)))
+
+    def _trusted(self, checkpoint: Checkpoint) -> Learner | None:
+        """A partition may go quiet in a quarantine, so the merge leaves those rows out."""
+        trials = checkpoint.model.trials
+        if len(self.checkpoints) > 1 and trials and trials.is_in_quarantine and trials.fallback:
+            return trials.fallback.learner
+        return checkpoint.model.learner
 
     def _merged(self, fresh: Sequence[Learner], keeps_all: bool = False) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""
