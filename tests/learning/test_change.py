@@ -171,3 +171,32 @@ def test_heavy_tailed_features_that_no_line_fits_are_no_change(seed):
     model = Model()
     model.learn_many(np.exp(2 * logs[:, :3]), logs.sum(axis=1))
     assert model.report().changes == 0
+
+
+def skewed_counts(rows, far_row):
+    """With one spend that is far beyond the others."""
+    random = np.random.default_rng(0)
+    spend, z = random.lognormal(size=rows), random.normal(size=rows)
+    spend[far_row], z[far_row] = 70, 0
+    counts = random.poisson(200 * spend**0.8 * np.exp(z / 2))
+    return pl.DataFrame({"spend": spend, "z": z, "y": counts})
+
+
+@pytest.mark.parametrize("far_row", [3, 22, 300, 450, 700, 1500])
+def test_a_far_row_that_drags_a_rate_is_no_change(far_row):
+    assert live(skewed_counts(6000, far_row), loss="poisson").changes == 0
+
+
+def test_a_change_is_still_noticed_after_a_far_row_has_dragged_a_rate():
+    factor = np.where(np.arange(11_000) < 10_000, 1, 0.5)
+    frame = skewed_counts(11_000, 700).with_columns(pl.col("y") * factor)
+    assert live(frame, loss="poisson").changes == 1
+
+
+@pytest.mark.parametrize("partitions", [1, 12])
+@pytest.mark.parametrize("times", [60, 1e6])
+def test_a_new_unit_of_the_target_is_followed_once_it_has_outlasted_a_bad_feed(times, partitions):
+    topic = Topic(partitions=partitions).send(line(24_000).with_columns(pl.col("y") + 30))
+    new = line(1000, seed=1).with_columns((pl.col("y") + 30) * times)
+    assert topic.send(new[:700]).report().intercept < 3 * times
+    assert topic.send(new[700:]).report().intercept == approx(31 * times, rel=0.02)

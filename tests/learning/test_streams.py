@@ -1,5 +1,7 @@
 """What is served on live streams is right, and the report says what callers got."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -68,11 +70,24 @@ def test_what_is_served_is_within_the_limit(name, shape, partitions):
     assert not (stream.is_steady and model.report().changes)
 
 
-@pytest.mark.parametrize("name", [name for name in STREAMS if "bad feed" not in name])
+@pytest.mark.parametrize("name", STREAMS)
 def test_the_reported_score_is_the_one_that_callers_got(name):
     stream = STREAMS[name](np.random.default_rng(1))
-    model, y = Model(**stream.settings), stream.rows["y"].to_numpy()
-    answers = judged(stream, model, asks=True).answers
+    assert_callers_got_what_is_reported(stream, Model(**stream.settings))
+
+
+@pytest.mark.parametrize(("partitions", "lag"), [(1, 31), (1, 997), (12, 197), (12, 997)])
+@pytest.mark.parametrize(("bad", "times"), [(300, 10), (700, 60)])
+def test_a_bad_feed_costs_callers_the_same_at_any_lag(bad, times, partitions, lag):
+    stream = streams.bad_feed(np.random.default_rng(0), 9000, bad, times)
+    stream = replace(stream, rows=stream.rows.head(12_000), judged_from=11_000)
+    assert_callers_got_what_is_reported(
+        stream, Model() if partitions == 1 else Partitioned(partitions), lag
+    )
+
+
+def assert_callers_got_what_is_reported(stream, model, lag=197):
+    y, answers = stream.rows["y"].to_numpy(), judged(stream, model, lag, asks=True).answers
     is_sane = stream.rows.select(pl.max_horizontal(pl.col(pl.Float64).abs()) < 9e4).to_series()
     asked = np.flatnonzero(is_sane.to_numpy() & ~np.isnan(answers))
     report = model.report()
