@@ -38,6 +38,7 @@ _WRITTEN = re.compile(
         \s*([a-z]{1,4})?\s*(?:([-+]\d\d?):?(\d\d)?)?(?:\[[\w/+-]+\])?)?""",
     re.VERBOSE | re.ASCII,
 )
+_EITHER_WAY = re.compile(r"\D*\d\d?[-/]\d\d?[-/]")
 # Of a name's words. One word such as "placed" also says "time".
 _TIME_NAME = re.compile(
     r"^\w+ed$|(time|stamp)\b|\b(t|ts|epoch|unix|utc|millis|clock|zeit|when|since|until|start|end|"
@@ -110,7 +111,7 @@ def _of_text(text: str, form: Form, zone: tzinfo | None) -> datetime | None:
 
 def _written(parts: Sequence[str], form: Form) -> datetime:
     first, mark, second, third, hours, minutes, seconds, half, name, ahead, more = parts
-    if not (hours if form == "clock" else first) or (half and int(hours) > 12):
+    if not (first or form == "clock") or (half and int(hours) > 12):
         raise ValueError
     day = _day(first, mark, second, third, form) if first else (2000, 1, 1)
     if not hours:
@@ -125,6 +126,8 @@ def _written(parts: Sequence[str], form: Form) -> datetime:
 @lru_cache(maxsize=4096)
 def _day(first: str, mark: str, second: str, third: str, form: Form) -> tuple[int, int, int]:
     """Its year, month and day."""
+    if (first + second).isdigit() and mark[0] in ", ":  # just three numbers
+        raise ValueError
     if len(first) == 4 and first.isdigit():
         return int(first), _month(second), int(third)
     if first.isalpha() or second.isalpha():
@@ -150,19 +153,20 @@ def _month(text: str) -> int:
 
 def written_times(texts: Sequence[str]) -> Times | None:
     """How these texts write times, if most do."""
-    if not any(_moments(texts[:_FIRST_TRIED], form) for form in ("clock", "epoch", "day-first")):
+    if not _moments(texts[:_FIRST_TRIED], "clock"):  # which is the most lenient
         return None
     texts = [text for text in texts if not (is_marker(text) or text in _NO_TIMES)]
-    plain, by_day, by_month = (_moments(texts, f) for f in ("epoch", "day-first", "month-first"))
-    found, enough = max(by_day, by_month, key=len), _MOST * len(texts)
-    if len(found) < enough:
-        return Times(form="clock") if len(_moments(texts, "clock")) >= enough else None
+    found, by_day, by_month = (_moments(texts, f) for f in ("clock", "day-first", "month-first"))
+    if len(found) < _MOST * len(texts):
+        return None
     has_clock = _has_clock(found, is_written=any(":" in text for text in texts))
-    if len(by_day) != len(by_month):
-        return Times(form="day-first" if found is by_day else "month-first", has_clock=has_clock)
-    if len(plain) < len(found):
-        return Times(form="clock", has_clock=has_clock, is_ambiguous=True)
-    return Times(has_clock=has_clock)
+    are_dated = max(len(by_day), len(by_month)) >= _MOST * len(texts)
+    if are_dated and len(by_day) != len(by_month):
+        form: Form = "day-first" if len(by_day) > len(by_month) else "month-first"
+        return Times(form=form, has_clock=has_clock)
+    is_ambiguous = sum(bool(_EITHER_WAY.match(text)) for text in texts) > (1 - _MOST) * len(texts)
+    form = "epoch" if are_dated and not is_ambiguous else "clock"
+    return Times(form=form, has_clock=has_clock, is_ambiguous=is_ambiguous)
 
 
 def counted_times(name: str, numbers: Sequence[float]) -> Times | None:

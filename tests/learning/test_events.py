@@ -123,14 +123,25 @@ def test_what_is_no_time_is_rejected_and_a_marker_is_missing():
     assert "the day or the month first" in read(MOMENTS, "01/02/2024")
     assert "have the month first" in read([f"{at:%m/%d/%Y}" for at in MOMENTS], "31/12/2024")
     assert read(MOMENTS, "N/A") == read(MOMENTS, None) == {}
-    for cell in ("2024-02-30", "14:05", float("inf"), "1e400", "0001-01-01T00:00+14:00x", "[]"):
+    for cell in (
+        "2024-02-30",
+        "14:05",
+        float("inf"),
+        "1e400",
+        "1,2,30",
+        "0001-01-01T00:00+14:00x",
+        "[]",
+    ):
         with pytest.raises(NoTimeError):
             moment(cell, "epoch", UTC)
 
 
 def test_an_ambiguous_date_gives_only_its_hour_and_says_why():
     texts = [f"0{n % 9 + 1}/0{n % 7 + 1}/2024 14:30" for n in range(100)]
-    assert read(texts, texts[1]) == {"hour(f)": 14.5}
+    first_day = [f"01/01/2024 09:{n:02}" for n in range(60)]
+    assert read(texts, texts[1]) == read(first_day, "01/02/2024 14:30") == {"hour(f)": 14.5}
+    assert read([*MOMENTS, "01/02/2024"], LAST) == LAST_PARTS
+    assert read(["09:15", "2:30 pm"], "2:30 pm") == {"hour(f)": 14.5}
     assert "the day or the month first" in planned(texts)[1].roles["f"].note("f", has_terms=True)
 
 
