@@ -206,7 +206,7 @@ def _fitted(layout: Layout, values: Floats, known: Known) -> FittedTerms:
         first = layout.cells.start + start
         own = [] if term.labels else values[first : first + term.size].tolist()
         fitted.append(FittedTerm(**dict(term), coefficients=own, term=known.terms.get(first)))
-    return FittedTerms(terms=fitted, bags=terms.bags, cycles=terms.cycles)
+    return FittedTerms(terms=fitted, bags=layout.bags, cycles=terms.cycles)
 
 
 def _category(
