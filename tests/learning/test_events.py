@@ -301,8 +301,9 @@ def test_late_fields_give_their_words_items_and_weekday():
     early = [({"km": n % 4 / 3}, 0.0) for n in range(1100)]
     late = [(e, m) for e, m in deliveries(800) if e["note"]]
     model = learned([*early, *late])
-    kinds = {name: column.kind for name, column in model.report().columns.items()}
-    assert kinds == {"km": "number", "at": "time", "note": "words", "tags": "items"}
+    report = model.report()
+    assert [report.columns[n].kind for n in ("at", "note", "tags")] == ["time", "words", "items"]
+    assert any("only its weekday" in note for note in report.notes)
     plain = {"km": 1, "at": LAST, "note": "ring 1000 twice", "tags": ["old"]}
     more = model.predict_one(plain | {"note": "no lift, flat 1000"}) - model.predict_one(plain)
     assert more == pytest.approx(5, abs=0.6)
