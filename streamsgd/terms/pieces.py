@@ -1,6 +1,6 @@
 """A term on the rows of a sample: its columns of the design matrix, and its prior."""
 
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,31 +19,26 @@ class Piece:
     Without axes, it is dense columns under a ridge.
     """
 
-    def __init__(self, matrix: Matrix, axes: Axes = (), *, is_tuned: bool = True) -> None:
-        self.matrix, self.axes, self.is_tuned = matrix, axes, is_tuned
+    def __init__(self, matrix: Matrix, axes: Axes = ()) -> None:
+        self.matrix, self.axes, self.is_tuned = matrix, axes, True
         self.size: int = matrix.shape[1]
-        self.rotation, self.spectra = np.eye(self.size), np.ones((1, self.size))
+        self.rotation, steps = np.eye(self.size), []
         if axes:
-            values, vectors = zip(*(_eigen(axis) for axis in axes), strict=True)
+            values, vectors = zip(*map(_eigen, axes), strict=True)
             self.rotation = reduce(lambda one, other: np.asarray(np.kron(one, other)), vectors)
             grids = np.meshgrid(*values, indexing="ij")
             steps = [grid.ravel() for grid, axis in zip(grids, axes, strict=True) if axis.knots]
-            self.spectra = np.array([self.spectra[0], *steps, *np.square(steps)])
-        self.strengths = np.ones(len(self.spectra))
-        self.strengths[0] = 0.1
+        # The eigenvalues of each of `Term.penalties`.
+        self.spectra = np.array([np.ones(self.size), *steps, *np.square(steps)])
+        self.strengths = np.array([0.5, *np.ones(2 * len(steps))])
 
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(axis.column for axis in self.axes)
 
     @property
-    def width(self) -> float:
-        """A row's non-zeros."""
-        return float(self.matrix.size / self.matrix.shape[0])
-
-    @property
     def precisions(self) -> Floats:
-        return self.strengths @ self.spectra
+        return np.asarray(self.strengths @ self.spectra)
 
     def prior(self) -> Floats:
         return (self.rotation * self.precisions) @ self.rotation.T
@@ -60,7 +55,6 @@ class Piece:
         self.strengths = coarser.strengths * scales / ratios.prod()
 
 
-@lru_cache(maxsize=256)
 def _eigen(axis: Axis) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(axis.roughness())
     return values.clip(0), vectors

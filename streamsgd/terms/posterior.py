@@ -64,8 +64,9 @@ class Posterior:
         prices = freedom * np.log1p(values / scales).sum(axis=1)
         best = np.argmax(fits / self.noise - prices)
         piece.strengths = piece.strengths * scales[best]
-        if fits[best] / self.noise <= prices[best]:
-            return 0.0
+        gain = float(fits[best] / self.noise - prices[best]) / 2
+        if gain <= 0 or self._response.has_classes:
+            return gain
         # Where noise is uneven, what counts is the noise of the rows that the piece moves.
         theta = vectors @ (pulls / (values + scales[best])[:, None])
         others = self._root.T @ (explained @ theta)
@@ -75,27 +76,27 @@ class Posterior:
         noise = max(self.noise, say @ squares / say.sum())
         return float(fits[best] / noise - prices[best]) / 2
 
-    def losses(self) -> Iterator[tuple[Piece, float]]:
-        """Of leaving out each piece, by the Savage-Dickey ratio."""
-        for piece, own in self._places():
-            root = self._root[own.start :, own]
-            factor = linalg.cholesky(root.T @ root, lower=True)
-            fit = np.square(linalg.solve_triangular(factor, self._theta[own], lower=True)).sum()
-            price = -2 * np.log(factor.diagonal()).sum() - np.log(piece.precisions).sum()
-            yield piece, float(fit / self.noise - self._response.freedom * price) / 2
+    def loss(self, piece: Piece) -> float:
+        """Of leaving it out, by the Savage-Dickey ratio."""
+        own = dict(self._places())[piece]
+        root = self._root[own.start :, own]
+        factor = linalg.cholesky(root.T @ root, lower=True)
+        fit = np.square(linalg.solve_triangular(factor, self._theta[own], lower=True)).sum()
+        price = -2 * np.log(factor.diagonal()).sum() - np.log(piece.precisions).sum()
+        return float(fit / self.noise - self.freedom * price) / 2
 
-    def change(self, new: Piece | None = None, old: Piece | None = None) -> None:
+    def change(self, new: Sequence[Piece], old: Piece | None = None) -> None:
         self._tune()
         if old:
-            own = np.r_[dict(self._places())[old]]
+            own = dict(self._places())[old]
             self._gram = np.delete(np.delete(self._gram, own, axis=0), own, axis=1)
             self._pull = np.delete(self._pull, own, axis=0)
             self.pieces.remove(old)
-        if new:
-            across, own = self._across(new), products(new.matrix, new.matrix, self.weights)
-            self._gram = np.block([[self._gram, across], [across.T, own]])
-            self._pull = np.vstack([self._pull, new.matrix.T @ self._weighted])
-            self.pieces.append(new)
+        for piece in new:
+            across, corner = self._across(piece), products(piece.matrix, piece.matrix, self.weights)
+            self._gram = np.block([[self._gram, across], [across.T, corner]])
+            self._pull = np.vstack([self._pull, piece.matrix.T @ self._weighted])
+            self.pieces.append(piece)
         self._solve()
         self._score()
 

@@ -19,7 +19,7 @@ class Response:
     def __init__(self, sample: Sample, target: Floats, weight: Floats) -> None:
         self._loss, self._weight = losses.Loss.named(sample.loss, sample.quantile), weight[:, None]
         traits = losses.TRAITS["logistic"] if sample.classes else self._loss.traits
-        self.is_quadratic = traits.is_quadratic
+        self.is_quadratic, self.has_classes = traits.is_quadratic, traits.has_classes
         self.least_noise = 1.0 if traits.has_classes else _LEAST_NOISE
         # Where classes can be told apart for sure, the evidence would have scores grow without end.
         self.least_strength = 1e-2 if traits.has_classes else 1e-6

@@ -1,6 +1,6 @@
 """Quick score tests on the residuals, which say what is worth a proper look."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,23 +35,34 @@ class Screen:
     def __init__(self, variables: Sequence[Variable], count: int = _WAVES) -> None:
         self._waves = {variable.name: waves(variable, count) for variable in variables}
         self.names, self._all = list(self._waves), np.vstack(list(self._waves.values()))
-        self._sizes = np.array([len(each) for each in self._waves.values()])
+        self._sizes = [len(each) for each in self._waves.values()]
         self._squares = np.square(self._all)
 
-    def scores(self, fit: Posterior, columns: Iterable[str]) -> Floats:
-        """For each column, of crossing it with these."""
-        parent = np.ones((1, self._all.shape[1]), np.float32)
-        for k, column in enumerate(columns):
-            own = self._waves[column]
-            parent = (parent[: 6 if k else None, None] * own[: 6 if k else None]).reshape(
-                -1, own.shape[1]
-            )
+    def alone(self, fit: Posterior) -> Floats:
+        """A score for each column's curve."""
+        return self._scores(fit, np.ones_like(self._all[:1]), [1]).ravel()
+
+    def pairs(self, fit: Posterior) -> Floats:
+        return self._scores(fit, self._all, self._sizes)
+
+    def with_cross(self, fit: Posterior, columns: Sequence[str]) -> Floats:
+        """A score for each column as one more of this cross."""
+        parent = np.ones_like(self._all[:1])
+        for column in columns:
+            own = self._waves[column][: _WAVES - 1]
+            parent = (parent[:, None] * own).reshape(-1, own.shape[1])
+        return self._scores(fit, parent, [len(parent)]).ravel()
+
+    def _scores(self, fit: Posterior, others: Singles, sizes: list[int]) -> Floats:
+        """The standardised chi-square of each column's waves times each group of the others."""
         pulls = fit.pulls.T.astype(np.float32)
-        variances = (np.square(parent) * np.square(pulls).sum(axis=0)) @ self._squares.T
-        squares = sum(np.square((parent * pull) @ self._all.T) for pull in pulls)
-        excess = (squares / (variances + 1e-30) - 1).sum(axis=0)
-        totals = np.add.reduceat(excess, self._sizes.cumsum() - self._sizes)
-        return np.asarray(totals / np.sqrt(len(parent) * self._sizes), float)
+        noise = (np.square(pulls).sum(axis=0) + fit.weights * fit.noise * fit.freedom) / 2
+        variances = (np.square(others) * noise.astype(np.float32)) @ self._squares.T
+        squares = sum(np.square((others * pull) @ self._all.T) for pull in pulls)
+        excess = squares / (variances + 1e-30) - 1
+        for axis, own in enumerate((sizes, self._sizes)):
+            excess = np.add.reduceat(excess, np.cumsum(own) - own, axis)
+        return np.asarray(excess / np.sqrt(np.outer(sizes, self._sizes)), float)
 
 
 def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: Posterior) -> Axis:

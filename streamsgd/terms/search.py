@@ -1,12 +1,12 @@
 """Forward selection of terms by the evidence that each gains for what it costs.
 
-A move adds a term on a coarse grid, or refines one. Gains mostly shrink as the model grows, so only
-the best move is judged again: Minoux's lazy greedy method (1978).
+A proposal adds a term on a coarse grid, or refines one. Gains mostly shrink as the model grows, so
+only the best proposal is judged again: Minoux's lazy greedy method (1978).
 """
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,12 +18,17 @@ from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 log = logging.getLogger(__name__)
 
-CURVE_KNOTS, CROSS_KNOTS, CYCLE_KNOTS, CROSS_LABELS = 16, 4, 7, 13
-_MOST_KNOTS, _LARGEST_TERM = 49, 700
-_LEAST_GAIN = 3.0  # of evidence: odds of 20 to 1
-_MOST_WIDTH, _CELLS_A_NON_ZERO = 110, 8
-_POOL, _CURVES, _SHORTLIST, _MOVES_A_ROUND = 20, 32, 10, 6
-_MOST_LOOKS, _MOST_AXES = 300, 3
+_CURVE_KNOTS, _CYCLE_KNOTS = 20, 25
+_PAIR_KNOTS, _CROSS_KNOTS, _CROSS_CYCLE_KNOTS, _CROSS_LABELS = 5, 4, 7, 13  # to begin with
+_MOST_KNOTS, _MOST_AXES, _LARGEST_TERM = 65, 3, 700
+_MOST_NON_ZEROS, _CELLS_A_NON_ZERO = 96, 8  # what a row costs, and its worth in cells
+_CURVES, _POOL, _MOST_POOL = 32, 20, 64  # columns that may get a curve, and that may be crossed
+_SHORTLIST, _STEPS_A_ROUND, _PATIENCE, _MOST_LOOKS = 10, 6, 3, 200
+# In evidence. A needless term is shrunk and does little harm, so it need not be likely to be real.
+_LEAST_PRICE, _DISCOUNT = 1.5, 3.5
+_NEAR_ENOUGH = 0.7  # to the best merit
+_LONG_SAMPLE = 10_000  # rows, from which a search takes long enough to show progress
+_UNSEEN = 10.0  # rows' worth of belief that a cycle is as the sample found it
 
 
 @dataclass(eq=False)
@@ -31,148 +36,196 @@ class Proposal:
     axes: Axes
     counts: tuple[int, ...] = ()  # the knots or labels that were asked of each axis of a cross
     old: Piece | None = None  # which it replaces
-    gain: float = 0.0
+    gain: float = 0.0  # less its price
     merit: float = math.inf
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+
+def proposal_for(variables: Sequence[Variable]) -> Proposal:
+    """Of one column by itself, or of the coarsest cross of several."""
+    first, *others = variables
+    if others:
+        counts = tuple(_first_count(variable, len(variables)) for variable in variables)
+        return Proposal(tuple(v.axis(n) for v, n in zip(variables, counts, strict=True)), counts)
+    if isinstance(first, Labelled):
+        return Proposal((first.axis(first.levels),))
+    if first.period:
+        return Proposal((first.axis(_CYCLE_KNOTS),))
+    # It reaches the extremes, so that it can undo the number's line there.
+    knots = np.union1d(first.knots(_CURVE_KNOTS), first.distinct[0][[0, -1]])
+    return Proposal((first.axis_at(knots),))
+
+
+def _first_count(variable: Variable, axes: int) -> int:
+    if isinstance(variable, Labelled):
+        return _CROSS_LABELS
+    return _CROSS_CYCLE_KNOTS if variable.period else _PAIR_KNOTS if axes == 2 else _CROSS_KNOTS
+
+
+def given_piece(proposal: Proposal, variables: Variables) -> Piece:
+    """For a term that the model gets whatever the evidence."""
+    piece = Piece(variables.design(proposal.axes), proposal.axes)
+    if any(variables.named[column].is_unseen for column in piece.columns):
+        piece.is_tuned, piece.strengths = False, piece.strengths * _UNSEEN
+    return piece
 
 
 class Selection:
     def __init__(self, variables: Variables, fit: Posterior, most_cells: int) -> None:
         self._variables, self._fit, self._most_cells = variables, fit, most_cells
-        self._moves: list[Proposal] = []
+        self._proposals: list[Proposal] = []
         self._tried: set[frozenset[str]] = set()
+        self._rivals = dict[int, int]()  # by its axes, the terms that one is picked from
         self._looks = 0
-        self.gained = 0.0  # of evidence
+        self.sure_gain = 0.0  # of the terms that are likely to be real
 
-    def curve(self, number: Numeric) -> Proposal:
-        if number.period:
-            return Proposal((number.axis(25),))
-        knots = np.union1d(number.knots(CURVE_KNOTS), number.distinct[0][[0, -1]])
-        return Proposal((number.axis_at(knots),))
-
-    def cross(self, columns: Iterable[str]) -> Proposal:
-        variables = [self._variables.named[column] for column in columns]
-        counts = tuple(
-            CROSS_LABELS if isinstance(v, Labelled) else CYCLE_KNOTS if v.period else CROSS_KNOTS
-            for v in variables
-        )
-        return Proposal(tuple(v.axis(n) for v, n in zip(variables, counts, strict=True)), counts)
+    def insist(self, proposals: Sequence[Proposal]) -> None:
+        pieces = [given_piece(proposal, self._variables) for proposal in proposals]
+        self._fit.change(pieces)
+        self._fit.settle(2, steps=3)
+        for proposal, piece in zip(proposals, pieces, strict=True):
+            self._proposals += self._finer(proposal, piece)
 
     def find_curves(self) -> None:
         numbers = [n for n in self._variables.numbers if n.levels > 2 and not n.period]
+        self._rivals[1] = len(numbers)
         if len(numbers) > _CURVES:
-            scores = Screen(numbers).scores(self._fit, ())
+            scores = Screen(numbers).alone(self._fit)
             numbers = [numbers[k] for k in np.argsort(-scores)[:_CURVES]]
-        self._moves += map(self.curve, numbers)
-        self.climb()
+        self._proposals += [proposal_for([number]) for number in numbers]
+        self._climb()
 
-    def find_crosses(self, variables: list[Variable]) -> None:
+    def find_crosses(self) -> None:
+        variables = [v for v in self._variables.named.values() if v.can_be_crossed]
         if len(variables) < 2:
             return
-        screen, misses = Screen(self._pool(variables)), 0
-        while self._looks < _MOST_LOOKS and misses < 1:
-            self._moves += map(self.cross, self._shortlist(screen))
-            misses += not self.climb(_MOVES_A_ROUND)
+        screen, self._looks = Screen(self._pool(variables)), 0
+        misses = 0
+        while self._looks < _MOST_LOOKS and misses < _PATIENCE:
+            pairs = sum(len(piece.axes) == 2 for piece in self._fit.pieces)
+            self._rivals |= {2: math.comb(len(variables), 2), 3: len(variables) * pairs}
+            for columns in self._shortlist(screen):
+                self._proposals.append(proposal_for([v for v in variables if v.name in columns]))
+            misses += not self._climb(_STEPS_A_ROUND)
+        self._proposals.clear()
 
     def place_knots(self) -> None:
+        """And make any other refinement that has been proposed."""
         for piece in self._fit.pieces:
             number = self._variables.named[piece.columns[0]] if len(piece.axes) == 1 else None
             if isinstance(number, Numeric) and piece.is_tuned:
                 axis = with_kinks(self._variables, number, piece.axes[0], self._fit)
-                self._moves += [Proposal((axis,), old=piece)] * (axis != piece.axes[0])
-        self.climb()
-
-    def climb(self, most_moves: float = math.inf) -> int:
-        """Make the best moves. Returns how many."""
-        made = 0
-        while self._moves and made < most_moves:
-            move = max(self._moves, key=lambda move: move.merit)
-            self._moves.remove(move)
-            piece = self._judged(move)
-            if piece is None:
-                continue
-            if move.merit < max((other.merit for other in self._moves), default=0) * 0.7:
-                self._moves.append(move)
-            else:
-                self.make(move, piece)
-                made += 1
-                self.gained += move.gain - _LEAST_GAIN
-        if made:
-            self._fit.settle(1)
-            terms, cells = len(self._fit.pieces) - 2, self._cells
-            log.info("Choosing terms: %d so far, with %d coefficients.", terms, cells)
-        return made
-
-    def piece(self, move: Proposal) -> Piece:
-        return Piece(self._variables.design(move.axes), move.axes)
-
-    def make(self, move: Proposal, piece: Piece) -> None:
-        if move.old:
-            piece.inherit(move.old)
-            self._moves = [other for other in self._moves if other.old is not move.old]
-        self._fit.change(piece, move.old)
-        self._moves += self._finer(move, piece)
+                self._proposals += [Proposal((axis,), old=piece)] * (axis != piece.axes[0])
+        self._looks = 0
+        while self._climb(_STEPS_A_ROUND):
+            pass
 
     def prune(self) -> None:
         """Drop the terms that later ones have made needless."""
-        while True:
-            losses = {p: loss for p, loss in self._fit.losses() if self._is_optional(p)}
-            if not losses or min(losses.values()) > _LEAST_GAIN / 3:
-                return
+        while losses := {piece: self._fit.loss(piece) for piece in self._chosen}:
             piece = min(losses, key=losses.__getitem__)
-            self._moves = [move for move in self._moves if move.old is not piece]
-            self._fit.change(old=piece)
+            if losses[piece] > _LEAST_PRICE / 2:
+                return
+            self._fit.change([], piece)
 
-    def _is_optional(self, piece: Piece) -> bool:
-        return len(piece.axes) > 1 or any(a.knots and not a.is_cycle for a in piece.axes)
+    @property
+    def _chosen(self) -> list[Piece]:
+        pieces = self._fit.pieces
+        return [p for p in pieces if p.axes[1:] or any(a.knots and not a.is_cycle for a in p.axes)]
 
     @property
     def _cells(self) -> int:
         return sum(piece.size for piece in self._fit.pieces if piece.axes)
 
-    def _judged(self, move: Proposal) -> Piece | None:
-        """Its piece, if that is affordable and gains enough."""
-        size = math.prod(axis.size for axis in move.axes)
-        cells = size - (move.old.size if move.old else 0)
-        if size > _LARGEST_TERM or self._cells + cells > self._most_cells:
-            return None
-        piece = self.piece(move)
-        width = 0 if move.old else piece.width
-        if width and width + sum(p.width for p in self._fit.pieces if p.axes) > _MOST_WIDTH:
+    def _climb(self, most_steps: float = math.inf) -> bool:
+        """Take up the best proposals. Returns whether there were any."""
+        steps = 0
+        while self._proposals and steps < most_steps and self._looks < _MOST_LOOKS:
+            best = max(self._proposals, key=lambda proposal: proposal.merit)
+            self._proposals.remove(best)
+            if not (piece := self._judged(best)):
+                continue
+            if any(best.merit < other.merit * _NEAR_ENOUGH for other in self._proposals):
+                self._proposals.append(best)
+                continue
+            if best.old:
+                piece.inherit(best.old)
+                self._proposals = [other for other in self._proposals if other.old is not best.old]
+            self._fit.change([piece], best.old)
+            self._proposals += self._finer(best, piece)
+            self.sure_gain += max(best.gain - _DISCOUNT, 0)
+            steps += 1
+        if steps:
+            self._fit.settle(1)
+            if len(self._fit.weights) >= _LONG_SAMPLE:
+                found = len(self._chosen), self._cells
+                log.info("Choosing terms: %d so far, with %d coefficients", *found)
+        return steps > 0
+
+    def _judged(self, proposal: Proposal) -> Piece | None:
+        """Its piece, if that is affordable and gains more than its price."""
+        old, axes = proposal.old, proposal.axes
+        cells = proposal.size - (old.size if old else 0)
+        non_zeros = 0 if old else _non_zeros(axes)
+        if (
+            proposal.size > _LARGEST_TERM
+            or self._cells + cells > min(self._most_cells, 200 + len(self._fit.weights) // 2)
+            or (
+                not old
+                and non_zeros + sum(_non_zeros(p.axes) for p in self._chosen) > _MOST_NON_ZEROS
+            )
+        ):
             return None
         self._looks += 1
-        gain = move.gain = self._fit.gain(piece)
-        move.merit = gain / math.sqrt(cells + _CELLS_A_NON_ZERO * width)
-        return piece if gain > _LEAST_GAIN else None
+        piece = Piece(self._variables.design(axes), axes)
+        proposal.gain = self._fit.gain(piece) - (_LEAST_PRICE if old else self._price(len(axes)))
+        proposal.merit = proposal.gain / math.sqrt(cells + _CELLS_A_NON_ZERO * non_zeros)
+        return piece if proposal.gain > 0 else None
 
-    def _finer(self, move: Proposal, piece: Piece) -> Iterator[Proposal]:
+    def _price(self, axes: int) -> float:
+        """From the odds against one more term, which Scott and Berger (2010) take from the data."""
+        chosen = sum(len(piece.axes) == axes for piece in self._chosen)
+        return max(math.log(self._rivals[axes] / (chosen + 1)) - _DISCOUNT, _LEAST_PRICE)
+
+    def _finer(self, proposal: Proposal, piece: Piece) -> Iterator[Proposal]:
         """With a knot between each two of one axis, or twice its labels."""
-        for k, (axis, count) in enumerate(zip(move.axes, move.counts, strict=False)):
-            finer = self._variables.named[axis.column].axis(2 * count - 1)
-            if axis.size < finer.size and count < _MOST_KNOTS:
-                axes = (*move.axes[:k], finer, *move.axes[k + 1 :])
-                yield Proposal(
-                    axes, (*move.counts[:k], 2 * count - 1, *move.counts[k + 1 :]), piece
-                )
+        for k, count in enumerate(proposal.counts):
+            axes, counts = list(proposal.axes), list(proposal.counts)
+            counts[k] = 2 * count - 1
+            axes[k] = self._variables.named[axes[k].column].axis(counts[k])
+            if axes[k].size > proposal.axes[k].size and count < _MOST_KNOTS and piece.is_tuned:
+                yield Proposal(tuple(axes), tuple(counts), piece)
 
     def _pool(self, variables: list[Variable]) -> list[Variable]:
-        """The columns that may be crossed."""
-        if len(variables) <= _POOL:
+        """The columns that may be crossed: those with a curve, or in a promising pair."""
+        most = min(int(_POOL * math.sqrt(Variables.MOST_ROWS / len(self._fit.weights))), _MOST_POOL)
+        if len(variables) <= most:
             return variables
-        screen = Screen(variables, 1)
-        scores = np.array([screen.scores(self._fit, [name]) for name in screen.names])
-        np.fill_diagonal(scores, 0)
-        return [variables[k] for k in sorted(np.argsort(-scores.max(axis=1))[:_POOL])]
+        scores = np.triu(Screen(variables, 1).pairs(self._fit), 1)
+        merits = np.maximum(scores.max(axis=0), scores.max(axis=1))
+        curved = {piece.columns[0] for piece in self._chosen}
+        merits += [np.median(merits) * (variable.name in curved) for variable in variables]
+        return [variables[k] for k in sorted(np.argsort(-merits)[:most])]
 
-    def _shortlist(self, screen: Screen) -> list[list[str]]:
-        crosses = [p.columns for p in self._fit.pieces if 1 < len(p.axes) < _MOST_AXES]
-        scores: dict[frozenset[str], float] = {}
-        for parent in [(name,) for name in screen.names] + crosses:
-            for name, score in zip(screen.names, screen.scores(self._fit, parent), strict=True):
-                if (
-                    name not in parent
-                    and (columns := frozenset((*parent, name))) not in self._tried
-                ):
-                    scores[columns] = score
-        best = sorted(scores, key=lambda columns: -scores[columns])[:_SHORTLIST]
-        self._tried.update(best)
-        return [[name for name in screen.names if name in columns] for columns in best]
+    def _shortlist(self, screen: Screen) -> list[frozenset[str]]:
+        """Untried pairs, and crosses of the model with one more column."""
+        rows = dict(zip(((name,) for name in screen.names), screen.pairs(self._fit), strict=True))
+        crosses = [piece.columns for piece in self._chosen if 1 < len(piece.axes) < _MOST_AXES]
+        parents = [*rows.items(), *((c, screen.with_cross(self._fit, c)) for c in crosses)]
+        scores = {
+            frozenset((*parent, name)): score
+            for parent, row in parents
+            for name, score in zip(screen.names, row.tolist(), strict=True)
+            if name not in parent
+        }
+        best = sorted((c for c in scores if c not in self._tried), key=lambda c: -scores[c])
+        self._tried.update(best[:_SHORTLIST])
+        return best[:_SHORTLIST]
+
+
+def _non_zeros(axes: Axes) -> int:
+    """In a row. A number with two values is always at a knot."""
+    return 1 << sum(len(axis.knots) > 2 for axis in axes)

@@ -1,6 +1,7 @@
 """A sample column by column, and the axes that each column can give a term."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from streamsgd.compiled import Floats, Ints
+from streamsgd.features.derived import WEEKDAYS
 from streamsgd.learning import absurd
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.losses import TRAITS
@@ -15,10 +17,10 @@ from streamsgd.learning.terms import Axis
 from streamsgd.terms.sample import Sample
 
 Shares = tuple[Ints, Floats]  # for each row, the few cells that it lies in and its share of each
-_MOST_ROWS, _MOST_VALUES = 32_000, 4_000_000
+_MOST_VALUES = 4_000_000
+_MOST_COLUMNS, _MOST_CATEGORIES, _MOST_OF_A_BAG = 40, 100, 300  # that get cells
 _FEWEST_ROWS = 3  # that are worth a cell
 _TAIL = 0.002  # of the rows, which lie beyond the knots so that no outlier stretches them
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 @dataclass
@@ -50,6 +52,10 @@ class Numeric:
         if not self.period:
             return False
         return len(np.unique(self.distinct[0] * 12 // self.period)) <= 6
+
+    @property
+    def can_be_crossed(self) -> bool:
+        return self.levels > 1 and not self.is_unseen
 
     def line(self) -> Floats:
         centred = np.nan_to_num(self.values - self.mean)
@@ -96,20 +102,27 @@ class Labelled:
     labels: list[str]
     matrix: sparse.csr_array
     is_bag: bool
+    levels: int = 0  # how many of its labels have a cell; the others are shrunk one by one
 
     @cached_property
-    def levels(self) -> int:
-        """How many of its labels are worth a cell."""
-        counts = np.bincount(self.matrix.indices)
-        return len(self.labels) if self._is_week else int((counts >= _FEWEST_ROWS).sum())
+    def frequent(self) -> Ints:
+        """The rows of each label that is worth a cell."""
+        counts = np.bincount(self.matrix.indices, minlength=len(self.labels))
+        if _is_weekday(self.name):
+            return counts
+        return counts[counts >= _FEWEST_ROWS][: _MOST_OF_A_BAG if self.is_bag else _MOST_CATEGORIES]
 
     @property
-    def _is_week(self) -> bool:
-        return _is_weekday(self.name)
+    def is_narrow(self) -> bool:
+        return self.is_bag or bool(2 * self.frequent.sum() > self.matrix.nnz)
 
     @property
     def is_unseen(self) -> bool:
-        return self._is_week and len(np.unique(self.matrix.indices)) < len(_WEEKDAYS)
+        return _is_weekday(self.name) and not self.frequent.all()
+
+    @property
+    def can_be_crossed(self) -> bool:
+        return self.levels > 1 and not (self.is_bag or self.is_unseen)
 
     def axis(self, count: int) -> Axis:
         return Axis(column=self.name, labels=tuple(self.labels[: min(count, self.levels)]))
@@ -126,35 +139,30 @@ Variable = Numeric | Labelled
 class Variables:
     """Of as many rows as the search has time for. Nothing here depends on the examples' codes."""
 
-    def __init__(self, sample: Sample) -> None:
+    MOST_ROWS = 32_000
+
+    def __init__(self, sample: Sample, wanted: Collection[str]) -> None:
         examples = _thinned(sample)
         self.target, self.weight = examples.target, examples.weight / examples.weight.mean()
         self.numbers = [
             Numeric(name, values, sample.cycles.get(name))
             for name, values in zip(sample.numbers, examples.numbers.T.copy(), strict=True)
         ]
-        codes, places = np.unique(examples.codes, return_inverse=True)
-        pairs = sparse.csr_array(
-            (examples.values, places, examples.bounds), (len(examples), len(codes))
-        ).tocsc()
-        counts, found = np.diff(pairs.indptr).tolist(), defaultdict[str, dict[str, int]](dict)
-        features = [examples.features[code] for code in codes.tolist()]
-        for place in sorted(range(len(codes)), key=lambda k: (-counts[k], features[k])):
-            column, label = features[place]
-            found[column][label] = place
-        rare = {
-            column: found.pop(column)[""] for column in sorted(found) if [*found[column]] == [""]
-        }
-        self.rare_names, self.rare_numbers = list(rare), pairs[:, list(rare.values())].tocsr()
-        self.labelled = []
-        for column in sorted({*found, *sample.bags}):
-            labels, matrix = list(found[column]), pairs[:, list(found[column].values())].tocsr()
-            labels += [day for day in _WEEKDAYS if _is_weekday(column) and day not in labels]
+        pairs, places = _pairs_of(examples)
+        self.rare_names = sorted(column for column, own in places.items() if [*own] == [""])
+        rare = pairs[:, [places.pop(column)[""] for column in self.rare_names]]
+        rare.data /= np.repeat(
+            abs(rare).max(axis=0).toarray().ravel() + 1e-300, np.diff(rare.indptr)
+        )
+        self.rare_numbers, self.labelled = rare.tocsr(), []
+        for column in sorted({*places, *sample.bags}):
+            labels, matrix = [*places[column]], pairs[:, [*places[column].values()]].tocsr()
+            labels += [day for day in WEEKDAYS if _is_weekday(column) and day not in labels]
             matrix.resize(len(examples), len(labels))
             self.labelled.append(Labelled(column, labels, matrix, column in sample.bags))
+        _share_out(sample.most_cells // 2, self.labelled, wanted)
         everything: list[Variable] = [*self.numbers, *self.labelled]
         self.named = {variable.name: variable for variable in everything}
-        self._shares: dict[Axis, Shares] = {}
 
     def design(self, axes: tuple[Axis, ...]) -> sparse.csr_array:
         """Each row's share of each cell of a term."""
@@ -175,11 +183,36 @@ def _is_weekday(column: str) -> bool:
     return column.startswith("weekday(")
 
 
+def _pairs_of(examples: Examples) -> tuple[sparse.csc_array, dict[str, dict[str, int]]]:
+    """A matrix with a column for each feature, and by column and label its place there."""
+    features = sorted(set(examples.features.values()))
+    place_of = {feature: place for place, feature in enumerate(features)}
+    by_code = np.zeros(max(examples.features, default=0) + 1, np.int64)
+    by_code[[*examples.features]] = [place_of[feature] for feature in examples.features.values()]
+    given = examples.values, by_code[examples.codes], examples.bounds
+    pairs = sparse.csr_array(given, (len(examples), len(features))).tocsc()
+    places = defaultdict[str, dict[str, int]](dict)
+    for place in np.argsort(-np.diff(pairs.indptr), kind="stable").tolist():
+        column, label = features[place]
+        places[column][label] = place
+    return pairs, places
+
+
+def _share_out(cells: int, columns: list[Labelled], wanted: Collection[str]) -> None:
+    """Narrow columns and bags get cells, and so exact sums: evenly, if there are too few."""
+    columns = [c for c in columns if len(c.frequent) and (c.is_narrow or c.name in wanted)]
+    columns.sort(key=lambda c: (not (c.name in wanted or c.is_bag), len(c.frequent)))
+    columns = sorted(columns[: max(_MOST_COLUMNS, len(wanted))], key=lambda c: len(c.frequent))
+    for k, column in enumerate(columns):
+        column.levels = min(len(column.frequent), cells // (len(columns) - k))
+        cells -= column.levels
+
+
 def _thinned(sample: Sample) -> Examples:
     """And without the rows that hold an absurd value, which the learner will set aside."""
     examples = sample.examples
     width = len(sample.numbers) + (examples.bounds[-1] - examples.bounds[0]) // len(examples)
-    most = min(_MOST_ROWS, _MOST_VALUES // max(width, 1))
+    most = min(Variables.MOST_ROWS, _MOST_VALUES // max(width, 1))
     examples = examples.only(np.random.default_rng(0).permutation(len(examples)) < most)
     is_kept = examples.weight > 0
     has_magnitude = not (TRAITS[sample.loss].has_classes or sample.classes)
