@@ -99,5 +99,5 @@ def _linear_fit(sample: Sample, variables: Variables) -> Posterior:
     pieces += [given_piece(proposal_for([c]), variables) for c in variables.labelled if c.levels]
     wide = [variables.rare_numbers, *(c.matrix[:, c.levels :] for c in variables.labelled)]
     fit = Posterior(response, pieces, [matrix for matrix in wide if matrix.nnz])
-    fit.settle(2 if response.is_quadratic else 5)
+    fit.settle(5, steps=2)
     return fit

@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 
 _CURVE_KNOTS, _CYCLE_KNOTS = 20, 25
 _PAIR_KNOTS, _CROSS_KNOTS, _CROSS_CYCLE_KNOTS, _CROSS_LABELS = 5, 4, 7, 13  # to begin with
-_MOST_KNOTS, _MOST_AXES, _LARGEST_TERM = 65, 3, 700
+_MOST_KNOTS, _MOST_AXES, _LARGEST_TERM, _ROWS_A_CELL = 65, 3, 700, 4
 _MOST_NON_ZEROS, _CELLS_A_NON_ZERO = 96, 8  # what a row costs, and its worth in cells
 _CURVES, _POOL, _MOST_POOL = 32, 20, 64  # columns that may get a curve, and that may be crossed
 _SHORTLIST, _STEPS_A_ROUND, _PATIENCE, _MOST_LOOKS = 10, 6, 3, 200
 # In evidence. A needless term is shrunk and does little harm, so it need not be likely to be real.
-_LEAST_PRICE, _DISCOUNT = 1.5, 3.5
+_LEAST_PRICE, _DISCOUNT = 1.5, 2.5
 _NEAR_ENOUGH = 0.7  # to the best merit
 _LONG_SAMPLE = 10_000  # rows, from which a search takes long enough to show progress
 _UNSEEN = 10.0  # rows' worth of belief that a cycle is as the sample found it
@@ -75,7 +75,8 @@ def given_piece(proposal: Proposal, variables: Variables) -> Piece:
 
 class Selection:
     def __init__(self, variables: Variables, fit: Posterior, most_cells: int) -> None:
-        self._variables, self._fit, self._most_cells = variables, fit, most_cells
+        self._variables, self._fit = variables, fit
+        self._most_cells = min(most_cells, self._cells + 100 + len(fit.weights) // _ROWS_A_CELL)
         self._proposals: list[Proposal] = []
         self._tried: set[frozenset[str]] = set()
         self._rivals = dict[int, int]()  # by its axes, the terms that one is picked from
@@ -172,7 +173,7 @@ class Selection:
         non_zeros = 0 if old else _non_zeros(axes)
         if (
             proposal.size > _LARGEST_TERM
-            or self._cells + cells > min(self._most_cells, 200 + len(self._fit.weights) // 2)
+            or self._cells + cells > self._most_cells
             or (
                 not old
                 and non_zeros + sum(_non_zeros(p.axes) for p in self._chosen) > _MOST_NON_ZEROS

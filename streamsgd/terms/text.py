@@ -29,7 +29,8 @@ def parsed(text: str) -> tuple[Written, ...]:
     while words.skip("+"):
         terms.append(words.term())
     words.expect("", '"+" or "*"')
-    return tuple({frozenset(term.columns): term for term in terms}.values())
+    curves = [term for term in terms if term.is_curve]
+    return tuple({frozenset(term.columns): term for term in terms + curves}.values())
 
 
 def columns_in(text: str) -> list[str]:
