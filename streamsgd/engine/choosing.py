@@ -20,6 +20,7 @@ from streamsgd.features.encoder import Encoder
 from streamsgd.features.plan import Plan, decide
 from streamsgd.formats.table import Table, joined
 from streamsgd.learning.examples import Examples, Feature
+from streamsgd.terms.sample import TermSample
 
 _FIRST_MESSAGES, _MOST_MESSAGES = 250, 128_000
 _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS = 100, 30_000, 1000
@@ -192,12 +193,11 @@ def _examples(table: Table, plan: Plan, settings: Settings) -> Examples:
 
 
 def _with_terms(plan: Plan, examples: Examples, settings: Settings) -> Plan:
-    from streamsgd.terms import sample
     from streamsgd.terms.choosing import choose  # with SciPy, which is slow to import
 
     assert settings.terms
     most_cells = settings.max_terms or _MOST_CELLS
-    given = sample.Sample(
+    given = TermSample(
         examples,
         plan.numbers,
         plan.loss,

@@ -8,7 +8,7 @@ from streamsgd.learning.terms import Terms
 from streamsgd.terms.pieces import Piece
 from streamsgd.terms.posterior import Posterior
 from streamsgd.terms.response import Response
-from streamsgd.terms.sample import Sample
+from streamsgd.terms.sample import TermSample
 from streamsgd.terms.search import Selection, given_piece, proposal_for
 from streamsgd.terms.text import AUTO, LINEAR, Written, columns_in, parsed
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
@@ -17,7 +17,7 @@ _MOST_LINES = 512
 _WORTHWHILE, _WORTHWHILE_A_ROW = 3.0, 0.001  # of evidence, to give up the linear model
 
 
-def choose(sample: Sample, text: str) -> Terms:
+def choose(sample: TermSample, text: str) -> Terms:
     """The same sample gives the same terms. Without any, the model is linear."""
     text, pieces = text.strip(), []
     if text != LINEAR:
@@ -27,7 +27,7 @@ def choose(sample: Sample, text: str) -> Terms:
     return Terms(terms=tuple(terms), bags=tuple(sample.bags), cycles=tuple(sample.cycles))
 
 
-def _found(sample: Sample, variables: Variables) -> list[Piece]:
+def _found(sample: TermSample, variables: Variables) -> list[Piece]:
     fit = _linear_fit(sample, variables)
     selection = Selection(variables, fit, sample.most_cells)
     cycles = [proposal_for([number]) for number in variables.numbers if number.period]
@@ -45,7 +45,7 @@ def _found(sample: Sample, variables: Variables) -> list[Piece]:
     return fit.pieces
 
 
-def _fitted(sample: Sample, variables: Variables, text: str) -> list[Piece]:
+def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Piece]:
     written = [term for term in parsed(text) if _has_cells(term, variables)]
     if not written:
         return []
@@ -88,7 +88,7 @@ def _varies(variable: Variable | None, is_grid: bool) -> bool:
     return variable is not None and variable.levels > 0
 
 
-def _linear_fit(sample: Sample, variables: Variables) -> Posterior:
+def _linear_fit(sample: TermSample, variables: Variables) -> Posterior:
     response = Response(sample, variables.target, variables.weight)
     intercept = Piece(sparse.csr_array(np.ones((len(variables.target), 1))))
     intercept.is_tuned, intercept.strengths = False, np.array([0.01])

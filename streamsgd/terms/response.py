@@ -5,7 +5,7 @@ from scipy import special
 
 from streamsgd.compiled import Floats, kernel
 from streamsgd.learning import losses
-from streamsgd.terms.sample import Sample
+from streamsgd.terms.sample import TermSample
 
 _MOST_CLASSES = 8  # the rarer ones are searched as one
 _LEAST_NOISE = 1e-8  # beside the target's variance
@@ -16,7 +16,7 @@ _HALVINGS, _SLACK = 6, 1.01
 class Response:
     """It has a column for each class, or else one. All columns share the rows' weights."""
 
-    def __init__(self, sample: Sample, target: Floats, weight: Floats) -> None:
+    def __init__(self, sample: TermSample, target: Floats, weight: Floats) -> None:
         self._loss, self._weight = losses.Loss.named(sample.loss, sample.quantile), weight[:, None]
         traits = losses.TRAITS["logistic"] if sample.classes else self._loss.traits
         self.is_quadratic, self.has_classes = traits.is_quadratic, traits.has_classes

@@ -8,7 +8,7 @@ from streamsgd.learning.losses import LossName
 
 
 @dataclass(frozen=True)
-class Sample:
+class TermSample:
     examples: Examples
     numbers: Sequence[str]  # the names of its dense numbers
     loss: LossName

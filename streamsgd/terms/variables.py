@@ -14,7 +14,7 @@ from streamsgd.learning import absurd
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.losses import TRAITS
 from streamsgd.learning.terms import Axis
-from streamsgd.terms.sample import Sample
+from streamsgd.terms.sample import TermSample
 
 Shares = tuple[Ints, Floats]  # for each row, the few cells that it lies in and its share of each
 _MOST_VALUES = 4_000_000
@@ -141,7 +141,7 @@ class Variables:
 
     MOST_ROWS = 32_000
 
-    def __init__(self, sample: Sample, wanted: Collection[str]) -> None:
+    def __init__(self, sample: TermSample, wanted: Collection[str]) -> None:
         examples = _thinned(sample)
         self.target, self.weight = examples.target, examples.weight / examples.weight.mean()
         self.numbers = [
@@ -208,7 +208,7 @@ def _share_out(cells: int, columns: list[Labelled], wanted: Collection[str]) -> 
         cells -= column.levels
 
 
-def _thinned(sample: Sample) -> Examples:
+def _thinned(sample: TermSample) -> Examples:
     """And without the rows that hold an absurd value, which the learner will set aside."""
     examples = sample.examples
     width = len(sample.numbers) + (examples.bounds[-1] - examples.bounds[0]) // len(examples)

@@ -7,7 +7,7 @@ from streamsgd.errors import UsageError
 from streamsgd.learning.examples import Examples
 from streamsgd.terms.choosing import choose
 from streamsgd.terms.pieces import Piece
-from streamsgd.terms.sample import Sample
+from streamsgd.terms.sample import TermSample
 from streamsgd.terms.text import text_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -29,7 +29,7 @@ def sample_of(columns, target, loss="squared", **options):
     found, values = np.reshape(pairs, (-1, 2)).T
     features, weights = dict(enumerate(codes)), np.ones(len(target))
     given = np.array(bounds), found.astype(np.int64), values, features, 1.0 * target, weights
-    return Sample(Examples(dense, *given, complete=False), numbers, loss, **options)
+    return TermSample(Examples(dense, *given, complete=False), numbers, loss, **options)
 
 
 def chosen(sample, text="auto"):
