@@ -27,7 +27,7 @@ _FEWEST_EXAMPLES, _ENOUGH_EXAMPLES, _ENOUGH_OF_A_CLASS = 100, 30_000, 1000
 _ENOUGH_CELLS, _ENOUGH_BYTES = 4_000_000, 64 << 20
 _PATIENCE = 1.25
 _ROWS_OF_A_FILE = 64_000
-_MOST_CELLS = 1500
+_MOST_CELLS, _FEW_PARTITIONS = 1500, 16
 Span = tuple[int, int]  # of offsets
 Read = Callable[[int, int], Iterable[Entry]]
 
@@ -81,7 +81,7 @@ class Chooser:
         if not (base and examples and (is_final or len(examples) >= _FEWEST_EXAMPLES)):
             self._tried = sum(own.size for own in logs) if is_final else size
             return None
-        chosen = _with_terms(base, examples, self._settings)
+        chosen = _with_terms(base, examples, self._settings, len(logs))
         return chosen.model_copy(update={"sampled": size, "is_final": is_final})
 
     def _sample(
@@ -120,7 +120,7 @@ def plan_for_dataset(record: EpochStart, tables: Sequence[Table], settings: Sett
     settings.check_against(record.columns)
     plan, _ = decide(record.columns, settings, settings.loss, whole=True)
     table = _joined(tables)
-    chosen = _with_terms(plan, _examples(table, plan, settings), settings)
+    chosen = _with_terms(plan, _examples(table, plan, settings), settings, record.partitions)
     return chosen.model_copy(update={"sampled": table.rows, "is_final": True})
 
 
@@ -192,11 +192,14 @@ def _examples(table: Table, plan: Plan, settings: Settings) -> Examples:
     )
 
 
-def _with_terms(plan: Plan, examples: Examples, settings: Settings) -> Plan:
+def _with_terms(plan: Plan, examples: Examples, settings: Settings, partitions: int) -> Plan:
     from streamsgd.terms.choosing import choose  # with SciPy, which is slow to import
 
     assert settings.terms
-    most_cells = settings.max_terms or _MOST_CELLS
+    # Each partition keeps the square of them, and a server holds all partitions.
+    most_cells = settings.max_terms or int(
+        _MOST_CELLS * min(_FEW_PARTITIONS / partitions, 1) ** 0.5
+    )
     given = TermSample(
         examples,
         plan.numbers,
