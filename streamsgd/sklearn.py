@@ -16,6 +16,7 @@ from streamsgd.compiled import Floats, Ints
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.settings import Settings, validated
 from streamsgd.features.plan import Plan, Role
+from streamsgd.features.profile import MOST_CLASSES
 from streamsgd.formats.table import Table
 from streamsgd.model.export import export_of
 from streamsgd.model.scorer import Predictions
@@ -28,7 +29,7 @@ try:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.utils import assert_all_finite, check_array, check_random_state
     from sklearn.utils.class_weight import compute_class_weight
-    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 except ImportError as error:
     raise ImportError(
@@ -40,6 +41,7 @@ _EPOCH_ROWS = 100_000  # an epoch's end costs as much as thousands of narrow row
 _CHECKS = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "accept_sparse": "csr"}
 _NARROW = 128  # so few columns of a sparse matrix are as quickly learned with their zeros
 _COMMON = 0.1  # and so is a column that this share of the rows has
+_NOT_SEEN = 1e-16  # the probability of a class that no row has had yet
 _ROW = "(row)"  # leads from a shuffled frame to the sparse matrix
 
 
@@ -189,8 +191,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "model_"):
             settings = self._settings(X, epoch_size=_EPOCH_ROWS)
             roles = dict.fromkeys(self._names(self._dense), Role(kind="number"))
-            labels = ("0", "1") if isinstance(self, Classifier) else None
-            plan = Plan(loss=settings.loss or "squared", labels=labels, roles=roles)
+            classes = len(getattr(self, "classes_", ()))
+            labels, loss = ("0", "1") if classes == 2 else None, settings.loss or "squared"
+            plan = Plan(loss=loss, labels=labels, has_many_classes=classes > 2, roles=roles)
             is_known = not (self._is_mixed or self.terms)  # so that no rows are held for a plan
             self.model_ = Model.of(Checkpoint.new(settings, plan=plan if is_known else None))
         self.model_.learn_many(self._rows(X), target, weight)
@@ -201,10 +204,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         X = validate_data(self, X, reset=False, skip_check_array=self._is_mixed, **_CHECKS)
         return self.model_.predictions(self._rows(X), impute=True)
 
-    def _line(self) -> Floats:
+    def _line(self, label: str | None = None) -> Floats:
         """The intercept, and then each feature's slope, which is 0 unless it is a number."""
         check_is_fitted(self)
         export, names = self.model_.predictor().export, self._names()
+        export = (export.classes or {}).get(label or "", export)
         slopes = {name: number.coefficient for name, number in export.numbers.items()}
         return np.array([export.intercept, *(slopes.get(name, 0.0) for name in names)])
 
@@ -254,22 +258,17 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Logistic regression for two classes. The parameters are as for `Regressor`."""
+    """Logistic regression, for any number of classes. The parameters are as for `Regressor`."""
 
     class_weight: Any = None  # by class, or "balanced"
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y = self._validated(X, y, True)
-        self.classes_ = _two_classes(y)
+        self.classes_ = _classes_of(y)
         return self._replay(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """The first call needs `classes`, unless both are in its `y`."""
+        """The first call needs `classes`, unless all are in its `y`."""
         is_first = not hasattr(self, "model_")
         if self.class_weight == "balanced":
             raise ValueError(
@@ -282,33 +281,45 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             return self
         X, y = self._validated(X, y, is_first)
         if is_first:
-            self.classes_ = _two_classes(y if classes is None else classes)
+            self.classes_ = _classes_of(y if classes is None else classes)
         return self._stream(X, y, sample_weight)
 
     def decision_function(self, X: Any) -> Floats:
-        return self._predictions(X).scores
+        check_is_fitted(self)
+        is_binary = len(self.classes_) == 2
+        return self._predictions(X).scores if is_binary else np.log(self.predict_proba(X))
 
     def predict_proba(self, X: Any) -> Floats:
-        chances = self._predictions(X).values
-        return np.column_stack((1 - chances, chances))
+        found = self._predictions(X)
+        known = found.values if found.classes else np.column_stack((1 - found.values, found.values))
+        if len(self.classes_) == 2:
+            return known
+        chances = np.full((len(known), len(self.classes_)), _NOT_SEEN)
+        chances[:, [int(label) for label in self.model_.predictor().export.labels or ()]] = known
+        return chances
 
     def predict(self, X: Any) -> Any:
-        is_positive = self.decision_function(X) > 0
-        return self.classes_[is_positive.astype(int)]
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)]
 
     @property
     def coef_(self) -> Floats:
-        return self._line()[None, 1:]
+        return self._lines()[:, 1:]
 
     @property
     def intercept_(self) -> Floats:
-        return self._line()[:1]
+        return self._lines()[:, 0]
+
+    def _lines(self) -> Floats:
+        check_is_fitted(self)
+        count = len(self.classes_)
+        return np.array([self._line(str(k)) for k in range(count if count > 2 else 1)])
 
     def _target(self, y: Any) -> Floats:
-        is_positive = y == self.classes_[1]
-        if not (is_positive | (y == self.classes_[0])).all():
+        """The place of each row's class."""
+        if not np.isin(y, self.classes_).all():
             raise ValueError(f"y has a label that is not in classes_, {self.classes_!r}.")
-        return np.asarray(is_positive, float)
+        return np.asarray(self.classes_.searchsorted(y), float)
 
     def _weights(self, y: Any, sample_weight: Any) -> Floats | None:
         weight = super()._weights(y, sample_weight)
@@ -323,14 +334,12 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return super()._weights(y, of_classes[places] * (1.0 if weight is None else weight))
 
 
-def _two_classes(y: Any) -> Any:
+def _classes_of(y: Any) -> Any:
     check_classification_targets(y)
-    if (kind := type_of_target(y, input_name="y")) != "binary":
-        raise ValueError(f"Only binary classification is supported. The target is {kind}.")
-    if len(classes := np.unique(y)) < 2:
-        raise ValueError(
-            "There is only one class. Give two, or name both in partial_fit's classes."
-        )
+    if len(classes := np.unique(y)) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES}.")
+    if len(classes) < 2:
+        raise ValueError("There is only one class. Give two, or name all in partial_fit's classes.")
     return classes
 
 

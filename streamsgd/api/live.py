@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamsgd.compiled import Step, unchecked
+from streamsgd.compiled import Floats, Step, unchecked
 from streamsgd.engine.partition import Partition
 from streamsgd.features.featurizer import class_of
 from streamsgd.features.plain import plain_examples
@@ -31,6 +31,26 @@ class LiveScorer(RowScorer):
     def follows(self, learner: Learner | None) -> bool:
         own = self.learner
         return learner is own and own.layout is self.layout and own.optimizer is self._optimizer
+
+
+class LiveClassScorer(LiveScorer):
+    """For more than two classes, and as long as none is new."""
+
+    def __init__(
+        self, learner: Learner, target: str, roles: Mapping[str, Role], classes: Mapping[str, int]
+    ) -> None:
+        super().__init__(learner, target, roles)
+        self.classes, order, tables = tuple(classes), [*classes.values()], self.refresh
+
+        def refresh() -> Floats:
+            self.table = tables()[order]
+            return self.table
+
+        self.refresh = refresh
+
+    def follows(self, learner: Learner | None) -> bool:
+        known = self.learner.classes
+        return super().follows(learner) and known is not None and len(known) == len(self.classes)
 
 
 class PlainRows:
@@ -82,7 +102,7 @@ class PlainRows:
         features, layout = partition.state.features, learner.layout
         if not (features.plan and learner.rows and layout.dense) or partition.state.settings.weight:
             return False
-        if layout.terms:
+        if layout.terms or features.plan.has_many_classes:
             return False
         roles = features.roles
         return all(n in roles and roles[n].kind == "number" for n in layout.numbers[: layout.dense])

@@ -118,18 +118,20 @@ class Model:
         if inputs.is_array(X):
             self._width = np.shape(X)[1]
 
-    def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> float:
+    def predict_one(self, x: Mapping[Any, Any], impute: bool = False) -> Any:
         """In the target's units; for logistic loss, the probability of the positive class.
 
+        With more than two classes, it is a dict with the probability of each.
         A feature that every learned row had is required, unless `impute` is true.
         """
         if not self._origin and not math.isnan(value := self._stream.predict_if_plain(x)):
             return value
         scorer = self._origin or self._stream.scorer()
-        return scorer.predict_records([x], impute).values.item(0)
+        found = scorer.predict_records([x], impute)
+        return found.by_class()[0] if found.classes else found.values.item(0)
 
     def predict_many(self, X: Any, impute: bool = False) -> Floats:
-        """What `predict_one` gives for each row."""
+        """What `predict_one` gives for each row; or a column for each of many `classes`."""
         return self._predictions(self._origin or self._stream.scorer(), X, impute).values
 
     def predictions(self, X: Any, impute: bool = False) -> Predictions:
@@ -145,6 +147,11 @@ class Model:
     def report(self) -> Report:
         """What `streamsgd show --json` prints, as an object."""
         return report_of(self._stream.published())
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """In the order of `predict_many`'s columns, if there are more than two."""
+        return (self._origin or self._stream.scorer()).classes
 
     @property
     def settings(self) -> Settings:

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from streamsgd.api.live import LiveScorer, PlainRows
+from streamsgd.api.live import LiveClassScorer, LiveScorer, PlainRows
 from streamsgd.api.recent import RecentRows
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.choosing import Chooser
@@ -17,6 +17,7 @@ from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.progress import Output
 from streamsgd.engine.replanning import news_of, strays_of
+from streamsgd.features.classes import in_order
 from streamsgd.features.plan import Plan
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import TableBuilder
@@ -72,7 +73,12 @@ class LiveStream:
             partition, state = self._partition, self._partition.served().state
             served = state.model.learner
             learner = served if served and served.rows else self.published().learner
-            self._scorer = LiveScorer(learner, self._target, state.features.roles)
+            given = learner, self._target, state.features.roles
+            if learner.classes is None:
+                self._scorer = LiveScorer(*given)
+            else:
+                classes = in_order(state.features.classes, learner.classes)
+                self._scorer = LiveClassScorer(*given, classes)
             if PlainRows.suit(partition, learner):
                 self._plain = PlainRows(partition, self._scorer)
         if not self._is_fresh:

@@ -4,17 +4,18 @@ import json
 import logging
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from streamsgd.cli.options import OutputOptions
 from streamsgd.engine.checkpoint import EpochSummary
 from streamsgd.engine.progress import Curves
 from streamsgd.errors import printable
 from streamsgd.model.published import Published
-from streamsgd.model.report import Report, report_of
+from streamsgd.model.report import Fit, Report, report_of
 
 log = logging.getLogger("streamsgd")
 
-_SHOWN_EFFECTS, _SHOWN_COEFFICIENTS, _SHOWN_CATEGORIES = 15, 40, 12
+_SHOWN_EFFECTS, _SHOWN_COEFFICIENTS, _SHOWN_CATEGORIES, _SHOWN_CLASSES = 15, 40, 12, 8
 
 
 def announce(epoch: EpochSummary, epsilon: float | None) -> None:
@@ -64,11 +65,22 @@ def compared(scores: Mapping[str, float], baseline: Mapping[str, float]) -> str:
     return ", ".join(f"{n} {score:.4g} (baseline {baseline[n]:.4g})" for n, score in scores.items())
 
 
+def _fits(report: Report) -> Mapping[str, Fit | Report]:
+    """By the heading of its column: the model's, or those of its first classes."""
+    return dict(islice((report.classes or {}).items(), _SHOWN_CLASSES)) or {"coefficient": report}
+
+
 def _effects(report: Report, predicted: str) -> Iterable[str]:
     def kind(name: str) -> str:
         if (column := report.columns.get(name)) and column.categories:
             return f"{column.categories:,} {'labels' if column.kind == 'bag' else 'categories'}"
-        return "line" if name in report.coefficients else "curve" if column else "cross"
+        return (
+            "line"
+            if name in next(iter(_fits(report).values())).coefficients
+            else "curve"
+            if column
+            else "cross"
+        )
 
     rows = [[name, f"{effect:.4g}", kind(name)] for name, effect in report.effects.items()]
     yield from _first(_SHOWN_EFFECTS, [predicted, "typical effect", ""], rows)
@@ -77,13 +89,18 @@ def _effects(report: Report, predicted: str) -> Iterable[str]:
 def _coefficients(report: Report, predicted: str) -> Iterable[str]:
     """In the order of their columns' effects. A wide column has had its one line."""
     errors, by_column = report.standard_errors, {name: list[str]() for name in report.effects}
-    for name in report.coefficients:
+    fits = _fits(report)
+    for name in next(iter(fits.values())).coefficients:
         ends = [end for end, letter in enumerate(name + "=") if letter == "="]
         by_column[next(name[:end] for end in ends[::-1] if name[:end] in by_column)].append(name)
     shown = [n for names in by_column.values() if len(names) < _SHOWN_CATEGORIES for n in names]
-    values = [("intercept", report.intercept), *((n, report.coefficients[n]) for n in shown)]
-    rows = [[n, f"{value:.6g}", f"{errors[n]:.3g}" if n in errors else ""] for n, value in values]
-    header = [predicted, "coefficient", "std. error" if errors else ""]
+    columns = [[fit.intercept, *map(fit.coefficients.get, shown)] for fit in fits.values()]
+    rows = [
+        [n, *(f"{value:.6g}" for value in values), f"{errors[n]:.3g}" if n in errors else ""]
+        for n, *values in zip(["intercept", *shown], *columns, strict=True)
+    ]
+    others = len(report.classes or fits) - len(fits)
+    header = [predicted, *fits, "std. error" if errors else f"and {others} more" * bool(others)]
     yield from _first(_SHOWN_COEFFICIENTS, header, rows)
 
 
@@ -97,7 +114,8 @@ def _first(most: int, header: list[str], rows: list[list[str]]) -> Iterable[str]
 def _describe(report: Report) -> Iterable[str]:
     yield f"{report.verdict} after {report.epochs} epochs. {report.advice}"
     yield ""
-    predicted = report.target + (f" = {report.labels[1]}" if report.labels else "")
+    two = None if report.classes else report.labels
+    predicted = report.target + (f" = {two[1]}" if two else "")
     if len(report.effects) > 1 or not report.coefficients:
         yield from _effects(report, predicted)
     yield from _coefficients(report, predicted)

@@ -66,6 +66,8 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
 
         model = require_rows(latest_model(kafka.topics(options.topic or "")))
         export = export_of(model, with_state=False, with_intervals=options.intervals)
+    if options.intervals and export.classes:
+        raise UsageError("There are no --intervals for more than two classes. Leave it out.")
     if options.intervals and not export.uncertainty:
         log.warning("This model does not know its uncertainty, so the intervals are empty.")
     return Predictor(export)

@@ -200,11 +200,15 @@ def _with_terms(plan: Plan, examples: Examples, settings: Settings, partitions: 
     most_cells = settings.max_terms or int(
         _MOST_CELLS * min(_FEW_PARTITIONS / partitions, 1) ** 0.5
     )
+    classes = 0
+    if plan.has_many_classes:
+        ids, places = np.unique(examples.target, return_inverse=True)
+        examples, classes = replace(examples, target=places.astype(float)), len(ids)
     given = TermSample(
         examples,
         plan.numbers,
         plan.loss,
-        0,
+        classes,
         plan.bags,
         plan.cycles,
         most_cells,

@@ -52,6 +52,7 @@ class StrayMessages(Held):
 class FeatureState(State):
     plan: Plan | None = None
     late_roles: dict[str, Role] = {}  # of fields that the plan does not name
+    classes: list[str] = []  # of a target that has more than two, as they came
     held: Held = Field(default_factory=Held)
     kept: Held = Field(default_factory=Held)  # in place of a topic, for terms to be chosen again
     doubts: Doubts = Field(default_factory=Doubts)

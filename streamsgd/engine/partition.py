@@ -17,6 +17,7 @@ from streamsgd.engine.progress import Output
 from streamsgd.engine.tally import targets_of
 from streamsgd.engine.training import Training
 from streamsgd.errors import StreamsgdError
+from streamsgd.features.classes import admitted
 from streamsgd.features.doubts import Inquiry
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
@@ -212,7 +213,7 @@ class Partition:
         assert features.plan
         if self._inquiry is None or encoded.admitted:
             self._inquiry = Inquiry(features.doubts, features.plan, late, self.state.settings)
-        if self._model.epoch or not (features.plan.is_guess and self._inquiry.concerns(encoded)):
+        if self._model.epoch or not self._inquiry.concerns(encoded):
             self._learn_encoded(batch, encoded, reported)
             return
         ends = [row + 1 for row in self._inquiry.stops(encoded) if row + 1 < rows]
@@ -248,6 +249,8 @@ class Partition:
 
     def _learn_encoded(self, batch: Batch, encoded: Featurized, reported: Sequence[int]) -> None:
         position, table, messages = self._position, batch.table, batch.table.rows
+        if self._features.plan and self._features.plan.has_many_classes:
+            encoded = admitted(encoded, table, self._features.classes, self.state.settings)
         absurd = self.training.learn(encoded, batch, self.output)
         learned = len(encoded.rows) - len(absurd)
         rejected = len(table.faults) + len(encoded.faults) + len(absurd)

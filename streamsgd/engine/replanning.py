@@ -2,7 +2,8 @@
 
 The log is learned again, which gives the model that the new plan would have made from the start,
 whenever the partition heard of it. Where retention has taken part of the log, a column changes its
-type and the rest of the model stays. Nothing can stay of another loss, or of other terms.
+type or two classes are joined by more, and the rest of the model stays; so does a file's model when
+its stream brings more classes. Nothing can stay of another loss, or of other terms.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from streamsgd.engine.checkpoint import Checkpoint, Rewind
 from streamsgd.engine.feature_state import FeatureState, StrayMessages
 from streamsgd.features.columns import covers
-from streamsgd.features.plan import Plan
+from streamsgd.features.plan import Plan, class_id
 from streamsgd.formats.messages import Messages
 
 
@@ -18,7 +19,8 @@ def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:
     old = state.features.plan
     assert old
     is_other = (plan.loss, plan.terms, plan.sampled) != (old.loss, old.terms, old.sampled)
-    return log_start <= state.position.first_offset or is_other
+    outgrows_its_file = not old.is_guess and plan.has_many_classes != old.has_many_classes
+    return (log_start <= state.position.first_offset and not outgrows_its_file) or is_other
 
 
 def is_confirmed(old: Plan, new: Plan) -> bool:
@@ -60,11 +62,19 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
     others = ~np.isin(features.strays.offsets, strays.offsets)
     kept = StrayMessages()
     kept.keep(features.strays.messages()[others], np.array(features.strays.fields)[others].tolist())
+    two = features.plan.labels if features.plan and plan.has_many_classes else None
     features.plan, features.strays, features.unreported = plan, kept, []
-    if changed and model.learner and model.learner.rows:
-        # Every other learner that it keeps has the old columns.
-        model.learner, model.stream.snapshots = model.learner.without(set(changed)), []
-        model.tracker = model.consensus = None
+    if two and not (model.learner and model.learner.rows):
+        model.learner = model.tracker = None
+    if (changed or two) and model.learner and model.learner.rows:
+        if changed:
+            model.learner = model.learner.without(set(changed))
+        if two:
+            features.classes, ids = [*two], np.array([*map(class_id, two)])
+            model.learner = model.learner.for_more_classes(ids, model.scores.mean_weight)
+            model.scores.expect_more_classes(ids)
+        # Every other learner that it keeps has the old columns, or the old classes.
+        model.stream.snapshots, model.tracker, model.consensus = [], None, None
         if model.is_consensus or model.epoch:
             model.learner.go_live()
             model.is_consensus, model.epoch = False, None

@@ -12,6 +12,7 @@ from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.losses import TRAITS, Loss, LossName
+from streamsgd.learning.multinomial.optimizer import Multinomial
 from streamsgd.learning.scaler import Scaler
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import RateSchedule, Sgd
@@ -89,6 +90,14 @@ class Settings(Columns):
     def named_in_terms(self) -> list[str] | None:
         return columns_in(self.terms) if self.terms and self.terms != AUTO else None
 
+    @property
+    def wants_classes(self) -> bool:
+        return self.loss == "logistic"
+
+    @property
+    def for_two_classes(self) -> str | None:
+        return "--optimizer sgd" if self.alpha else "--l1" if self.l1 else None
+
     def penalty(self, loss: LossName) -> Penalty:
         if self.l2 is not None:
             return Penalty(l1=self.l1, l2=self.l2)
@@ -98,14 +107,16 @@ class Settings(Columns):
     def new_learner(self, plan: Plan, dataset_rows: int | None) -> Learner:
         terms = plan.terms or Terms(bags=plan.bags, cycles=[*plan.cycles]) if self.terms else None
         layout = Layout.of(terms)
-        optimizer: SecondOrder | Sgd | Adaptive = SecondOrder.empty()
-        if self.alpha:
+        optimizer: SecondOrder | Sgd | Adaptive | Multinomial = SecondOrder.empty()
+        if plan.has_many_classes:
+            optimizer = Multinomial.empty(layout)
+        elif self.alpha:
             optimizer = Sgd.empty(self.alpha, self.schedule, self.average)
         elif self.optimizer == "adaptive" or (terms and terms != Terms()):
             optimizer = Adaptive.empty(layout.size)
         is_short = dataset_rows is not None and dataset_rows <= _SHORT_FILE_ROWS
         return Learner(
-            loss=Loss.named(plan.loss, self.quantile or 0.5),
+            loss=Loss.named(plan.loss, self.quantile or 0.5, plan.has_many_classes),
             penalty=self.penalty(plan.loss),
             optimizer=optimizer,
             scaler=Scaler.empty(self.standardize, layout),

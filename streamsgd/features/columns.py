@@ -65,6 +65,15 @@ class Columns(BaseModel):
         listed = [(f"--{option}", name) for option in _NAME_LISTS for name in getattr(self, option)]
         return [(option, name) for option, name in single + listed if name is not None]
 
+    @property
+    def wants_classes(self) -> bool:
+        return False
+
+    @property
+    def for_two_classes(self) -> str | None:
+        """An option that was given, and that a model of more classes can't have."""
+        return None
+
     def types(self, column: str) -> bool:
         """Whether the user has said what type it has."""
         return covers(self.categorical + self.numeric, column)

@@ -1,8 +1,8 @@
 """What a stream has shown against the guesses of its plan, and the plan that it then calls for.
 
-A revision only goes one way: classes become a number, codes that were read as numbers become
-categories, those become a number whose words are missing values, and a map is left out. So there
-are few revisions, and their order does not matter.
+A revision only goes one way: two classes become a number or more classes, codes that were read as
+numbers become categories, those become a number whose words are missing values, and a map is left
+out. So there are few revisions, and their order does not matter.
 """
 
 import re
@@ -18,6 +18,7 @@ from streamsgd.features.plan import (
     CATEGORY,
     FEW_NUMBERS,
     FEW_WORDS,
+    KEEPS_COMING,
     MAP,
     MAP_ROWS,
     NEW_KEYS,
@@ -27,6 +28,7 @@ from streamsgd.features.plan import (
     Plan,
     Role,
     as_float,
+    label_key,
     objects_of,
 )
 from streamsgd.features.profile import MAX_MAGNITUDE, is_key_name
@@ -53,6 +55,12 @@ class Strays(State):
 
     count: int = 0
     judged_at: int = 0  # the rows that had come when they were last judged
+    leader: str = ""  # of a target: the commonest so far, by Boyer and Moore's majority vote
+    lead: int = 0
+
+    def vote(self, label: str) -> None:
+        self.leader = self.leader if self.lead else label
+        self.lead += 1 if label == self.leader else -1
 
     def are_too_many(self, share: float, rows: int) -> bool:
         """Whether they are over this share of all rows, or of the latest."""
@@ -86,19 +94,28 @@ class Inquiry:
             name
             for name, role in (*plan.roles.items(), *late_roles.items())
             if role.kind == "category" and _is_open(doubts.labels.get(name, ()))
-            if not (is_key_name(name) or columns.types(name))
+            if plan.is_guess and not (is_key_name(name) or columns.types(name))
         }
 
     def is_stray(self, fault: Fault) -> bool:
         """Whether the row would be learned if a guess were otherwise."""
         if fault.field == self._columns.target:
             is_number = isinstance(fault.value, float) and abs(fault.value) <= MAX_MAGNITUDE
-            return is_number and self._plan.guesses_classes
+            return is_number if self._plan.guesses_classes else self.may_find_classes
         role = self._role(fault.field or "")
         is_word = isinstance(fault.value, str) and not is_marker(fault.value)
-        return is_word and role is not None and role.may_be_codes
+        return is_word and role is not None and role.may_be_codes and self._plan.is_guess
+
+    @property
+    def may_find_classes(self) -> bool:
+        """Whether a third value can become one. Nobody has said that numbers are classes."""
+        labels, columns = self._plan.labels or (), self._columns
+        are_classes = columns.wants_classes or any(as_float(label) is None for label in labels)
+        return bool(labels) and are_classes and not columns.for_two_classes
 
     def concerns(self, found: Featurized) -> bool:
+        if not self._plan.is_guess:
+            return any(map(self.is_stray, found.faults.values()))
         return bool(found.faults or found.admitted or self._news(found))
 
     def stops(self, found: Featurized) -> list[int]:
@@ -122,7 +139,11 @@ class Inquiry:
                 strays = self._doubts.strays[name] = self._doubts.strays.get(name, Strays()).clone()
                 strays.count += 1
                 share = _tolerated(fault.value, rarer_share)
-                if _is_due(strays.count) and strays.are_too_many(share, rows):
+                if name == self._columns.target and not self._plan.guesses_classes:
+                    share = STRAY_CLASSES * rarer_share
+                    strays.vote(label_key(str(fault.value)))
+                is_due = _is_due(strays.count)
+                if is_due and (strays.are_too_many(share, rows) or strays.lead >= KEEPS_COMING):
                     disproved.append(name)
         target = self._columns.target if self._columns.target in disproved else None
         roles = {name: CATEGORY for name in disproved if name != target}
@@ -132,7 +153,7 @@ class Inquiry:
                 self._watched.remove(name)
             if _are_enough(labels) and self._are_numbers(name, labels):
                 roles[name] = WORDY_NUMBER
-        self._doubts.admissions += len(set(found.admitted))
+        self._doubts.admissions += len(set(found.admitted)) * self._plan.is_guess
         if roles or target:
             return self._plan.revised_by(roles, target)
         return self._without_map(learner) if found.admitted and self._crowding(found) else None
@@ -158,7 +179,8 @@ class Inquiry:
         """The rows that bring a round number of late fields, or the last that there is room for."""
         room = MAX_FIELDS - len(self._plan.roles)
         counted = enumerate(found.admitted, len(self._late) - len(found.admitted) + 1)
-        return [row for count, row in counted if count % _CROWD == 0 or count == room]
+        rows = [row for count, row in counted if count % _CROWD == 0 or count == room]
+        return rows if self._plan.is_guess else []
 
     def _role(self, name: str) -> Role | None:
         return self._plan.roles.get(name) or self._late.get(name)

@@ -12,7 +12,7 @@ from streamsgd.errors import quoted
 from streamsgd.features import loop
 from streamsgd.features.columns import covers
 from streamsgd.features.derived import Derivation, with_derived
-from streamsgd.features.plan import WORDY_NUMBER, Plan, as_float, label_key
+from streamsgd.features.plan import WORDY_NUMBER, Plan, as_float, class_id, label_key
 from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.lists import emptied
 from streamsgd.formats.table import Cell, Table
@@ -61,6 +61,7 @@ class Featurizer:
         self._maps = plan.maps if plan else []
         self._wordy = {n for n, role in plan.roles.items() if role == WORDY_NUMBER} if plan else ()
         self._labels = labels = plan.labels if plan else None
+        self._has_many_classes = bool(plan and plan.has_many_classes)
         self._headers: dict[tuple[str | None, ...], _Header] = {}
         lowest = max(TRAITS[plan.loss].lowest_target if plan else 0, -MAX_MAGNITUDE)
         classes = [as_float(label) for label in labels or ("", "")]
@@ -122,6 +123,8 @@ class Featurizer:
                 values[t] = math.nan if is_marker(text) else 1.0
             elif use == loop.TARGET and self._labels:
                 values[t] = class_of(text, self._labels)
+            elif use == loop.TARGET and self._has_many_classes:
+                values[t] = class_of(text, None)
             else:
                 numeric[t] = text
         if numeric:
@@ -148,7 +151,7 @@ class Featurizer:
         cell = emptied(cell) if isinstance(cell, str) else cell
         number = numbers_in([cell])[0] if isinstance(cell, str) else cell
         if kind == loop.BAD_TARGET and self._labels:
-            label = label_of(cell if isinstance(cell, str) else spellings_of([cell])[0])
+            label = label_at(table, place)
             told = f"{quoted(label)}, neither {' nor '.join(map(quoted, self._labels))}"
         elif number is None:
             told = f"{quoted(cell)}, not a number"
@@ -159,9 +162,17 @@ class Featurizer:
         return Fault(kind, f"{quoted(name)} is {told}", name, cell if number is None else number)
 
 
-def class_of(text: str, labels: Sequence[str]) -> float:
+def label_at(table: Table, place: int) -> str:
+    _, cell = table.cell(place)
+    return label_of(emptied(cell) if isinstance(cell, str) else spellings_of([cell])[0])
+
+
+def class_of(text: str, labels: Sequence[str] | None) -> float:
+    """Its place among two labels or, without them, its id."""
     if not (label := label_of(text)) or (key := label_key(label)) == "nan":
         return math.nan
+    if labels is None:
+        return class_id(label)
     return next((n for n in (0, 1) if label_key(labels[n]) == key), loop.UNUSABLE)
 
 

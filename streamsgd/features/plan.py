@@ -1,9 +1,11 @@
 """The decisions that are made for a whole model: its loss, and what each column is."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from functools import lru_cache
 from itertools import chain
 from typing import Literal
 
@@ -12,7 +14,13 @@ from pydantic import BaseModel, ConfigDict
 from streamsgd.errors import StreamsgdError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
-from streamsgd.features.profile import Profile, is_counter_name, is_date_name, is_key_name
+from streamsgd.features.profile import (
+    MOST_CLASSES,
+    Profile,
+    is_counter_name,
+    is_date_name,
+    is_key_name,
+)
 from streamsgd.features.times import Times, form_of
 from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.learning.terms import Terms
@@ -24,6 +32,8 @@ FEW_WORDS, FEW_NUMBERS = 3, 20  # so few words, among more distinct numbers, sta
 STRAY_WORDS = 0.05  # the share of a numeric column that may be words
 MAP_ROWS, NEW_KEYS = 100, 0.97  # a map of ids is in so many rows, and so many of its keys are new
 STRAY_CLASSES = 0.01  # the values of a target that may be neither class, for each of the rarer
+KEEPS_COMING = 100  # the rows that make a third value a class, however rare it is
+FIRST_TEXT_ID = 2.0**60  # of a class; its numbers are taken to lie below
 
 
 class Reason(StrEnum):
@@ -90,6 +100,7 @@ class Plan(BaseModel):
 
     loss: LossName
     labels: tuple[str, str] | None = None  # the negative class and the positive one
+    has_many_classes: bool = False  # and then no `labels`, as each partition meets them itself
     roles: dict[str, Role]
     is_guess: bool = False  # made from a stream's first messages, which later ones may disprove
     guesses_classes: bool = False  # whether a target of numbers is merely taken for two classes
@@ -120,16 +131,22 @@ class Plan(BaseModel):
         return [name for name, role in self.roles.items() if role.reason is Reason.MAP]
 
     def revised_by(self, roles: Mapping[str, Role], target: str | None = None) -> "Plan":
-        """With these roles and, if the target is named, for a number and not for classes."""
+        """With these roles and, if the target is named, for a number or for more classes."""
         revised = tuple(sorted({*self.revised, *roles, *filter(None, [target])}))
-        changes = {"roles": dict(sorted({**self.roles, **roles}.items())), "revised": revised}
-        numeric = {"loss": "squared", "labels": None, "guesses_classes": False}
-        return self.model_copy(update=changes | numeric if target else changes)
+        changes: dict[str, object] = {
+            "roles": dict(sorted({**self.roles, **roles}.items())),
+            "revised": revised,
+        }
+        if target:
+            changes |= {"labels": None, "guesses_classes": False}
+            changes |= {"loss": "squared"} if self.guesses_classes else {"has_many_classes": True}
+        return self.model_copy(update=changes)
 
     def revisions(self) -> Iterator[str]:
         for name in self.revised:
             if (role := self.roles.get(name)) is None:
-                yield f"{quoted(name)} is a number and not two classes"
+                kind = "has more than" if self.has_many_classes else "is a number and not"
+                yield f"{quoted(name)} {kind} two classes"
             elif role.kind == "category":
                 yield f"{quoted(name)} holds categories and not numbers"
             elif role.kind == "number":
@@ -159,17 +176,9 @@ def decide(
     labels = _labels(target, wants_classes)
     are_numbers = all(as_float(label) is not None for label in labels or [""])
     guesses_classes = loss is None and are_numbers and not whole
-    if loss is None and not is_numeric and labels is None and values > 2:
-        raise StreamsgdError(
-            f"The target {quoted(columns.target)} has more than two text values"
-            f"{_examples(target)}. streamsgd predicts a number or one of two classes: choose "
-            "another --target, or make one model for each class."
-        )
-    if wants_classes and labels is None and values > 1:
-        raise StreamsgdError(
-            f"--loss {loss} needs a target with two values, and {quoted(columns.target)} has "
-            f"more{_examples(target)}."
-        )
+    has_many = labels is None and values > 2 and (wants_classes or not (loss or is_numeric))
+    if has_many:
+        _check_classes(target, columns, is_numeric)
     if wants_numbers and not is_numeric and target.present:
         raise StreamsgdError(
             f"--loss {loss} needs a numeric target, and {quoted(columns.target)} is text"
@@ -181,16 +190,44 @@ def decide(
         labels = next((pair for pair in _OPPOSITES if seen.lower() in pair), None)
         sure = labels is not None and seen != "1"  # whose opposite may be 0 or -1
         labels = labels or (seen, "")
-    loss = loss or ("logistic" if labels else "squared")
+    loss = loss or ("logistic" if labels or has_many else "squared")
     roles = {
         name: role_of(name, profiles[name], columns, whole)
         for name in sorted(profiles.keys() - {columns.target, columns.weight})
     }
     labels = None if wants_numbers else labels
     plan = Plan(
-        loss=loss, labels=labels, roles=roles, is_guess=not whole, guesses_classes=guesses_classes
+        loss=loss,
+        labels=labels,
+        has_many_classes=has_many,
+        roles=roles,
+        is_guess=not whole,
+        guesses_classes=guesses_classes,
     )
     return plan, sure
+
+
+def _check_classes(target: Profile, columns: Columns, is_numeric: bool) -> None:
+    name, are_whole = (
+        quoted(columns.target),
+        all((as_float(v) or 0) % 1 == 0 for v in target.common or ()),
+    )
+    if is_numeric and (target.is_varied or not are_whole):
+        raise StreamsgdError(
+            f"--loss logistic needs a target with two values, or with at most {MOST_CLASSES} whole "
+            f"numbers or words, and {name} has others{_examples(target)}. Leave --loss out to "
+            "predict a number."
+        )
+    if target.is_varied or target.distinct > MOST_CLASSES:
+        raise StreamsgdError(
+            f"The target {name} has more than {MOST_CLASSES} values, the limit on classes. "
+            "Group the rare ones, or choose another --target."
+        )
+    if option := columns.for_two_classes:
+        raise StreamsgdError(
+            f"The target {name} has more than two classes{_examples(target)}, and {option} is "
+            "only for two. Leave it out."
+        )
 
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
@@ -338,7 +375,9 @@ def _labels(target: Profile, are_wanted: bool) -> tuple[str, str] | None:
         counts[spellings.setdefault(label_key(value), value)] += count
     if len(counts) < 2:
         return None
-    (first, _), (second, rarer) = counts.most_common(2)
+    (first, _), (second, rarer), *others = counts.most_common(3)
+    if others and others[0][1] >= KEEPS_COMING and (are_wanted or not _is_numeric(target)):
+        return None
     strays = counts.total() - counts[first] - rarer
     if strays > max(rarer * STRAY_CLASSES, rarer >= 10):
         return None
@@ -365,6 +404,15 @@ def label_key(text: str) -> str:
     """What a class is compared by: letter case and the spelling of a number don't matter."""
     number = as_float(text)
     return text.strip().lower() if number is None else f"{number + 0.0:.17g}"
+
+
+@lru_cache(maxsize=4 * MOST_CLASSES)
+def class_id(label: str) -> float:
+    """What stands for one of many classes in any partition: its number, or a hash of its text."""
+    if (number := as_float(label)) is not None and math.isfinite(number):
+        return number
+    digest = hashlib.blake2b(label_key(label).encode(errors="replace"), digest_size=6).digest()
+    return FIRST_TEXT_ID * (1 + int.from_bytes(digest) / 2**48)
 
 
 def _examples(target: Profile) -> str:

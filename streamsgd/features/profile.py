@@ -21,8 +21,10 @@ from streamsgd.sources.source import Notation
 
 MAX_MAGNITUDE = 1e100
 _SAMPLED_ROWS = 200_000  # for what needs a set of the values
+MOST_CLASSES = 200
 _MOST_COMMON = 12
 _PROBES = 400  # values, evenly spread, by which times and words are told
+_GLANCE = 2000  # values
 _BOOLEANS = ("true", "false")
 _NO_WORDS = pl.Series(dtype=pl.String)
 
@@ -63,6 +65,7 @@ class Profile(BaseModel):
     deviation: float = 0.0
     reach: float | None = None  # from the mean, if some values are beyond it and so absurd
     common: dict[str, int] | None = {}  # every value with its count, or None if there are many
+    is_varied: bool = False  # whether its first values already have too many to be classes
     # The rest is known for text, and for numbers under a name such as an id has.
     sampled: int = 0
     distinct: int = 0
@@ -204,7 +207,9 @@ class _Survey:
     def _count_common(self, common: Counter[str], cells: pl.Series) -> None:
         is_varied = len(set(cells.head(100).to_list())) > _MOST_COMMON
         if is_varied or len(counted := cells.alias("value").value_counts()) > _MOST_COMMON:
-            self._common = None
+            first = cells.head(_GLANCE).unique()
+            are_amounts = first.dtype.is_float() and (first % 1 != 0).any()
+            self._common, self._found.is_varied = None, are_amounts or len(first) > MOST_CLASSES
             return
         values, counts = counted
         for value, count in zip(spelled(values), counts, strict=True):

@@ -81,7 +81,7 @@ class Evidence(State):
             self.factors = np.trim_zeros(new, "b").copy()  # some slots are ahead of their rows
 
     def hold(self, table: Floats, pairs: Floats) -> None:
-        self.table, self.pairs = _extended(self.table, table), _extended(self.pairs, pairs)
+        self.table, self.pairs = extended(self.table, table), extended(self.pairs, pairs)
 
     def hold_parabolas(
         self, rows: Floats, targets: Floats, weights: Floats, kind: int = PARABOLA
@@ -126,7 +126,7 @@ class Evidence(State):
         self.rows, self.weight = self.rows + other.rows, self.weight + other.weight
 
 
-def _extended(array: Floats, more: Floats) -> Floats:
+def extended(array: Floats, more: Floats) -> Floats:
     """It grows into the rest of its base, which a clone or a checkpoint does not copy."""
     size, base = len(array) + len(more), array.base
     if base is None or len(base) < size:

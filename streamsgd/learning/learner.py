@@ -9,13 +9,14 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Bind, Flags, Ints, Step
+from streamsgd.compiled import Bind, Flags, Floats, Ints, Step
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.coordinates import Coordinates
 from streamsgd.learning.examples import Examples, Rows
 from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
 from streamsgd.learning.merging import Move, united
+from streamsgd.learning.multinomial.optimizer import Multinomial
 from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.learning.scaler import FIXED, SHIFT, Scaler, scale_rows
 from streamsgd.learning.second_order import SecondOrder
@@ -40,7 +41,7 @@ class _Overflow(NamedTuple):
 class Learner(State):
     loss: Loss
     penalty: Penalty
-    optimizer: SecondOrder | Sgd | Adaptive = Field(discriminator="name")
+    optimizer: SecondOrder | Sgd | Adaptive | Multinomial = Field(discriminator="name")
     scaler: Scaler
     max_terms: int  # past this the adaptive optimizer takes over from the second-order one
     max_categories: int  # past this a column is hashed
@@ -53,6 +54,11 @@ class Learner(State):
     @property
     def rows(self) -> float:
         return self.scaler.counts.item(0)
+
+    @property
+    def classes(self) -> Floats | None:
+        """Their ids, if there are more than two."""
+        return self.optimizer.classes if isinstance(self.optimizer, Multinomial) else None
 
     @property
     def rows_at_once(self) -> int:
@@ -236,6 +242,13 @@ class Learner(State):
         rest = _rebuilt([self.model_copy(update={"dropped": [*self.dropped, *columns]})])
         rest.dropped = [column for column in self.dropped if column not in columns]
         return rest
+
+    def for_more_classes(self, two: Floats, mean_weight: float) -> "Learner":
+        """One that goes on from this model of the classes with these ids."""
+        many, theta = self.clone(), self.optimizer.theta_source(self.problem())()
+        many.optimizer = Multinomial.after(theta, two, mean_weight, many.problem())
+        many.loss = Loss.named("logistic", has_many_classes=True)
+        return many
 
     def snapshot(self) -> Self:
         """A copy that serves the same and can go on, without any sample of the rows."""

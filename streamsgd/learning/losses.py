@@ -9,8 +9,8 @@ from streamsgd.compiled import Floats, inlined, routine
 from streamsgd.learning.state import Array, State
 
 LossName = Literal["squared", "logistic", "poisson", "huber", "quantile"]
-Link = Literal["identity", "logistic", "exp"]
-_SQUARED, _LOGISTIC, _POISSON, _HUBER, _QUANTILE = range(5)
+Link = Literal["identity", "logistic", "exp", "softmax"]
+_SQUARED, _LOGISTIC, _POISSON, _HUBER, _QUANTILE, _MULTINOMIAL = range(6)
 
 
 class Traits(NamedTuple):
@@ -23,7 +23,11 @@ class Traits(NamedTuple):
 
     @property
     def has_classes(self) -> bool:
-        return self.link == "logistic"
+        return self.link in ("logistic", "softmax")
+
+    @property
+    def has_many_classes(self) -> bool:
+        return self.kind == _MULTINOMIAL
 
     @property
     def has_coverage(self) -> bool:
@@ -37,16 +41,13 @@ class Traits(NamedTuple):
     def score_limit(self, largest_target: float, rows: float) -> float:
         """No score above this is served, and no logit below its negative.
 
+        Among more than two classes, no score counts as further than this below the highest.
         A link would turn one outlying feature into a certainty, or into an astronomical rate.
         A stream's first `rows` may all be alike, so they can't make a model sure.
         """
         if self.link == "exp":
             return math.log(2 * largest_target + 1)
-        return (
-            min(_YOUNG_LOGIT + rows / _ROWS_A_LOGIT, _CERTAIN)
-            if self.link == "logistic"
-            else math.inf
-        )
+        return min(_YOUNG_LOGIT + rows / _ROWS_A_LOGIT, CERTAIN) if self.has_classes else math.inf
 
 
 TRAITS: dict[LossName, Traits] = {
@@ -56,7 +57,8 @@ TRAITS: dict[LossName, Traits] = {
     "huber": Traits(_HUBER, is_least_squares=True),
     "quantile": Traits(_QUANTILE),
 }
-_BY_KIND = {traits.kind: traits for traits in TRAITS.values()}
+MULTINOMIAL = Traits(_MULTINOMIAL, "softmax")  # what logistic loss is, with over two classes
+_BY_KIND = {traits.kind: traits for traits in (*TRAITS.values(), MULTINOMIAL)}
 
 # What kernels know of a loss. Huber's threshold, and the width over which the quantile loss is
 # smoothed, are WIDTH times SPREAD. That follows MEDIAN, a running median of the absolute error
@@ -71,15 +73,16 @@ _MAX_LOG_RATE = 230.0  # a rate of 1e100, the largest target
 _MIN_CURVATURE = 1e-10
 _ANY_SPREAD = 1e100
 _YOUNG_LOGIT, _ROWS_A_LOGIT = 5.0, 100.0
-_CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
+CERTAIN = 36.0  # the logit beyond which a probability rounds to 1
 
 
 class Loss(State):
     values: Array
 
     @classmethod
-    def named(cls, name: LossName, quantile: float = 0.5) -> Self:
-        loss = cls(values=np.array([TRAITS[name].kind, quantile, 0, 0, 0, 0, 0, 0.0]))
+    def named(cls, name: LossName, quantile: float = 0.5, has_many_classes: bool = False) -> Self:
+        kind = _MULTINOMIAL if has_many_classes else TRAITS[name].kind
+        loss = cls(values=np.array([kind, quantile, 0, 0, 0, 0, 0, 0.0]))
         loss.reopen()
         return loss
 
@@ -137,7 +140,14 @@ def has_spread(loss: Floats) -> bool:
 
 @inlined
 def has_classes(kind: float) -> bool:
+    """Just two."""
     return kind == _LOGISTIC
+
+
+@inlined
+def has_many_classes(kind: float) -> bool:
+    """Then what stands for a row's score is its cost, which is negative if the model was wrong."""
+    return kind == _MULTINOMIAL
 
 
 @inlined
@@ -154,7 +164,7 @@ def bend(loss: Floats) -> float:
 
 @inlined
 def within_certainty(loss: Floats, score: float) -> float:
-    return min(max(score, -_CERTAIN), _CERTAIN) if has_classes(loss[KIND]) else score
+    return min(max(score, -CERTAIN), CERTAIN) if has_classes(loss[KIND]) else score
 
 
 @inlined
@@ -170,6 +180,8 @@ def evaluate(loss: Floats, score: float, target: float) -> tuple[float, float, f
         rate = math.exp(min(score, _MAX_LOG_RATE))
         surprise = target * (math.log(target) - score) if target > 0 else 0.0
         return rate - target + surprise, rate - target, _floored(rate)
+    if kind == _MULTINOMIAL:
+        return abs(score), 1.0, 1.0
     width = loss[WIDTH] * loss[SPREAD]
     if kind == _HUBER:
         if abs(error) <= width or width == 0:

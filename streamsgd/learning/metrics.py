@@ -40,7 +40,7 @@ def metrics(loss: Loss, sums: Floats) -> tuple[Named, Named]:
             return {"deviance": own} | errors
         return {"pinball_loss": own, "coverage": covered} | errors
 
-    ours, theirs = _of_histograms(sums)
+    ours, theirs = ({}, {}) if loss.traits.has_many_classes else _of_histograms(sums)
     return named(MODEL, OWN_MODEL) | ours, named(BASELINE, OWN_BASELINE) | theirs
 
 

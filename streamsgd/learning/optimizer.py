@@ -29,7 +29,7 @@ class Problem:
 
 
 class Estimate(NamedTuple):
-    theta: Floats  # in slots
+    theta: Floats  # in slots; with more than two classes, a row for each
     uncertainty: Floats  # how far each term may move by chance alone
     solution: Solution | None = None  # where the optimizer knows the covariance
     noise: float = 1.0  # what that covariance is multiplied by
@@ -128,6 +128,11 @@ class Optimizer(State):
         So features that few rows have stay as they were until rows say otherwise.
         """
         raise NotImplementedError
+
+
+def by_class(function: Callable[[Floats], Floats], theta: Floats) -> Floats:
+    """Of one theta, or of each class's."""
+    return function(theta) if theta.ndim == 1 else np.array([function(own) for own in theta])
 
 
 def jitter(rates: Floats, noise: float) -> Floats:

@@ -27,7 +27,7 @@ _MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 12, 30, 100
 _SOLVED = 1e-3  # the share of one row's noise that conjugate gradients may leave to be gained
 _STILL, _SETTLED = 2e-3, 1.03  # the gain of a last step, and the ratio by which a shrinkage moves
 _LEAST_SHRINKAGE = 1e-9
-_INTERCEPTS_PRIOR = 0.01  # in rows; it keeps a score finite while all targets are 0
+INTERCEPTS_PRIOR = 0.01  # in rows; it keeps a score finite while all targets are 0
 
 
 def groups_of(layout: Layout) -> list[str]:
@@ -86,7 +86,7 @@ class Ridge:
         self._l2 = np.where(self._spreads > 0, problem.penalty.ridge(self._mean_weight), 0.0)
         self._l2[:core] /= np.where(factors[:core] > 0, factors[:core] ** 2, 1.0)
         if problem.loss.traits.is_unitless:
-            self._l2[0] = _INTERCEPTS_PRIOR * self._unit
+            self._l2[0] = INTERCEPTS_PRIOR * self._unit
 
     @property
     def prior(self) -> Floats:

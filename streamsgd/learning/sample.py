@@ -17,7 +17,7 @@ from streamsgd.learning.merging import Move
 from streamsgd.learning.state import Array, State
 
 KEPT_ROWS, _ROOM = 1024, 1536
-_BY_WEIGHT = 0.25  # of the sample: a row that has no influence now may have under another theta
+BY_WEIGHT = 0.25  # of the sample: a row that has no influence now may have under another theta
 
 # The rows of `facts`. WEIGHT is a row's own over its CHANCE of being here. Its parabola, as the
 # factor has it, is lowest at the score RESPONSE, and has CURVATURE for each unit of weight.
@@ -73,25 +73,30 @@ class RowSample(State):
         self.refitted *= share
 
     def thin(self, influence: Floats, order: Ints) -> None:
-        """Keep about KEPT_ROWS by systematic sampling, which spreads them evenly over `order`."""
+        """Keep about KEPT_ROWS, spread evenly over `order`."""
         columns, facts = self.rows
         if len(order) > KEPT_ROWS:
             weights = facts[WEIGHT]
-            by_influence = (1 - _BY_WEIGHT) / ((weights * influence).sum() or math.inf)
-            by_weight = _BY_WEIGHT / weights.sum()
+            by_influence = (1 - BY_WEIGHT) / ((weights * influence).sum() or math.inf)
+            by_weight = BY_WEIGHT / weights.sum()
             shares = weights * (by_weight + by_influence * influence)
-            largest = np.sort(shares)[::-1]  # the first few of these are kept for certain
-            rests = np.cumsum(largest[::-1])[::-1][:KEPT_ROWS]
-            rate = ((KEPT_ROWS - np.arange(KEPT_ROWS)) / rests).max()
+            kept, chances, rate = systematic(shares, order, KEPT_ROWS)
             self.dials[[PER_WEIGHT, PER_INFLUENCE]] = rate * by_weight, rate * by_influence
-            chances = np.minimum(rate * shares, 1.0)
-            passed = np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0.0)
-            kept = np.sort(order[passed > 0])
             columns, facts = columns[:, kept], facts[:, kept]
             facts[WEIGHT] /= chances[kept]
             facts[CHANCE] *= chances[kept]
         self.dials[SIZE], self.dials[DUE] = facts.shape[1], 0.0
         self.columns, self.facts = _refilled(self.columns, columns), _refilled(self.facts, facts)
+
+
+def systematic(shares: Floats, order: Ints, count: int) -> tuple[Ints, Floats, float]:
+    """About so many rows, spread evenly over `order`; each row's chance; and that of a share."""
+    largest = np.sort(shares)[::-1]  # the first few of these are kept for certain
+    rests = np.cumsum(largest[::-1])[::-1][:count]
+    rate = ((count - np.arange(count)) / rests).max()
+    chances = np.minimum(rate * shares, 1.0)
+    passed = np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0.0)
+    return np.sort(order[passed > 0]), chances, rate
 
 
 def _refilled(room: Floats, kept: Floats) -> Floats:

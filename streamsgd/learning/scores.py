@@ -13,7 +13,17 @@ from pydantic import Field
 
 from streamsgd.compiled import Bind, Floats, inlined, kernel
 from streamsgd.learning.examples import Rows
-from streamsgd.learning.losses import KIND, TAU, TRAITS, Loss, has_classes, has_rate, mean_of
+from streamsgd.learning.losses import (
+    KIND,
+    TAU,
+    TRAITS,
+    Loss,
+    has_classes,
+    has_many_classes,
+    has_rate,
+    mean_of,
+)
+from streamsgd.learning.multinomial.design import place_of, signed
 from streamsgd.learning.state import Array, State
 
 CURVE_ROWS = 100  # costs averaged into one point of the cost curve
@@ -46,6 +56,7 @@ class Scores(State):
     # The sums of the last few rows, which are in neither `sums` nor `rings` yet.
     pending: Array = Field(default_factory=lambda: np.zeros(_SUMS))
     rings: Array = Field(default_factory=lambda: np.zeros((len(_BLOCK_ROWS) * _BLOCKS, _SUMS)))
+    classes: Array | None = None  # of more than two: their ids, and the weight that each has had
 
     @classmethod
     def empty(cls, window: int) -> Self:
@@ -53,8 +64,26 @@ class Scores(State):
 
     def add(self, loss: Loss, rows: Rows) -> Floats:
         """Take in some rows, and return the points of the cost curve that they complete."""
+        if loss.traits.has_many_classes:
+            rows = rows._replace(target=self._baseline(rows))
         curve = np.empty(len(rows.costs) // CURVE_ROWS + 1)
         return curve[: self.adder(loss, rows, curve, partial)()]
+
+    def _baseline(self, rows: Rows) -> Floats:
+        """Its scores, which among many classes take the place of the targets."""
+        known, scores = (
+            np.empty((2, 0)) if self.classes is None else self.classes,
+            np.empty(len(rows.target)),
+        )
+        if len(new := np.setdiff1d(rows.target + 0.0, known[0])):
+            known = self.classes = np.insert(known, known[0].searchsorted(new), [new, 0 * new], 1)
+        _score_by_shares(known, self.running[_ROWS], rows.target, rows.weight, scores)
+        return scores
+
+    def expect_more_classes(self, two: Floats) -> None:
+        """Than the negative and the positive one, which have these ids."""
+        weights = self.running[_TARGET_WEIGHT] * np.array([1 - self.target_mean, self.target_mean])
+        self.classes = np.array([two, weights])[:, two.argsort()].copy()
 
     def adder(self, loss: Loss, rows: Rows, curve: Floats, bind: Bind) -> Callable[[], int]:
         own = self.pending, self.sums, self.rings, self.window, self.running
@@ -108,6 +137,10 @@ class Scores(State):
         """Or the target's size, where it does not vary."""
         weight, mean, squares = self.running[_TARGET_WEIGHT:_TARGET_QUANTILE].tolist()
         return float((math.sqrt(squares / weight) if weight else 0) or abs(mean) or 1.0)
+
+    @property
+    def mean_weight(self) -> float:
+        return self.running.item(_TARGET_WEIGHT) / (self.running.item(_ROWS) or 1.0) or 1.0
 
     @property
     def target_mean(self) -> float:
@@ -182,6 +215,13 @@ def _add_errors(
                 chance = (mean * rows + 0.5) / (rows + 1)
                 theirs = -math.log(chance if y > 0 else 1 - chance)
                 theirs_second = 1.0 * ((chance > 0.5) == (y > 0))
+            elif has_many_classes(kind):
+                ours, ours_second, theirs, theirs_second = (
+                    abs(score),
+                    1.0 * (score >= 0),
+                    abs(y),
+                    1.0 * (y >= 0),
+                )
             else:
                 predicted = mean_of(kind, score)
                 ours_second, theirs_second = abs(predicted - y), abs(mean - y)
@@ -215,6 +255,21 @@ def _add_errors(
     for k, value in enumerate((rows, curve_sum, seen, mean, squares, quantile)):
         running[k] = value
     sums[ROWS], sums[LEADS] = sums[ROWS] + len(scores), leads
+
+
+@kernel
+def _score_by_shares(
+    known: Floats, rows: float, target: Floats, weight: Floats, out: Floats
+) -> None:
+    """Each class so far gets half a row more than it has had, and so does one that is to come."""
+    ids, weights = known[0], known[1]
+    for i, y in enumerate(target):
+        own, total, classes = place_of(ids, y), 0.0, 1
+        for had in weights:
+            total, classes = total + had, classes + (had > 0)
+        chance = (weights[own] / (total or 1.0) * (rows + i) + 0.5) / (rows + i + classes / 2)
+        out[i] = signed(-math.log(chance), weights, own)
+        weights[own] += weight[i]
 
 
 @inlined

@@ -12,7 +12,8 @@ from streamsgd.learning.coordinates import BASELINE, MEAN, SEEN, is_always_prese
 from streamsgd.learning.examples import Examples, Given
 from streamsgd.learning.layout import COLUMN, FIRST_INDICATOR, FIRST_SPARSE, Layout
 from streamsgd.learning.learner import Learner
-from streamsgd.learning.losses import has_classes, mean_of
+from streamsgd.learning.losses import has_classes, has_many_classes, mean_of
+from streamsgd.learning.optimizer import by_class
 from streamsgd.learning.scaler import COUNT
 
 # The rows of a scoring table. It has a place for each slot and then, for each column of categories,
@@ -37,6 +38,9 @@ class ScoringTable:
         self._score_limit = learner.loss.traits.score_limit
 
     def fill(self, theta: Floats) -> Floats:
+        """With a row of theta for each class, it returns new tables, one for each."""
+        if theta.ndim > 1:
+            return by_class(lambda own: self.fill(own).copy(), theta)
         learner = self._learner
         rows = math.inf if learner.repeating else learner.scaler.evidence_rows
         limit = self._score_limit(learner.largest_target, rows)
@@ -149,6 +153,8 @@ def _of_pair(slope: float, absent_effect: float, amount: float) -> float:
 
 @inlined
 def limited(kind: float, limit: float, score: float) -> float:
+    if has_many_classes(kind):  # whose limit is on the differences between their scores
+        return score
     return max(min(score, limit), -limit) if has_classes(kind) else min(score, limit)
 
 

@@ -53,11 +53,15 @@ class Tracker(State):
     ) -> tuple[int, dict[int, absurd.Absurdity]]:
         """Learn rows until a review is due. Returns how many were taken, and the absurd ones."""
         most = min(self.alarm.due, learner.rows_at_once, MOST_ROWS)
-        examples = examples.part(0, min(len(examples), most))
+        assert self.frozen
+        new = self.frozen.first_of_a_new_class(examples.target[:most])
+        examples = examples.part(0, min(len(examples), most, new + 1))
         screening = self.screening(examples, partial)
         has_absurd = screening.mark_absurd()
         screening.score()
         taken = screening.listen()
+        if taken > new:
+            self.alarm.begin_block(0)
         examples, scores, found = examples.part(0, taken), screening.scores[:taken], {}
         if has_absurd:
             culprits = screening.culprits[:taken]
@@ -81,10 +85,13 @@ class Tracker(State):
         assert self.frozen
         places, culprits = self.frozen.places(examples), np.empty(len(examples), np.int64)
         mark = bind(absurd.mark, examples.arrays, examples.target, places, self.limits, culprits)
-        scores, score = self.frozen.scorer(examples, places, bind)
-        found = places, culprits, scores
-        listen = self.alarm.listener(self.frozen, self.limits, examples, found, bind)
-        return Screening(*found, mark, score, listen)
+        if (frozen := self.frozen).classes is None:
+            scores, score = frozen.scorer(examples, places, bind)
+            heard = scores
+        else:
+            (scores, frozen, examples, heard), score = frozen.as_two_classes(examples, places), int
+        listen = self.alarm.listener(frozen, self.limits, examples, (places, culprits, heard), bind)
+        return Screening(places, culprits, scores, mark, score, listen)
 
     def comparison(self, sane: Examples, scores: Floats, bind: Bind) -> tuple[Floats, list[Step]]:
         """The scores to report, and the steps that fill them and tally the rivals against these."""
@@ -148,7 +155,7 @@ class Tracker(State):
         began_at, longest = self.trials.began_at, _LONGEST_BLOCK
         if self.trials.is_in_quarantine:
             longest = _LONGEST_IN_QUARANTINE
-        elif before and before.layout.size != learner.layout.size:
+        elif before and self.frozen and before.size != self.frozen.size:
             longest = max(_LONGEST_WITH_NEW_FEATURES, _LONGEST_A_TERM * learner.layout.size)
         shortest = _SHORTEST_BLOCK if began_at else 1
         rows = (self.alarm.rows - began_at) / (3 if self.trials.cause else 2)

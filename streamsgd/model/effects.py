@@ -3,6 +3,7 @@
 A number's line and its curve are one part.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -55,7 +56,11 @@ def heights(layout: Layout, table: Floats, term: Term, slots: Ints, values: Floa
 
 
 def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
-    """The strongest first."""
+    """The strongest first. Given a table for each class, their root mean square."""
+    if table.ndim > 2:
+        each = [effects_of(learner, own) for own in table]
+        found = {n: [own[n].deviation for own in each] for n in (each[0] if each else ())}
+        return _ranked({n: Effect(0.0, math.hypot(*s) / len(s) ** 0.5) for n, s in found.items()})
     layout, values = learner.layout, table[VALUE]
     shares = learner.scaler.counts / (learner.rows or 1.0)
     spreads = np.abs(values[: layout.size]) * learner.scaler.deviations() * np.sqrt(shares)
@@ -68,14 +73,20 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
             effects[name] = Effect(own @ chances, spread)
         else:
             effects[name] = _of_categories(own, chances, table[FILL, place])
+    curvature = None
     if layout.basis and isinstance(learner.optimizer, Adaptive) and learner.optimizer.evidence:
         curvature = Posterior(learner.optimizer, learner.problem()).curvature
-        for term, slots in grids_of(layout):
-            cells, name = slots - layout.cells.start, name_of(term)
-            own = heights(layout, table, term, slots, values)
-            spread = _deviation(own, shares[slots], curvature[np.ix_(cells, cells)])
-            line = effects.get(name, Effect(0.0, 0.0))
-            effects[name] = Effect(line.mean + values[slots] @ shares[slots], spread)
+    for term, slots in grids_of(layout):
+        cells, name = slots - layout.cells.start, name_of(term)
+        own = heights(layout, table, term, slots, values)
+        products = np.eye(len(cells)) if curvature is None else curvature[np.ix_(cells, cells)]
+        spread = _deviation(own, shares[slots], products)
+        line = effects.get(name, Effect(0.0, 0.0))
+        effects[name] = Effect(line.mean + values[slots] @ shares[slots], spread)
+    return _ranked(effects)
+
+
+def _ranked(effects: dict[str, Effect]) -> dict[str, Effect]:
     ranked = sorted(effects.items(), key=lambda item: -item[1].deviation)
     return {name: Effect(*map(float, effect)) for name, effect in ranked}
 

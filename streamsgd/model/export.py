@@ -79,13 +79,14 @@ class Export(BaseModel):
     loss: LossName
     link: Link
     score_limit: float | None = None  # format 1 has none
-    labels: tuple[str, str] | None
+    labels: tuple[str, ...] | None
     intercept: float
     numbers: dict[str, Number]
     categories: dict[str, Category]
     derived: dict[str, Derivation] = {}  # by the field that they are made from
     terms: FittedTerms | None = None
     means: dict[str, float] = {}  # of what each column and cross adds; the strongest is first
+    classes: dict[str, "Export"] | None = None  # of more than two, the score of each
     uncertainty: Uncertainty | None
     state: str  # a checkpoint in base64, to go on learning from
 
@@ -159,6 +160,8 @@ def require_rows(model: Published) -> Published:
 
 
 def export_of(model: Published, with_state: bool = True, with_intervals: bool = True) -> Export:
+    if model.estimate.theta.ndim > 1:
+        return _of_many_classes(model, with_state)
     coordinates = model.problem.coordinates
     layout, table = coordinates.layout, ScoringTable(model.learner).fill(model.estimate.theta)
     values, means, required = table[[VALUE, FILL, REQUIRED]].tolist()
@@ -196,8 +199,23 @@ def export_of(model: Published, with_state: bool = True, with_intervals: bool = 
         terms=layout.terms and _fitted(layout, table[VALUE], known),
         means={name: effect.mean for name, effect in effects_of(model.learner, table).items()},
         uncertainty=known.uncertainty,
-        state=base64.b64encode(model.as_one_partition().to_bytes()).decode() if with_state else "",
+        state=_state_of(model) if with_state else "",
     )
+
+
+def _of_many_classes(model: Published, with_state: bool) -> Export:
+    """Its own score is 0. All classes have their parts in the same order."""
+    export = export_of(model.of_class(None), with_state=False)
+    names = effects_of(model.learner, ScoringTable(model.learner).fill(model.estimate.theta))
+    export.classes = {c: export_of(model.of_class(c), with_state=False) for c in model.classes}
+    for own in (export, *export.classes.values()):
+        own.means = {name: own.means[name] for name in names}
+    export.labels, export.state = tuple(model.classes), _state_of(model) if with_state else ""
+    return export
+
+
+def _state_of(model: Published) -> str:
+    return base64.b64encode(model.as_one_partition().to_bytes()).decode()
 
 
 def _fitted(layout: Layout, values: Floats, known: Known) -> FittedTerms:

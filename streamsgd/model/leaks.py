@@ -26,7 +26,9 @@ def likely_leak(
     if not scores or learner.rows <= terms + 1:
         return []
     if traits.has_classes:
-        is_separated = "auc" in scores and learner.rows >= _ROWS_A_TERM * terms
+        is_separated = (
+            "auc" in scores or traits.has_many_classes
+        ) and learner.rows >= _ROWS_A_TERM * terms
         if not (is_separated and scores["log_loss"] < _LOG_LOSS_LEFT * baseline["log_loss"]):
             return []
         effects = _effects(learner, estimate.theta)

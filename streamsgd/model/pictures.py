@@ -1,7 +1,8 @@
 """Each curve and cross as numbers to draw, in its columns' own units and about its mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from streamsgd.model.published import Published
 from streamsgd.model.uncertainty import NORMAL
 
 _FAR = 0.001  # the share of the rows at either end of a curve, which would squeeze the rest
-_POINTS, _MOST_LABELS, _SLICES = 16, 24, 4
+_POINTS, _MOST_LABELS, _SLICES, _MOST_CLASSES = 16, 24, 4, 6
 
 
 @dataclass
@@ -46,6 +47,15 @@ class HeatMap:
 
 def pictures_of(model: Published, predictor: Predictor) -> list[Curve | HeatMap]:
     """The strongest first. The predictor is that of this model."""
+    if classes := predictor.export.classes:
+        each = [
+            [
+                replace(one, name=f"{one.name}: {printable(label)}")
+                for one in pictures_of(model, Predictor(classes[label]))
+            ]
+            for label in islice(classes, _MOST_CLASSES)
+        ]
+        return [picture for of_a_term in zip(*each, strict=True) for picture in of_a_term]
     layout, table, means = predictor.layout, predictor.table, predictor.export.means
     shares = model.learner.scaler.counts[model.learner.layout.cells] / (model.learner.rows or 1.0)
     intervals = predictor.details.intervals

@@ -9,12 +9,12 @@ import numpy as np
 from streamsgd.compiled import Floats, Ints
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.layout import Layout
-from streamsgd.learning.losses import TRAITS
+from streamsgd.learning.losses import MULTINOMIAL, TRAITS
 from streamsgd.learning.scoring import as_scored
 from streamsgd.model.explanations import Explanations
 from streamsgd.model.export import Export
 from streamsgd.model.intervals import Intervals
-from streamsgd.model.scorer import RowScorer
+from streamsgd.model.scorer import Details, RowScorer
 
 _ROWS_AT_ONCE = 1024  # that are given their cells
 
@@ -23,9 +23,16 @@ class Predictor(RowScorer):
     """Safe to call from several threads."""
 
     def __init__(self, export: Export) -> None:
-        self.export, (layout, table), kind = export, export.tabulated(), TRAITS[export.loss].kind
+        self.export, (layout, table) = export, export.tabulated()
+        kind = (MULTINOMIAL if export.link == "softmax" else TRAITS[export.loss]).kind
         self.details = ExportedDetails(export, layout, table, kind)
-        super().__init__(layout, table, kind, export.target, export.derived, self.details)
+        details: Details = self.details
+        if export.classes:
+            self.classes, exports = tuple(export.classes), export.classes.values()
+            table = np.array([own.tabulated()[1] for own in exports])
+            each = zip(exports, table, strict=True)
+            details = ClassDetails([ExportedDetails(e, layout, own, kind) for e, own in each])
+        super().__init__(layout, table, kind, export.target, export.derived, details)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self.export,)
@@ -70,3 +77,24 @@ class ExportedDetails:
             part = examples.part(start, start + len(own))
             told.append(tell(own, *as_scored(self._layout, self._table, part, places)))
         return np.concatenate(told)
+
+
+class ClassDetails:
+    """Among more than two classes, what is explained is the score of each row's likeliest."""
+
+    def __init__(self, classes: list[ExportedDetails]) -> None:
+        self._classes = classes
+
+    @property
+    def part_names(self) -> list[str]:
+        return self._classes[0].part_names
+
+    def ends(self, scores: Floats, examples: Examples, places: Ints) -> None:
+        return None
+
+    def parts(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
+        parts, likeliest = np.empty((len(scores), len(self.part_names))), scores.argmax(axis=1)
+        for k in np.unique(likeliest):
+            own = likeliest == k
+            parts[own] = self._classes[k].parts(scores[own, k], examples.only(own), places)
+        return parts

@@ -1,6 +1,7 @@
 """The model that checkpoints add up to, and the verdict on it. Any reader computes the same."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamsgd.engine.feature_state import FeatureState
 from streamsgd.engine.partition import pooled, with_plan
 from streamsgd.engine.tally import RECENT_ROWS
 from streamsgd.engine.version import Version
+from streamsgd.features.classes import in_order
 from streamsgd.features.plan import TEXT_ID, Plan, Role
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.drift import WITHDRAWING_MOVE, Point, Target, default_epsilon
@@ -132,6 +134,22 @@ class Published:
         return self.learner.estimate(self.problem, self.rolling_cost or 0.0)
 
     @cached_property
+    def classes(self) -> dict[str, int]:
+        """If there are more than two: their labels in order, each with its row of theta."""
+        labels = (label for checkpoint in self.checkpoints for label in checkpoint.features.classes)
+        return {} if self.learner.classes is None else in_order(labels, self.learner.classes)
+
+    def of_class(self, label: str | None) -> "Published":
+        """As if that class's score were the only one. Without a label, a score that is always 0."""
+        (theta, uncertainty, *_), view = self.estimate, copy(self)
+        view.classes = {}
+        if label is None:
+            view.estimate = Estimate(*np.zeros((2, theta.shape[1])))
+        else:
+            view.estimate = Estimate(theta[self.classes[label]], uncertainty[self.classes[label]])
+        return view
+
+    @cached_property
     def roles(self) -> dict[str, Role]:
         late = {n: r for c in reversed(self.checkpoints) for n, r in c.features.late_roles.items()}
         dropped = dict.fromkeys(self.learner.dropped, TEXT_ID)
@@ -243,6 +261,7 @@ class Published:
             setattr(whole.position, counter, total)
         late = {name: role for name, role in self.roles.items() if name not in self.plan.roles}
         whole.features = FeatureState(plan=self.plan, late_roles=late, doubts=whole.features.doubts)
+        whole.features.classes = [*self.classes]
         whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:
             whole.model.learner = self.learner.clone()

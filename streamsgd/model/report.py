@@ -52,7 +52,7 @@ class Report(BaseModel):
     target: str
     loss: str
     optimizer: str
-    labels: tuple[str, str] | None
+    labels: tuple[str, ...] | None
     huber_threshold: float | None
     epochs: int
     drift: float | None
@@ -66,6 +66,7 @@ class Report(BaseModel):
     theta: list[float]
     intercept: float
     coefficients: dict[str, float]
+    classes: dict[str, Fit] | None  # of more than two, in place of the intercept and coefficients
     standard_errors: dict[str, float]
     recent_scores: dict[str, float]
     recent_baseline_scores: dict[str, float]
@@ -82,7 +83,11 @@ class Report(BaseModel):
 
 def report_of(model: Published) -> Report:
     learner, checkpoints = model.learner, model.checkpoints
-    found = Coefficients(model.problem.coordinates, model.estimate.theta)
+    coordinates, has_many = model.problem.coordinates, model.plan.has_many_classes
+    found = Coefficients(coordinates, (model.of_class(None) if has_many else model).estimate.theta)
+    of_classes = {
+        c: Coefficients(coordinates, model.estimate.theta[k]) for c, k in model.classes.items()
+    }
     last = model.epochs[-1] if model.epochs else None
     scores, baseline_scores = metrics(learner.loss, model.sums)
     recent_scores, recent_baseline_scores = metrics(learner.loss, model.latest_sums())
@@ -97,7 +102,7 @@ def report_of(model: Published) -> Report:
         target=model.settings.target,
         loss=model.plan.loss,
         optimizer=learner.optimizer.name,
-        labels=model.plan.labels,
+        labels=model.plan.labels or tuple(model.classes) or None,
         huber_threshold=learner.loss.threshold,
         epochs=last.epoch if last else 0,
         drift=last.drift if last else None,
@@ -108,9 +113,14 @@ def report_of(model: Published) -> Report:
         rolling_cost=model.rolling_cost,
         terms=learner.layout.terms and text_of(learner.layout.terms),
         effects={name: effect.deviation for name, effect in effects.items()},
-        theta=[found.terms[0], *found.named(found.terms).values()],
+        theta=[
+            term
+            for own in of_classes.values() or [found]
+            for term in (own.terms[0], *own.named(own.terms).values())
+        ],
         intercept=found.values[0],
-        coefficients=found.named(found.values),
+        coefficients={} if has_many else found.named(found.values),
+        classes={label: _fit(own) for label, own in of_classes.items()} if has_many else None,
         standard_errors=_standard_errors(model, found),
         recent_scores=recent_scores,
         recent_baseline_scores=recent_baseline_scores,
@@ -159,10 +169,13 @@ def _latest_changes(model: Published) -> list[ChangeReport]:
 
 
 def _without_forgetting(model: Published) -> Fit | None:
-    if model.whole is None:
+    if model.whole is None or model.plan.has_many_classes:
         return None
     problem = model.whole.problem()
-    found = Coefficients(problem.coordinates, model.whole.optimizer.theta_source(problem)())
+    return _fit(Coefficients(problem.coordinates, model.whole.optimizer.theta_source(problem)()))
+
+
+def _fit(found: Coefficients) -> Fit:
     return Fit(intercept=found.values[0], coefficients=found.named(found.values))
 
 
@@ -202,7 +215,7 @@ def _notes(
         yield f"A guess was wrong, so there is a new plan: {'; '.join(model.plan.revisions())}."
     if len(model.roles) >= MAX_FIELDS and not settings.sparse:
         yield f"The model has its limit of {MAX_FIELDS:,} fields, and further ones are left out."
-    if learner.optimizer.name != settings.optimizer and not settings.terms:
+    if learner.optimizer.name == "adaptive" != settings.optimizer and not settings.terms:
         yield f"With more than {learner.max_terms} terms, the adaptive optimizer has taken over."
     if changes := sum(checkpoint.model.changes for checkpoint in model.checkpoints):
         yield f"The data changed ({changes:,} so far), and the model forgot what came before."

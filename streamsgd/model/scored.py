@@ -24,17 +24,18 @@ _FORMULA = r"^\s*[-=+@\t\r]"
 def columns_of(
     predictions: Predictions, export: Export, intervals: bool, explain: bool
 ) -> list[pl.Series]:
-    columns = [pl.Series("prediction", predictions.values)]
+    columns = [] if predictions.classes else [pl.Series("prediction", predictions.values)]
     if export.labels:
-        classes = (predictions.scores > 0).astype(int)
-        columns.append(pl.Series("predicted_label", export.labels).gather(classes))
+        columns.append(pl.Series("predicted_label", export.labels).gather(predictions.likeliest))
+    for k, label in enumerate(predictions.classes):
+        columns.append(pl.Series(f"probability_{label}", predictions.values[:, k]))
     if intervals:
         ends = predictions.intervals()
         unknown = [None] * len(predictions.values)
         for j, name in enumerate(("prediction_low", "prediction_high")):
             columns.append(pl.Series(name, unknown if ends is None else ends[:, j], pl.Float64))
     if explain:
-        columns.append(pl.Series("score", predictions.scores))
+        columns.append(pl.Series("score", predictions.explained_scores))
         columns += [
             pl.Series(f"contribution_{n}", c) for n, c in predictions.contributions().items()
         ]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from streamsgd.compiled import Floats, Ints, unchecked
+from streamsgd.compiled import Flags, Floats, Ints, unchecked
 from streamsgd.errors import UsageError, quoted
 from streamsgd.features.derived import Derivation, origins
 from streamsgd.features.featurizer import Featurized, Featurizer
@@ -21,6 +21,7 @@ from streamsgd.formats.records import table_of
 from streamsgd.formats.table import Table
 from streamsgd.learning.examples import ABSENT, Examples
 from streamsgd.learning.layout import Layout
+from streamsgd.learning.multinomial.scoring import chances_of, scores_of
 from streamsgd.learning.scoring import REQUIRED, score_rows, scorer
 
 _NO_PLACES = np.empty(0, np.int64)
@@ -49,7 +50,7 @@ class Details(Protocol):
 
 @dataclass(slots=True)
 class Predictions:
-    """NaN for a row that was not scored."""
+    """NaN for a row that was not scored. With more than two `classes`, a column for each."""
 
     values: Floats  # in the target's units; for logistic loss, the positive class's probability
     scores: Floats  # before the link
@@ -57,6 +58,25 @@ class Predictions:
     _rows: Ints  # of those examples
     _places: Ints
     _details: Details | None
+    classes: tuple[str, ...] = ()
+
+    @property
+    def explained_scores(self) -> Floats:
+        """One for each row: among many classes, that of the likeliest."""
+        return self.scores.max(axis=1) if self.classes else self.scores
+
+    @property
+    def is_scored(self) -> Flags:
+        return ~np.isnan(self.explained_scores)
+
+    @property
+    def likeliest(self) -> Ints:
+        """The place of that class among the labels."""
+        return self.scores.argmax(axis=1) if self.classes else (self.scores > 0).astype(np.int64)
+
+    def by_class(self) -> list[dict[str, float]]:
+        """Each row's probabilities, for more than two classes."""
+        return [dict(zip(self.classes, row, strict=True)) for row in self.values.tolist()]
 
     def intervals(self) -> Floats | None:
         """A low and a high end for each row, at 95%. None if the optimizer does not know them."""
@@ -90,6 +110,8 @@ class Predictions:
 
 class RowScorer:
     """Threads may share it, unless its scoring table is being filled anew."""
+
+    classes: tuple[str, ...] = ()  # if there are more than two; then each has its table
 
     def __init__(
         self,
@@ -148,13 +170,21 @@ class RowScorer:
             predictions.scores[empty] = predictions.values[empty] = np.nan
         elif scored == table.rows:
             return predictions, iter(())
-        return predictions, self._errors(table, found, predictions.scores, impute)
+        return predictions, self._errors(table, found, predictions.is_scored, impute)
 
     def _score(
         self, examples: Examples, rows: Ints, count: int, impute: bool
     ) -> tuple[Predictions, int]:
         """For these of so many rows. Also tells how many were scored."""
         places = self._place(examples) if examples.features else _NO_PLACES
+        if self.classes:
+            scores = np.full((count, len(self.classes)), np.nan)
+            scores[rows] = scores_of(self.layout, self.table, bool(impute), examples, places)
+            chances = chances_of(scores, self.table)
+            found = Predictions(
+                chances, scores, examples, rows, places, self._details, self.classes
+            )
+            return found, int(found.is_scored.sum())
         rule, out = (self.table, self._kind, bool(impute)), np.empty((2, count))
         scored = scorer(self.layout, rule, examples, places, rows, out, partial)()
         return Predictions(out[1], out[0], examples, rows, places, self._details), scored
@@ -168,11 +198,13 @@ class RowScorer:
         return places
 
     def _errors(
-        self, table: Table, found: Featurized, scores: Floats, impute: bool
+        self, table: Table, found: Featurized, is_scored: Flags, impute: bool
     ) -> Iterator[PredictionError]:
         places = self.layout.number_slots | self.layout.unseen_places
-        required = [name for name, place in places.items() if self.table[REQUIRED, place]]
-        for row in sorted({*np.flatnonzero(np.isnan(scores)).tolist()} - {*table.skipped}):
+        required = [
+            name for name, place in places.items() if self.table[..., REQUIRED, place].any()
+        ]
+        for row in sorted({*np.flatnonzero(~is_scored).tolist()} - {*table.skipped}):
             if row in table.faults:
                 yield PredictionError(f"{table.faults[row]}.", row)
             elif fault := found.faults.get(row):

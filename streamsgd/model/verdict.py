@@ -51,6 +51,8 @@ def judge(
             "standardise; or leave --alpha out for the optimizer that needs none.",
         )
     if not learner.optimizer.is_exact and not is_far and _is_level(epochs, has_rate):
+        if learner.classes is not None:
+            return Verdict("noise_floor", "More epochs will not help. The model is ready to use.")
         remedy = "Lower --alpha or add --average" if has_rate else "Raise --max-terms"
         return Verdict(
             "noise_floor",

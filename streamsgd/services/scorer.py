@@ -138,7 +138,7 @@ class Scorer:
             return messages, messages
         predictions, errors = predictor.try_table(self._decoder.decode(messages), job.impute)
         reasons = {error.row: str(error) for error in errors}
-        is_scored = ~np.isnan(predictions.scores)
+        is_scored = predictions.is_scored
         columns = columns_of(predictions, export, job.intervals, job.explain)
         answers = pl.DataFrame(columns).with_columns(
             partition=pl.lit(fetched.partition),

@@ -4,6 +4,8 @@ import base64
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from streamsgd.engine.progress import Rejection
 from streamsgd.errors import printable
 from streamsgd.model.coefficients import Coefficients
@@ -14,6 +16,7 @@ _PREVIEW_BYTES = 240
 _DRAWN_OTHERWISE = {
     "theta",
     "coefficients",
+    "classes",
     "columns",
     "effects",
     "without_forgetting",
@@ -45,16 +48,18 @@ def _model(served: Served) -> dict[str, Any]:
 def _coefficients(served: Served) -> list[dict[str, Any]]:
     """`scale` makes coefficients comparable: a number's deviation, and 1 for a category."""
     coordinates, report = served.model.problem.coordinates, served.report
-    slots = Coefficients(coordinates, served.model.estimate.theta).slots
+    slots = Coefficients(coordinates, np.zeros(coordinates.layout.size)).slots
+    fits = {f"{label}: ": fit for label, fit in (report["classes"] or {}).items()} or {"": report}
     deviations = coordinates.scaler.deviations().tolist()
     return [
         {
-            "name": printable(name),
+            "name": printable(prefix + name),
             "value": value,
             "error": report["standard_errors"].get(name),
             "scale": deviations[slots[name]] if name in served.export.numbers else 1.0,
         }
-        for name, value in report["coefficients"].items()
+        for prefix, fit in fits.items()
+        for name, value in fit["coefficients"].items()
     ]
 
 

@@ -8,10 +8,12 @@ from streamsgd.web.predicting import MAX_BODY_BYTES, MAX_ROWS
 
 
 class Answer(BaseModel):
-    predictions: list[float] = Field(description="One for each message. Logistic: a probability.")
+    predictions: list[float] | list[dict[str, float]] = Field(
+        description="One for each message. Logistic: a probability, or one for each class."
+    )
     model_version: str = Field(description="Of the model that made these predictions.")
     intervals: list[tuple[float, float]] = Field([], description="95%, where they are known.")
-    labels: list[str] = Field([], description="The likelier class, for a logistic model.")
+    labels: list[str] = Field([], description="The likeliest class, for a logistic model.")
     scores: list[float] = Field([], description="With explain: each prediction before the link.")
     contributions: list[dict[str, float]] = Field([], description="With explain: a score's parts.")
     model_age_s: float = Field(description="Seconds since the model was last written.")

@@ -51,12 +51,18 @@ class Predicting:
             found = served.predictor.predict_records(records, query.impute)
         except PredictionError as error:
             raise RefusedError(422, str(error), row=error.row, field=error.field) from None
-        answer = {"predictions": found.values, "model_version": served.export.model_version}
+        answer: dict[str, Any] = {
+            "predictions": found.values,
+            "model_version": served.export.model_version,
+        }
         if query.intervals and (intervals := found.intervals()) is not None:
             answer["intervals"] = intervals
         if query.explain:
-            answer |= {"scores": found.scores, "contributions": found.explanations()}
-        if labels := served.export.labels:
+            answer |= {"scores": found.explained_scores, "contributions": found.explanations()}
+        if found.classes:
+            answer["predictions"] = found.by_class()
+            answer["labels"] = [found.classes[k] for k in found.likeliest.tolist()]
+        elif labels := served.export.labels:
             answer["labels"] = [labels[chance > 0.5] for chance in found.values.tolist()]
         return answer | {"model_age_s": served.age_s, "kafka_reachable": self._feed.kafka_reachable}
 

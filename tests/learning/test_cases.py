@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from streamsgd.errors import StreamsgdError
 from tests.support.streams import Topic, fit, generated, line, live
 
 both = pytest.mark.parametrize("learn", [fit, live])
@@ -174,9 +173,8 @@ def test_a_stray_class_is_rejected(learn, at):
 
 
 @both
-def test_a_target_with_three_words_is_refused(learn):
-    with pytest.raises(StreamsgdError, match="more than two text values"):
-        learn(generated("squared", 1500), "zone")
+def test_a_target_with_more_words_has_a_class_for_each(learn):
+    assert learn(generated("squared", 1500), "zone").labels == ("e", "n", "s", "w")
 
 
 def test_one_class_for_a_long_time_does_no_harm():

@@ -66,9 +66,9 @@ def test_a_file_that_is_mostly_rejected_is_stalled():
 
 
 @pytest.mark.parametrize("partitions", [1, 6])
-@pytest.mark.parametrize("spoilt", [{"x": 1e200}, {"y": 2}], ids=["feature", "target"])
+@pytest.mark.parametrize("spoilt", [{"x": 1e200}, {"y": "yes"}], ids=["feature", "target"])
 def test_the_loss_of_a_rare_class_is_named(spoilt, partitions):
-    topic = Topic(partitions=partitions, loss="logistic", epsilon=1.0, epoch_size=2000)
+    topic = Topic(partitions=partitions, epsilon=1.0, epoch_size=2000)
     assert is_ready(topic.send(fraud(40_000)).report())
     rows = [row | spoilt if row["y"] else row for row in fraud(3000, seed=1)]
     report = topic.send(rows).report()

@@ -44,7 +44,9 @@ const withOptions = (text) =>
 
 function summary({ model }) {
   const [title, tone] = VERDICTS[model.verdict];
-  const predicted = model.target + (model.labels ? ` = ${model.labels[1]}` : "");
+  const classes = model.labels?.length ?? 0;
+  const which = classes > 2 ? `, one of ${classes} classes` : classes ? ` = ${model.labels[1]}` : "";
+  const predicted = model.target + which;
   const [scores, baseline] = scoresOf(model);
   const figure = (name, value, remark) =>
     element(

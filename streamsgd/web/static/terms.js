@@ -20,7 +20,8 @@ export function drawTerms(model, showAll) {
   const hasErrors = terms.some((term) => term.error !== null);
 
   fill("terms-about", `${plural(terms.length, "term")}, largest effect first`);
-  fill("terms", ...rows(shown), wanted ? nothingFound(found) : interceptRow(model.intercept));
+  const intercept = model.labels?.length > 2 ? "" : interceptRow(model.intercept);
+  fill("terms", ...rows(shown), wanted ? nothingFound(found) : intercept);
   fill(
     "terms-key",
     "Numbers are in the data's units. A bar is the effect of one standard deviation, or of a category",

@@ -1,0 +1,1 @@
+"""More than two classes: a score for each, and their softmax as the probabilities."""
