@@ -23,6 +23,7 @@ from streamsgd.learning.rival import Rival
 from streamsgd.learning.tracker import Tracker
 from streamsgd.learning.trials import Trials, win_together
 from streamsgd.model.leaks import likely_leak
+from streamsgd.model.learning_curve import LearningCurve
 from streamsgd.model.recent import recent_sums
 from streamsgd.model.say import says_of, spoiled_ones, with_say
 from streamsgd.model.verdict import Verdict, judge, vetted
@@ -165,15 +166,25 @@ class Published:
         """The scores of a replay's last epoch, or else of every row of the stream."""
         if self.consensus and not self._fresh:
             return self.consensus.sums
-        sums: Floats = np.sum([c.model.scores.of_all() for c in self.checkpoints], axis=0)
-        return sums
+        return self._as_served(np.sum([c.model.scores.of_all() for c in self.checkpoints], axis=0))
 
     def latest_sums(self, rows: float = RECENT_ROWS) -> Floats:
         """The scores of about so many rows; or of an epoch whose rows have no one order."""
         is_dealt = self.consensus and not self._fresh and len(self.checkpoints) > 1
-        return (
-            self.sums if self.learner.repeating or is_dealt else recent_sums(self.checkpoints, rows)
-        )
+        if self.learner.repeating or is_dealt:
+            return self.sums
+        return self._as_served(recent_sums(self.checkpoints, rows))
+
+    def _as_served(self, sums: Floats) -> Floats:
+        return self._curve.as_merged(sums) if self._curve else sums
+
+    @cached_property
+    def _curve(self) -> LearningCurve | None:
+        """After a replay, each partition has gone on from the merge."""
+        if len(self._fresh) < 2 or self.consensus or not self.is_live:
+            return None
+        parts = [c.model.learner for c in self._fresh if c.model.learner]
+        return LearningCurve(parts, self.learner, self.problem, self.estimate)
 
     @cached_property
     def leak(self) -> list[str]:

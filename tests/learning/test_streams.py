@@ -101,3 +101,30 @@ def assert_callers_got_what_is_reported(stream, model, lag=197):
 def test_batches_of_labels_among_other_rows_are_soon_taken_for_swings():
     stream = streams.batched_labels(np.random.default_rng(0), every=20_000, mixed=0.005)
     assert judged(stream, Model(**stream.settings)).ratio <= 1.01
+
+
+@pytest.mark.parametrize(
+    ("shops", "loss"), [(150, "squared"), (400, "squared"), (400, "logistic"), (150, "poisson")]
+)
+def test_scores_on_many_partitions_are_those_of_the_merge(shops, loss):
+    """One partition that has had all the rows stands for the merge."""
+    random, rows = np.random.default_rng(0), 15_000
+    shop, x = random.integers(shops, size=rows), random.normal(size=rows)
+    score = random.normal(size=shops)[shop] + x / 4
+    y = {
+        "squared": 5 * score + random.normal(size=rows),
+        "logistic": random.logistic(size=rows) < 2 * score,
+        "poisson": random.poisson(np.exp(3 + score / 2)),
+    }[loss]
+    frame = pl.DataFrame({"shop": [f"shop {k}" for k in shop], "x": x, "y": y * 1.0})
+    one, many = (Topic(partitions=n, loss=loss).send(frame).report() for n in (1, 12))
+    name = {"squared": "rmse", "logistic": "log_loss", "poisson": "deviance"}[loss]
+    assert many.recent_scores[name] == approx(one.recent_scores[name], rel=0.05)
+    assert many.scores[name] == approx(one.scores[name], rel=0.1)
+
+
+def test_what_a_merge_spares_callers_does_not_hide_a_bad_feed():
+    stream = streams.many_categories(np.random.default_rng(0), 20_000, 300)
+    rows = stream.spoiled("y", slice(18_000, 18_300), lambda y: y * 5).rows
+    one, many = (Topic(partitions=n).send(rows).report() for n in (1, 12))
+    assert many.recent_scores["rmse"] == approx(one.recent_scores["rmse"], rel=0.1)
