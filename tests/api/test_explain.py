@@ -1,6 +1,8 @@
 """Contributions, effects, intervals and pictures, of linear models and of those with terms."""
 
 import io
+import json
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,8 @@ from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
 from streamsgd.model.scored import as_csv
 from streamsgd.sources import Source
-from tests.api.support import rows_for
+from streamsgd.sklearn import Regressor
+from tests.api.support import python_blocks, rows_for
 from tests.support.streams import Topic, fitting
 
 TERMS = "curve(x) + z*zone"
@@ -137,3 +140,35 @@ def test_the_printed_report_leads_with_the_strongest_and_the_plot_has_every_term
     assert [line.split()[-1] for line in lines if line.startswith("shop")] == ["categories"]
     assert f"terms: {TERMS}" in lines and len(lines) < 25
     assert all(text in (tmp_path / "plot.svg").read_text() for text in ("z*zone", "a^"))
+
+
+def events(count):
+    random, rows = np.random.default_rng(0), []
+    for km, hours, note, zone in random.random((count, 4)).tolist():
+        at = datetime(2024, 1, 1) + timedelta(hours=1000 * hours)
+        row = {"at": f"{at.isoformat()}+02:00", "km": km if km < 0.95 else None}
+        row |= {"zone": "nsw"[int(3 * zone)], "tags": ["cold", "big"][: int(7 * note) % 3]}
+        row |= {"note": ["No lift, flat 12345", "ring twice please", "门口 thanks"][int(3 * note)]}
+        rows.append(row | {"y": np.sin(at.hour) + km * km * zone + note + len(row["tags"])})
+    return rows
+
+
+def test_the_documented_scorer_scores_raw_events(tmp_path):
+    terms = "curve(km) + hour(at)*weekday(at) + km*zone*hour(at) + words(note) + items(tags)"
+    model, rows = Model(terms=terms, timezone="Asia/Tokyo"), events(600)
+    model.learn_many(rows)
+    model.save(path := tmp_path / "model.json")
+    documented, file = {}, json.loads(path.read_text())
+    exec("".join(python_blocks("model-file.md")), documented)
+    rows = [*rows[:30], {}, {"at": 1.7e12, "km": 50, "zone": "new", "note": "LIFT?", "tags": [7]}]
+    found = [documented["predict"](path, documented["with_derived"](file, row)) for row in rows]
+    assert found == approx(Model.load(path).predict_many(rows, impute=True))
+    assert found == approx([sum(parts.values()) for parts in model.explain(rows, impute=True)])
+
+
+@pytest.mark.parametrize("how", ["fit", "partial_fit"])
+def test_an_estimator_learns_terms_from_a_frame_of_raw_events(how):
+    frame = pl.DataFrame(events(1500)).with_columns(pl.col("at").str.to_datetime(time_zone="UTC"))
+    X, y = frame.drop("y"), frame["y"]
+    found = getattr(Regressor(terms="auto"), how)(X[:1200], y[:1200])
+    assert found.score(X[1200:], y[1200:]) > 0.85

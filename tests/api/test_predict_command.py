@@ -40,12 +40,14 @@ def answers_in(servers, topic):
 def test_a_file_gets_to_predictions_in_two_commands(files):
     rows, model = files
     found = pl.read_csv(
-        io.StringIO(streamsgd("predict", rows, "--model", model, "--intervals").stdout)
+        io.StringIO(streamsgd("predict", rows, "--model", model, "--intervals", "--explain").stdout)
     )
     assert found.select("a", "b", "y", "zone").to_dicts() == ROWS
     np.testing.assert_array_equal(found["prediction"], Model.load(model).predict_many(ROWS))
     assert ((found["predicted_label"] == "yes") == (found["prediction"] > 0.5)).all()
     assert found["prediction"].is_between(found["prediction_low"], found["prediction_high"]).all()
+    totals = found.select("^contribution_.*$").sum_horizontal()
+    np.testing.assert_allclose(1 / (1 + np.exp(-totals)), found["prediction"])
 
 
 def test_a_misspelt_column_is_refused_in_one_line(files, tmp_path):
@@ -114,7 +116,7 @@ def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
     produce(bootstrap_servers, topic, ROWS[100:200], partitions=2, transaction="commit")
     streamsgd(
         "predict", "--from-topic", topic, "--to-topic", out, "--model", files[1], "--until-idle",
-        "--bootstrap-servers", bootstrap_servers,
+        "--explain", "--bootstrap-servers", bootstrap_servers,
     )  # fmt: skip
     sent = {(m.partition(), m.offset()): m.value() for m in consume(bootstrap_servers, topic)}
     answers, rejected = (answers_in(bootstrap_servers, name) for name in (out, job.own.rejected))
@@ -124,6 +126,8 @@ def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
     scored = [json.loads(sent[place]) for place in places[: len(answers)]]
     expected = Model.load(files[1]).predict_many(scored).tolist()
     assert [answer["prediction"] for answer in answers] == expected
+    parts = Model.load(files[1]).explain(scored[-1])
+    assert {name: answers[-1][f"contribution_{name}"] for name in parts} == parts
 
 
 def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from streamsgd import Model
 from tests.support.clients import produce
 from tests.web.browser import CHROMIUM, chromium
 from tests.web.processes import FORMULA, PATIENCE_S, SCRIPT, Running
@@ -50,6 +51,26 @@ def test_names_and_messages_stay_text(hostile, page):
     expect(page.locator("#rejections")).to_contain_text(r"<img src=x>\xff")
     expect(page.locator("#rejections")).to_contain_text("not a number")
     assert page.locator("main script, main img").count() == 0
+
+
+def test_curves_and_crosses_are_drawn_and_their_names_stay_text(page, tmp_path):
+    x, z, shift, zone = np.random.default_rng(0).random((4, 1200))
+    columns = {SCRIPT: 1000 * x, "z": z, "zone": np.where(zone < 0.5, SCRIPT, FORMULA)}
+    columns |= {"shift": np.where(shift < 0.5, "day", "night")}
+    model = Model(terms=f"curve({json.dumps(SCRIPT)}) + z*zone*shift")
+    model.learn_many(columns, 9 * np.sin(6 * x) + z * (zone < 0.5) * (shift < 0.5) + zone)
+    model.save(tmp_path / "model.json")
+    with Running("serve", "--model", tmp_path / "model.json", "--port", 0) as server:
+        page.set_viewport_size({"width": 340, "height": 800})
+        page.goto(server.url)
+        curve, maps = page.locator("#pictures figure").first, page.locator("#pictures .heat")
+        expect(curve.locator("figcaption")).to_contain_text(SCRIPT)
+        expect(curve.locator(".band")).to_be_visible()
+        expect(curve).to_contain_text("800")
+        expect(maps).to_have_count(2)
+        expect(maps.first).to_contain_text(FORMULA)
+        assert maps.locator("rect.negative").count() and fits_the_window(page)
+        assert page.locator("main script").count() == 0
 
 
 def test_rejections_that_are_gone_and_server_errors_are_not_misreported(hostile, page):

@@ -88,6 +88,14 @@ def test_intervals_can_be_left_out(file_server):
     assert Answer.model_fields.keys() - answer.keys() == {"intervals", "scores", "contributions"}
 
 
+def test_contributions_add_up_to_the_scores(file_server):
+    answer = file_server.http.post("/predict?explain=true", json=ROWS).json()
+    assert answer.keys() == Answer.model_fields.keys()
+    assert [*answer["contributions"][0]] == ["(base)", "millimetres", "metres", "zone", "(limit)"]
+    totals = [sum(parts.values()) for parts in answer["contributions"]]
+    assert totals == pytest.approx(answer["scores"])
+
+
 def test_the_report_on_a_file_claims_no_verdict(file_server, model_file):
     report, export = file_server.http.get("/model").json(), Export.load(model_file)
     assert (report["verdict"], report["model_version"]) == (None, export.model_version)
