@@ -82,7 +82,10 @@ def _effects(report: Report, predicted: str) -> Iterable[str]:
             else "cross"
         )
 
-    rows = [[name, f"{effect:.4g}", kind(name)] for name, effect in report.effects.items()]
+    rows = [
+        [name, f"{float(f'{effect:.3g}'):,g}", kind(name)]
+        for name, effect in report.effects.items()
+    ]
     yield from _first(_SHOWN_EFFECTS, [predicted, "typical effect", ""], rows)
 
 

@@ -23,7 +23,7 @@ _ACROSS, _MOST_PANELS, _LONGEST_TEXT = 3, 90, 48
 
 @rc_context({"axes.spines.top": False, "axes.spines.right": False})
 def draw(curves: Curves, model: Published, path: Path) -> None:
-    pictures = pictures_of(model, Predictor(export_of(model, False))) if model.plan.terms else []
+    pictures = pictures_of(Predictor(export_of(model, False))) if model.plan.terms else []
     panels = [(p, title) for p in pictures for title in getattr(p, "slices", [""])][:_MOST_PANELS]
     rows = math.ceil(len(panels) / _ACROSS)
     figure = Figure(figsize=(11, 4 + 3 * rows), layout="constrained")

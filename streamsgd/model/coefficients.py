@@ -7,7 +7,7 @@ import numpy as np
 from streamsgd.compiled import Floats
 from streamsgd.learning.coordinates import Coordinates, to_own_units
 from streamsgd.learning.examples import ABSENT
-from streamsgd.model.effects import grids_of, name_of
+from streamsgd.model.effects import grids_of
 
 MISSING = "(missing)"
 
@@ -27,15 +27,17 @@ class Coefficients:
     def slots(self) -> dict[str, int]:
         """Each coefficient's name, intercept apart.
 
-        Hashed categories and cells have none, and nor has a line that is only a part of a curve.
+        Hashed categories have none. Nor has a column in a curve or cross: it would mislead.
         """
         layout = self._coordinates.layout
-        curves = {name_of(term) for term, _ in grids_of(layout)}
+        in_terms = {axis.column for term, _ in grids_of(layout) for axis in term.axes}
         lines = layout.number_slots.items()
-        slots = {n: slot for n, slot in lines if n not in curves and slot not in layout.cycles}
+        slots = {n: slot for n, slot in lines if n not in in_terms and slot not in layout.cycles}
         is_term = self._coordinates.is_term
         bags = {bag: ABSENT for bag in layout.bags if bag in layout.labels.keys() - layout.hashed}
         for column, baseline in sorted((self._coordinates.baselines | bags).items()):
+            if column in in_terms:
+                continue
             known = sorted(zip(layout.labels[column], layout.slots(column).tolist(), strict=True))
             slots |= {f"{column}={label}": slot for label, slot in known if slot != baseline}
             if baseline != ABSENT and is_term[baseline]:

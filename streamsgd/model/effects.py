@@ -1,6 +1,7 @@
 """A score as a sum of parts, one for each column and each cross, and how much each part matters.
 
-A number's line and its curve are one part.
+A number's line and its curve are one part. A cross can stand in for its columns, so what any one of
+them could explain of it is put down to that column, as in a functional ANOVA (Hooker 2007).
 """
 
 import math
@@ -15,7 +16,9 @@ from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.posterior import Posterior
 from streamsgd.learning.scoring import FILL, VALUE
-from streamsgd.learning.terms import Term
+from streamsgd.learning.terms import Axis, Term
+
+_RIDGE = 0.01  # so that columns which move together get no huge parts that cancel
 
 
 class Effect(NamedTuple):
@@ -25,8 +28,18 @@ class Effect(NamedTuple):
     deviation: float
 
 
-def name_of(term: Term) -> str:
-    return "*".join(axis.column for axis in term.axes)
+class Piece(NamedTuple):
+    """What a term adds to one part: `values[at]` in its cells."""
+
+    axes: tuple[Axis, ...]  # that it depends on
+    values: Floats  # on their grid
+    at: Ints
+    slots: Ints
+    shares: Floats  # of the rows, in those cells
+
+    @property
+    def mean(self) -> Floats:
+        return self.shares @ self.values[self.at]
 
 
 def grids_of(layout: Layout) -> Iterator[tuple[Term, Ints]]:
@@ -37,22 +50,23 @@ def grids_of(layout: Layout) -> Iterator[tuple[Term, Ints]]:
                 yield term, layout.cells.start + start + np.arange(term.size)
 
 
-def parts_of(layout: Layout) -> dict[str, list[int]]:
-    """Each part's places in a scoring table."""
-    parts = {name: [slot] for name, slot in layout.number_slots.items()}
-    parts |= {name: [*layout.slots(name), place] for name, place in layout.unseen_places.items()}
+def pieces_of(layout: Layout, shares: Floats, values: Floats) -> dict[str, list[Piece]]:
+    """By part, given the share of each cell and the value, or row of values, of each slot."""
+    pieces: dict[str, list[Piece]] = {}
     for term, slots in grids_of(layout):
-        parts.setdefault(name_of(term), []).extend(slots)
-    return parts
-
-
-def heights(layout: Layout, table: Floats, term: Term, slots: Ints, values: Floats) -> Floats:
-    """Given values by slot, a part's at its term's cells: a curve's include its number's line."""
-    if len(term.axes) > 1:
-        return values[slots]
-    [axis], slot = term.axes, layout.number_slots[term.axes[0].column]
-    at = np.append(axis.knots, table[FILL, slot])[: axis.size] - table[FILL, slot]
-    return np.asarray(values[slots] + np.multiply.outer(at, values[slot]))
+        own, weights, found = values[slots], shares[slots - layout.cells.start], []
+        if len(term.axes) > 1:
+            places = np.indices(term.shape).reshape(len(term.axes), -1)
+            design = np.hstack([np.eye(n)[at] for n, at in zip(term.shape, places, strict=True)])
+            gram, level = design.T * weights @ design, weights @ own / (weights.sum() or 1.0)
+            gram += np.diag(_RIDGE * gram.diagonal() + 1e-12)
+            margins = np.linalg.solve(gram, design.T * weights @ (own - level))
+            each = zip(term.axes, np.split(margins, np.cumsum(term.shape)), places, strict=False)
+            found = [Piece((axis,), margin, at, slots, weights) for axis, margin, at in each]
+            own = own - design @ margins
+        for piece in (*found, Piece(term.axes, own, np.arange(term.size), slots, weights)):
+            pieces.setdefault("*".join(axis.column for axis in piece.axes), []).append(piece)
+    return pieces
 
 
 def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
@@ -76,13 +90,13 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
     curvature = None
     if layout.basis and isinstance(learner.optimizer, Adaptive) and learner.optimizer.evidence:
         curvature = Posterior(learner.optimizer, learner.problem()).curvature
-    for term, slots in grids_of(layout):
-        cells, name = slots - layout.cells.start, name_of(term)
-        own = heights(layout, table, term, slots, values)
-        products = np.eye(len(cells)) if curvature is None else curvature[np.ix_(cells, cells)]
-        spread = _deviation(own, shares[slots], products)
-        line = effects.get(name, Effect(0.0, 0.0))
-        effects[name] = Effect(line.mean + values[slots] @ shares[slots], spread)
+    for name, pieces in pieces_of(layout, shares[layout.cells], values).items():
+        mean = sum(float(p.mean) for p in pieces) + (effects[name].mean if name in effects else 0)
+        pieces.sort(key=lambda piece: -len(piece.values))
+        if name in effects:  # its line or its categories join the finest piece
+            whole = pieces[0].values + _plain(layout, table, pieces[0].axes[0])
+            pieces[0] = pieces[0]._replace(values=whole)
+        effects[name] = Effect(mean, _deviation(pieces, curvature, layout.cells.start))
     return _ranked(effects)
 
 
@@ -97,8 +111,25 @@ def _of_categories(values: Floats, shares: Floats, missing: float) -> Effect:
     return Effect(mean, np.hypot.reduce((values - mean) * np.sqrt(shares)))
 
 
-def _deviation(values: Floats, shares: Floats, products: Floats) -> float:
-    """Of a term. The sums of products say how rows lie between cells, but weigh them unevenly."""
-    mean, totals = values @ shares, products.sum(axis=1)
-    apart = (values - mean) * np.sqrt(shares / np.where(totals > 0, totals, np.inf))
-    return float(np.sqrt(max(apart @ products @ apart + mean * mean * (1 - shares.sum()), 0.0)))
+def _plain(layout: Layout, table: Floats, axis: Axis) -> Floats:
+    """What a column's line or categories add along an axis, less what its absence does."""
+    if axis.labels:
+        slots = [layout.slot((axis.column, label)) for label in axis.labels]
+        return np.asarray(table[VALUE, slots] - table[FILL, layout.unseen_places[axis.column]])
+    slope, mean = table[[VALUE, FILL], layout.number_slots[axis.column]]
+    return np.asarray(slope * (np.append(axis.knots, mean)[: axis.size] - mean))
+
+
+def _deviation(pieces: list[Piece], curvature: Floats | None, first: int) -> float:
+    """The sums of products say how rows lie between cells, but may weigh the rows unevenly."""
+    cells, apart, outside = [], [], 0.0
+    for piece in pieces:
+        own = piece.slots - first
+        totals = 1.0 if curvature is None else curvature[np.ix_(own, own)].sum(axis=1)
+        weights = piece.shares / np.where(totals > 0, totals, np.inf)
+        cells.append(own)
+        apart.append((piece.values[piece.at] - piece.mean) * np.sqrt(weights))
+        outside += float(piece.mean**2 * (1 - piece.shares.sum()))
+    every, x = np.concatenate(cells), np.concatenate(apart)
+    inside = x @ x if curvature is None else x @ curvature[np.ix_(every, every)] @ x
+    return math.sqrt(max(float(inside) + outside, 0.0))

@@ -65,6 +65,7 @@ class Category(BaseModel):
 
 class FittedTerm(Term):
     coefficients: tuple[float, ...]  # by cell; `categories` has those of a column's own labels
+    shares: tuple[float, ...]  # of the rows that were learned, by cell
     term: int | None = None  # the place of its first cell in the covariance
 
 
@@ -140,6 +141,12 @@ class Export(BaseModel):
         sum_absent(layout.links, table)
         return layout, table
 
+    @property
+    def shares(self) -> Floats:
+        """Of all terms' cells."""
+        terms = self.terms.terms if self.terms else ()
+        return np.array([share for term in terms for share in term.shares])
+
     def checkpoint(self) -> Checkpoint:
         try:
             return Checkpoint.from_bytes(base64.b64decode(self.state))
@@ -196,7 +203,7 @@ def export_of(model: Published, with_state: bool = True, with_intervals: bool = 
         numbers=numbers,
         categories=categories,
         derived=derivations(model.roles),
-        terms=layout.terms and _fitted(layout, table[VALUE], known),
+        terms=layout.terms and _fitted(coordinates, table[VALUE], known),
         means={name: effect.mean for name, effect in effects_of(model.learner, table).items()},
         uncertainty=known.uncertainty,
         state=_state_of(model) if with_state else "",
@@ -218,12 +225,15 @@ def _state_of(model: Published) -> str:
     return base64.b64encode(model.as_one_partition().to_bytes()).decode()
 
 
-def _fitted(layout: Layout, values: Floats, known: Known) -> FittedTerms:
+def _fitted(coordinates: Coordinates, values: Floats, known: Known) -> FittedTerms:
+    layout, counts = coordinates.layout, coordinates.scaler.counts
     terms, fitted = layout.terms or Terms(), []
     for term, start in zip(terms.terms, terms.starts, strict=False):
         first = layout.cells.start + start
         own = [] if term.labels else values[first : first + term.size].tolist()
-        fitted.append(FittedTerm(**dict(term), coefficients=own, term=known.terms.get(first)))
+        shares = (counts[first : first + term.size] / (counts[0] or 1.0)).tolist()
+        place = known.terms.get(first)
+        fitted.append(FittedTerm(**dict(term), coefficients=own, shares=shares, term=place))
     return FittedTerms(terms=fitted, bags=layout.bags, cycles=terms.cycles)
 
 

@@ -11,9 +11,8 @@ from streamsgd.errors import printable
 from streamsgd.learning.scoring import FILL, VALUE
 from streamsgd.learning.terms import Axis
 from streamsgd.model.coefficients import MISSING
-from streamsgd.model.effects import grids_of, heights, name_of
+from streamsgd.model.effects import Piece, pieces_of
 from streamsgd.model.predictor import Predictor
-from streamsgd.model.published import Published
 from streamsgd.model.uncertainty import NORMAL
 
 _FAR = 0.001  # the share of the rows at either end of a curve, which would squeeze the rest
@@ -45,40 +44,53 @@ class HeatMap:
     slices: dict[str, list[list[float]]]  # by what the other columns are; NaN where no row was
 
 
-def pictures_of(model: Published, predictor: Predictor) -> list[Curve | HeatMap]:
-    """The strongest first. The predictor is that of this model."""
+def pictures_of(predictor: Predictor) -> list[Curve | HeatMap]:
+    """The strongest first."""
     if classes := predictor.export.classes:
         each = [
             [
                 replace(one, name=f"{one.name}: {printable(label)}")
-                for one in pictures_of(model, Predictor(classes[label]))
+                for one in pictures_of(Predictor(classes[label]))
             ]
             for label in islice(classes, _MOST_CLASSES)
         ]
         return [picture for of_a_term in zip(*each, strict=True) for picture in of_a_term]
-    layout, table, means = predictor.layout, predictor.table, predictor.export.means
-    shares = model.learner.scaler.counts[model.learner.layout.cells] / (model.learner.rows or 1.0)
-    intervals = predictor.details.intervals
-    roots = intervals.by_place if intervals else None
-    found: dict[str, Curve | HeatMap] = {}
-    for term, slots in grids_of(layout):
-        name, own = name_of(term), shares[slots - layout.cells.start]
-        if len(term.axes) > 1:
-            values = table[VALUE, slots] - means[name]
-            found[name] = _heat_map(name, term.axes, values, own)
-            continue
-        knots, above = np.array(term.axes[0].knots), own[: len(term.axes[0].knots)]
-        is_shown = np.minimum(above.cumsum(), above[::-1].cumsum()[::-1]) >= _FAR * above.sum()
-        shown = np.flatnonzero(is_shown | (is_shown.sum() < 2))
-        line = layout.number_slots[name]
-        y = heights(layout, table, term, slots, table[VALUE])
-        y += table[VALUE, line] * table[FILL, line] - means[name]
-        reach = None
-        if roots is not None:
-            apart = heights(layout, table, term, slots, roots) - own @ roots[slots]
-            reach = (NORMAL * np.hypot.reduce(apart[shown], axis=1)).tolist()
-        found[name] = Curve(printable(name), knots[shown].tolist(), y[shown].tolist(), reach)
-    return [found[name] for name in means if name in found]
+    layout, table, export = predictor.layout, predictor.table, predictor.export
+    parts, intervals = pieces_of(layout, export.shares, table[VALUE]), predictor.details.intervals
+    roots = intervals.by_place if intervals and parts else None
+    unsure = {} if roots is None else pieces_of(layout, export.shares, roots)
+    pictures: list[Curve | HeatMap] = []
+    for name in filter(parts.__contains__, export.means):
+        finest = max(parts[name], key=lambda piece: len(piece.values))
+        if len(finest.axes) > 1:
+            pictures.append(
+                _heat_map(name, finest.axes, finest.values - finest.mean, finest.shares)
+            )
+        elif slot := layout.number_slots.get(name):
+            x, mean, reach = _where_rows_are(finest), table[FILL, slot], None
+            y = _summed(parts[name], x) + (x - mean) * table[VALUE, slot]
+            if roots is not None:
+                apart = _summed(unsure[name], x) + np.outer(x - mean, roots[slot])
+                reach = (NORMAL * np.hypot.reduce(apart, axis=1)).tolist()
+            pictures.append(Curve(printable(name), x.tolist(), y.tolist(), reach))
+    return pictures
+
+
+def _where_rows_are(piece: Piece) -> Floats:
+    knots = np.array(piece.axes[0].knots)
+    shares = np.bincount(piece.at, piece.shares)[: len(knots)]
+    is_shown = np.minimum(shares.cumsum(), shares[::-1].cumsum()[::-1]) >= _FAR * shares.sum()
+    return knots[is_shown] if is_shown.sum() > 1 else knots
+
+
+def _summed(pieces: list[Piece], x: Floats) -> Floats:
+    """Of a number's, each about its mean."""
+    return np.asarray(sum(_mixes(p.axes[0], x) @ p.values - p.mean for p in pieces))
+
+
+def _mixes(axis: Axis, x: Floats) -> Floats:
+    """For each value, its share of each cell."""
+    return np.array([np.interp(x, axis.knots, c) for c in np.eye(axis.size, len(axis.knots))]).T
 
 
 def _heat_map(name: str, axes: tuple[Axis, ...], values: Floats, shares: Floats) -> HeatMap:
@@ -104,18 +116,16 @@ def _commonest(totals: Floats) -> Iterator[tuple[Ints, ...]]:
 
 def _side(axis: Axis, shares: Floats) -> tuple[Side, Floats]:
     """With each of its points as a mix of cells. `shares` has this axis first."""
-    totals, cells, ticks = (
-        shares.reshape(axis.size, -1).sum(axis=1),
-        np.eye(axis.size),
-        _ticks(axis),
-    )
+    totals = shares.reshape(axis.size, -1).sum(axis=1)
+    cells, ticks = np.eye(axis.size), _ticks(axis)
     if axis.labels:
         shown = sorted(np.argsort(-totals, kind="stable")[:_MOST_LABELS], key=ticks.__getitem__)
         return Side(printable(axis.column), [ticks[k] for k in shown], False), cells[shown]
     knots = np.arange(len(axis.knots))
-    at = np.linspace(0, knots[-1], knots[-1] * max(_POINTS // len(knots), 1) + 1)
-    mixes = np.array([np.interp(at, knots, cell[knots]) for cell in cells]).T
-    texts = _spelled(np.interp(at, knots, axis.knots))
+    steps = max(_POINTS // len(knots), 1) if len(knots) > 2 else 1  # two are often no and yes
+    at = np.linspace(0, knots[-1], knots[-1] * steps + 1)
+    x = np.interp(at, knots, axis.knots)
+    mixes, texts = _mixes(axis, x), _spelled(x)
     if totals[len(knots) :].any():
         mixes, texts = np.vstack((mixes, cells[-1])), [*texts, MISSING]
     return Side(printable(axis.column), texts, True), mixes

@@ -149,6 +149,9 @@ def _tails(model: Published, noise: float, lacking: float) -> float:
         return (1 + 1.2 / spare + 3 / spare**2) ** 2  # about what Student's t adds
     # A row that was learned before is fitted too well. A new one met only its partition's model.
     expected = noise / (1 + lacking)
+    dilution = 1.0  # by the normal errors of that model's theta
     if not learner.repeating:
         expected = np.clip(squares.mean(), noise * (1 + lacking), noise * (1 + 2 * parts * lacking))
-    return float(np.quantile(squares, LEVEL, method="weibull") / NORMAL**2 / expected)
+        dilution = expected / noise / (1 + lacking)
+    tails = float(np.quantile(squares, LEVEL, method="weibull") / NORMAL**2 / expected)
+    return max(tails, 1 + (tails - 1) * dilution)

@@ -50,12 +50,16 @@ def _coefficients(served: Served) -> list[dict[str, Any]]:
     coordinates, report = served.model.problem.coordinates, served.report
     slots = Coefficients(coordinates, np.zeros(coordinates.layout.size)).slots
     fits = {f"{label}: ": fit for label, fit in (report["classes"] or {}).items()} or {"": report}
-    deviations = coordinates.scaler.deviations().tolist()
+    deviations, counts = (
+        coordinates.scaler.deviations().tolist(),
+        coordinates.scaler.counts.tolist(),
+    )
     return [
         {
             "name": printable(prefix + name),
             "value": value,
             "error": report["standard_errors"].get(name),
+            "share": counts[slots[name]] / (counts[0] or 1.0),
             "scale": deviations[slots[name]] if name in served.export.numbers else 1.0,
         }
         for prefix, fit in fits.items()

@@ -44,7 +44,7 @@ class Served:
 
     @cached_property
     def pictures(self) -> list[Curve | HeatMap]:
-        return pictures_of(self.model, self.predictor)
+        return pictures_of(self.predictor)
 
 
 class Saved(Served):

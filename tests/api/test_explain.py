@@ -19,10 +19,12 @@ from streamsgd.model.predictor import Predictor
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
 from streamsgd.model.scored import as_csv
-from streamsgd.sources import Source
 from streamsgd.sklearn import Regressor
+from streamsgd.sources import Source
 from tests.api.support import python_blocks, rows_for
 from tests.support.streams import Topic, fitting
+
+pytestmark = pytest.mark.slow
 
 TERMS = "curve(x) + z*zone"
 
@@ -35,6 +37,7 @@ def drawn(rows, seed=0, shops=1500):
     parts = {
         "x": 3 * x * x + x,
         "z*zone": np.where(zone, 4, -4) * z,
+        "z": 2 * z,
         "shop": np.random.default_rng(99).normal(0, 1.5, shops)[shop],
     }
     noise = random.normal(0, 0.3, rows) + 4 * (random.random(rows) < 0.08)
@@ -66,10 +69,10 @@ def test_contributions_are_the_true_parts_about_their_means(curved):
     given = found.contributions()
     assert sum(given.values()) == approx(found.scores, abs=1e-9)
     assert given.pop("(base)") == approx(frame["y"].mean(), abs=0.01)
-    assert list(given) == list(effects) and list(given)[:3] == list(parts)
+    assert list(given) == list(effects) and {*list(given)[:4]} == {*parts}
     for name, own in given.items():
         assert (own.mean(), own.std()) == approx((0, effects[name]), abs=0.01)
-    assert np.std(given["x"] - parts["x"]) < 0.15
+    assert max(np.std(given[name] - parts[name]) for name in ("x", "z", "z*zone")) < 0.15
 
 
 def test_contributions_add_up_with_gaps_late_fields_and_the_score_limit(tmp_path):
@@ -111,19 +114,20 @@ def test_intervals_cover_with_terms_from_a_file_and_from_three_partitions(curved
 
 
 def test_intervals_of_a_probability_cover_the_true_one():
-    (frame, parts), (fresh, truth) = drawn(8000, shops=600), drawn(3000, 1, 600)
+    (frame, parts), (fresh, truth) = drawn(20_000, shops=600), drawn(3000, 1, 600)
     logits = [(sum(own.values()) - 4) / 3 for own in (parts, truth)]
     frame = frame.with_columns(y=np.random.default_rng(3).logistic(logits[0]) > 0).cast({"y": int})
     model, _ = fitting(frame, terms=TERMS)
-    assert 0.92 < coverage(model, fresh, 1 / (1 + np.exp(-logits[1]))) < 0.98
+    assert 0.93 < coverage(model, fresh, 1 / (1 + np.exp(-logits[1]))) < 0.97
 
 
 def test_pictures_show_the_true_curve_within_its_band_and_the_true_cross(curved):
     _, parts, model, _ = curved
-    curve, cross = pictures_of(model, Predictor(export_of(model, with_state=False)))
+    curve, cross, line = pictures_of(Predictor(export_of(model, with_state=False)))
     x = np.array(curve.x)
     errors = np.abs(curve.y - (3 * x * x + x - parts["x"].mean()))
     assert np.mean(errors < curve.reach) > 0.7 and np.median(curve.reach) < 0.25
+    assert np.polyfit(line.x, line.y, 1)[0] == approx(2, abs=0.2)
     assert (cross.across.column, cross.up.ticks) == ("z", ["$a^$", "b"])
     first, second = cross.slices[""]
     z = np.array(cross.across.ticks, float)

@@ -26,7 +26,7 @@ const SCORES = {
 };
 const SHARES = ["coverage", "accuracy", "auc", "average_precision"];
 const HARMLESS_LAG_S = 10;
-const NOT_IN_A_FILE = "A model file keeps no curves.";
+const NOT_IN_A_FILE = "A model file keeps no history.";
 
 const percent = (share) => `${number(100 * share, 3)}%`;
 export const isFile = (state) => state.kafka_reachable === null;

@@ -1,4 +1,4 @@
-// The coefficients, largest effect first. Bars are scaled so that units don't matter.
+// The coefficients, those that matter most first. Bars are scaled so that units don't matter.
 
 import { byId, element, empty, fill, placed } from "./dom.js";
 import { count, number, plural } from "./format.js";
@@ -13,13 +13,13 @@ export function drawTerms(model, showAll) {
       effect: term.value * term.scale,
       reach: term.error * term.scale * ERRORS_FOR_95_PERCENT,
     }))
-    .sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
+    .sort((a, b) => b.effect ** 2 * b.share - a.effect ** 2 * a.share); // a rare id matters little
   const wanted = byId("search").value.toLowerCase();
   const found = terms.filter((term) => term.name.toLowerCase().includes(wanted));
   const shown = showAll ? found : found.slice(0, AT_FIRST);
   const hasErrors = terms.some((term) => term.error !== null);
 
-  fill("terms-about", `${plural(terms.length, "term")}, largest effect first`);
+  fill("terms-about", `${plural(terms.length, "term")}, by effect and how many rows have them`);
   const intercept = model.labels?.length > 2 ? "" : interceptRow(model.intercept);
   fill("terms", ...rows(shown), wanted ? nothingFound(found) : intercept);
   fill(
