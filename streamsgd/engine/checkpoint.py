@@ -164,10 +164,10 @@ class Checkpoint(State):
         )
 
     def to_bytes(self) -> bytes:
-        text = self.model_dump_json().encode()
+        text = self.__pydantic_serializer__.to_json(self)  # as bytes, which spares two copies
         # A wide model's rivals are mostly the same as the model, and lie far from it.
         how = zstandard.ZstdCompressionParameters.from_level(
-            1, source_size=len(text), window_log=26, enable_ldm=True, write_checksum=True
+            1, source_size=len(text), window_log=27, enable_ldm=True, write_checksum=True
         )
         return zstandard.ZstdCompressor(compression_params=how).compress(text)
 

@@ -20,6 +20,7 @@ from streamsgd.learning.state import State
 from streamsgd.learning.terms import Terms
 
 HASH_BUCKETS = 1 << 20
+_KEPT_LAYOUTS = 6  # by a batch, in which a model that grows leaves many behind
 _LINEAR = Terms()
 # The rows of `Layout.links`. GAP is by a number's slot, NUMBER by a gap's and COLUMN, which counts
 # from 1, by a category's. FIRST_LABEL is by that count: the slot of the column's alphabetically
@@ -151,6 +152,8 @@ class Layout(State):
         A batch's parts share the slots, so that no feature is looked up twice. Don't alter them.
         """
         if id(self) not in examples.found:
+            if len(examples.found) == _KEPT_LAYOUTS:
+                del examples.found[next(iter(examples.found))]
             examples.found[id(self)] = self, np.full(max(examples.features) + 1, ABSENT)
         _, slots = examples.found[id(self)]
         first_rows = examples.first_rows(len(slots))
