@@ -143,12 +143,10 @@ def profile_of_table(
 
 def _repeating(fields: Codes, values: Floats) -> list[int]:
     """The fields that have few distinct numbers, or whole ones that recur."""
-    order = np.lexsort((values, fields))
-    fields, values = fields[order], values[order]
-    is_new = (np.diff(fields, prepend=-1) != 0) | (values != np.roll(values, 1))
-    distinct, fractions = np.bincount(fields, is_new), np.bincount(fields, values % 1 != 0)
-    recur = (fractions == 0) & (distinct <= np.bincount(fields) / 2)
-    return np.flatnonzero((distinct <= _MOST_COMMON) | recur).tolist()
+    distinct, are_whole = pl.col("value").n_unique(), (pl.col("value") % 1 == 0).all()
+    repeats = (distinct <= _MOST_COMMON) | are_whole & (distinct <= pl.len() / 2)
+    by_field = pl.DataFrame({"field": fields, "value": values}).group_by("field").agg(repeats)
+    return by_field.filter("value")["field"].to_list()
 
 
 def _tells_more_than_numbers(name: str) -> bool:

@@ -199,22 +199,23 @@ def _listen(own: tuple[Floats, ...], model: Any, rows: Any, found: Any) -> int:
         status[_DUE] -= 1
         if status[_ABSURDITY]:
             _note_ordinary(status, value_at(given, target, places, i, int(status[_SUSPECT])))
-        _note_target(status, target[i])
-        if scores[i] != scores[i]:
+        score, y, w = scores[i], target[i], weight[i]  # or each store would reload them
+        _note_target(status, y)
+        if score != score:
             continue
-        cost, slope, curvature = evaluate(loss, scores[i], target[i])
-        slope *= weight[i]
+        cost, slope, curvature = evaluate(loss, score, y)
+        slope *= w
         if status[_SCORED] == 0:
-            status[_USUAL_SCORE] = scores[i]
+            status[_USUAL_SCORE] = score
         status[_SCORED] += 1
         status[_SLOPES] += slope * slope
-        status[_CURVATURE] += curvature * weight[i]
-        status[_SCORES] += scores[i]
+        status[_CURVATURE] += curvature * w
+        status[_SCORES] += score
         _note_cost(status, cost)
-        if has_rate(loss) and scores[i] >= highest_score:
+        if has_rate(loss) and score >= highest_score:
             status[_IS_CUT_OFF] = True
         _add(sums, squares, 0, slope)
-        _add(sums, squares, 1, slope * (scores[i] - status[_USUAL_SCORE]))
+        _add(sums, squares, 1, slope * (score - status[_USUAL_SCORE]))
         for j in range(numbers.shape[1]):
             value = numbers[i, j]
             apart = value - dense_means[j] if value == value else 0.0

@@ -35,15 +35,17 @@ class ScoringTable:
         self._tabulate = partial(
             _tabulate, self._coordinates.units, learner.scaler.moments, layout.links, self.table
         )
-        self._score_limit = learner.loss.traits.score_limit
+        traits = learner.loss.traits
+        self._score_limit = traits.score_limit if traits.is_unitless else None
 
     def fill(self, theta: Floats) -> Floats:
         """With a row of theta for each class, it returns new tables, one for each."""
         if theta.ndim > 1:
             return by_class(lambda own: self.fill(own).copy(), theta)
-        learner = self._learner
-        rows = math.inf if learner.repeating else learner.scaler.evidence_rows
-        limit = self._score_limit(learner.largest_target, rows)
+        learner, limit = self._learner, math.inf
+        if self._score_limit:
+            rows = math.inf if learner.repeating else learner.scaler.evidence_rows
+            limit = self._score_limit(learner.largest_target, rows)
         self._tabulate(self._coordinates.to_terms(theta), limit)
         if (ends := learner.scaler.ends) is not None:
             self.table[LOW:, : ends.shape[1]] = np.nan_to_num(ends)
@@ -115,7 +117,8 @@ def score_rows(
         scores[row] = values[row] = np.nan
     for i, row in enumerate(rows):
         score, absent = effects[0], required[0]
-        for slot, number in enumerate(numbers[i], 1):
+        for slot in range(1, 1 + numbers.shape[1]):
+            number = numbers[np.uint64(i), np.uint64(slot - 1)]
             score += _of_number(slopes[slot], fills[slot], number)
             absent -= required[slot] if number == number else 0.0
         for k in range(bounds[i], bounds[i + 1]):

@@ -113,7 +113,9 @@ class SecondOrder(Optimizer):
         if newton := self.newton:
             return lambda: newton.anchor
         evidence, coordinates = _summed(self.factor, self.earlier), problem.coordinates
-        solution = Solution(evidence, coordinates, problem.penalty, 0.0)
+        solution = Solution(evidence, coordinates, problem.penalty, self.offset or 0.0)
+        if problem.loss.traits.is_quadratic and solution.is_tame:  # and no row will undo that
+            return lambda: coordinates.from_terms(solution.solve())
 
         def theta() -> Floats:
             solution.offset = self.offset or 0.0  # which the first row sets

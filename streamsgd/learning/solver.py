@@ -64,6 +64,10 @@ class Solution:
         self._own_terms[0] += self.offset
         return self.terms
 
+    @property
+    def is_tame(self) -> bool:
+        return self._given.rows >= len(self.terms) + _SPARE_ROWS
+
     def taming_ridge(self) -> float:
         """With hardly more rows than terms, least squares is wild unless there is no noise.
 
@@ -71,7 +75,7 @@ class Solution:
         a prior leans to the greater.
         """
         factor = self._given
-        if factor.rows >= len(self.terms) + _SPARE_ROWS:
+        if self.is_tame:
             return 0.0
         self._solve(0.0)
         if factor.rows >= self.rank + _SPARE_ROWS or self.rank < 2:
