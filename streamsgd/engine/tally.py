@@ -79,5 +79,7 @@ def _thinned(began_ms: dict[int, int]) -> dict[int, int]:
     """The latest blocks, and a few for each doubling of their age."""
     last = max(began_ms)
     return {
-        b: ms for b, ms in began_ms.items() if not b or last - b < max(_KEPT_BLOCKS, 4 * (b & -b))
+        b: ms
+        for b, ms in began_ms.items()
+        if not b or last - b < _KEPT_BLOCKS or last - b < 4 * (b & -b)
     }

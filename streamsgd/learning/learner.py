@@ -17,7 +17,7 @@ from streamsgd.learning.layout import Arrival, Layout
 from streamsgd.learning.losses import SPREAD, STAGES, Loss
 from streamsgd.learning.merging import Move, united
 from streamsgd.learning.multinomial.optimizer import Multinomial
-from streamsgd.learning.optimizer import Estimate, Problem
+from streamsgd.learning.optimizer import Estimate, Optimizer, Problem
 from streamsgd.learning.scaler import FIXED, SHIFT, Scaler, scale_rows
 from streamsgd.learning.second_order import SecondOrder
 from streamsgd.learning.sgd import Sgd
@@ -252,11 +252,15 @@ class Learner(State):
 
     def snapshot(self) -> Self:
         """A copy that serves the same and can go on, without any sample of the rows."""
-        return self.model_copy(update={"optimizer": self.optimizer.without_sample()}).clone()
+        return self._clone_with(self.optimizer.without_sample())
 
     def outline(self) -> Self:
         """A copy that serves the same, with only as much evidence as measuring drift takes."""
-        return self.model_copy(update={"optimizer": self.optimizer.outline(self.problem)}).clone()
+        return self._clone_with(self.optimizer.outline(self.problem))
+
+    def _clone_with(self, optimizer: Optimizer) -> Self:
+        is_own = optimizer is self.optimizer
+        return (self if is_own else self.model_copy(update={"optimizer": optimizer})).clone()
 
     def share(self, parts: float) -> Self:
         """One of so many equal learners that would merge to this one."""
