@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from streamsgd.learning.losses import Loss
 TARGET = 0  # its place among the limits, where the numbers have their slots
 # The rows of limits. A SENTINEL has been absurd before, and stays so as the reach grows.
 MEAN, REACH, SENTINEL, DEVIATION = range(4)
-_ROWS_AT_ONCE = 64  # that stay in the nearest cache while their columns take turns
 _FEWEST_VALUES = 16  # that say what a column is like
 _HARM, _THIN_TAIL = 100.0, 100.0
 ORDINARY_FOR_ONE = 8  # with fewer ordinary values than so many for each, absurd ones are data
@@ -124,26 +123,24 @@ def mark(given: Given, target: Floats, places: Ints, limits: Floats, culprits: I
     `places` is by code.
     """
     (numbers, bounds, codes, values), count = given, 0
-    for i in range(len(culprits)):
-        culprits[i] = ABSENT
-    for start in range(0, len(target), _ROWS_AT_ONCE):
-        block = slice(start, start + _ROWS_AT_ONCE)
-        dense, own = numbers[block], culprits[block]
-        for j in range(dense.shape[1]):
-            _mark_column(dense[:, j], limits, j + 1, own)
+    for i in range(len(target)):
+        culprit = ABSENT
+        for j in range(numbers.shape[1]):
+            is_absurd = _is_absurd(numbers[i, j], limits, np.uint64(j + 1))
+            culprit = max(culprit, j + 1 if is_absurd else ABSENT)
+        culprits[i] = culprit
     for i in range(len(target) if len(places) else 0):
         for k in range(bounds[i], bounds[i + 1]):
-            if places[codes[k]] < limits.shape[1]:
-                _mark_column(values[k : k + 1], limits, places[codes[k]], culprits[i:])
-    _mark_column(target, limits, TARGET, culprits)
-    for i in range(len(culprits)):
+            place = places[codes[k]]
+            if place < limits.shape[1] and _is_absurd(values[k], limits, place):
+                culprits[i] = place
+    for i in range(len(target)):  # apart from the rest, so that it takes many rows a step
+        culprits[i] = TARGET if _is_absurd(target[i], limits, TARGET) else culprits[i]
         count += culprits[i] != ABSENT
     return count
 
 
 @inlined
-def _mark_column(values: Floats, limits: Floats, place: int, culprits: Ints) -> None:
-    mean, reach, sentinel = limits[MEAN, place], limits[REACH, place], limits[SENTINEL, place]
-    for i in range(len(values)):
-        if abs(values[i] - mean) > reach or values[i] == sentinel:
-            culprits[i] = place
+def _is_absurd(value: float, limits: Floats, place: Any) -> bool:
+    is_far = abs(value - limits[MEAN, place]) > limits[REACH, place]
+    return bool(is_far | (value == limits[SENTINEL, place]))
