@@ -68,7 +68,7 @@ def judged(stream: Stream, model: Served, step: int = 197, asks: bool = False) -
             answers[start : start + step] = model.predict_many(part.drop("y"))
         model.learn_many(part)
         if start >= stream.judged_from:
-            best = stream.best(start + step)
+            best = stream.best(start + part.height)
             served += stream.loss(model.predict_many(stream.fresh), best)
             least += stream.loss(best, best)
     return Outcome(served / least, answers)
