@@ -76,15 +76,14 @@ def only_fetching(feed: Feed) -> float:
 
 
 def river(
-    feed: Feed, prepare: Callable[[Any], dict[str, Any]] | None = None, logistic: bool = False
+    feed: Feed, prepare: Callable[[Any], dict[str, Any]] | None = None, kind: str = "Linear"
 ) -> float:
     """Scale, predict, learn; by hand, which is quicker than River's pipeline."""
     from river import linear_model, optim, preprocessing
 
     scaler = preprocessing.StandardScaler()
-    kind = linear_model.LogisticRegression if logistic else linear_model.LinearRegression
-    model = kind(optim.SGD(0.001))
-    predict = model.predict_proba_one if logistic else model.predict_one
+    model = getattr(linear_model, f"{kind}Regression")(optim.SGD(0.001))
+    predict = model.predict_one if kind == "Linear" else model.predict_proba_one
 
     def learn(messages: list[Message]) -> None:
         for message in messages:

@@ -119,6 +119,13 @@ def two_classes(frame: pl.DataFrame) -> Messages:
     return messages_of(frame.with_columns((pl.col("y") > 0).cast(int)))
 
 
+def more_classes(frame: pl.DataFrame, classes: int) -> Messages:
+    x, random = frame.drop("y").to_numpy(), np.random.default_rng(0)
+    slopes = random.normal(size=(x.shape[1], classes)) / x.std(axis=0)[:, None] / 2
+    scores = (x - x.mean(axis=0)) @ slopes + random.gumbel(size=(len(x), classes))
+    return messages_of(frame.with_columns(y="class " + pl.Series(scores.argmax(axis=1)).cast(str)))
+
+
 def bent(frame: pl.DataFrame) -> Messages:
     """A curve in each column, and a cross with its neighbour: some 1,000 coefficients."""
     names = frame.columns[:-1]
@@ -147,6 +154,7 @@ class Shape:
     name: str
     encode: Callable[[pl.DataFrame], Messages] = messages_of
     prepare: Callable[[Any], dict[str, Any]] | None = None  # for River
+    river: str = "Linear"  # the kind of its regression
     features: int = 10
     rows: int = 2_000_000
     partitions: int = 1
@@ -182,7 +190,9 @@ SHAPES = [
     Shape("Connect envelope", connect_envelope, partial(inside, "payload"), rows=1_200_000),
     Shape("Debezium envelope", debezium_envelope, partial(inside, "after")),
     Shape("10 of 5,000 keys in each message", sparse_keys),
-    Shape("logistic loss", two_classes),
+    Shape("logistic loss", two_classes, river="Logistic"),
+    Shape("5 classes", partial(more_classes, classes=5), river="Softmax"),
+    Shape("100 classes", partial(more_classes, classes=100), river="Softmax", rows=500_000),
     Shape(
         "`--terms auto`, 1,000 coefficients",
         bent,
@@ -203,7 +213,7 @@ def measure(repeats: int) -> Iterator[Measured]:
         for shape in SHAPES:
             size = shape.rows, shape.features, shape.encode, shape.partitions, shape.producer
             with filled(broker.bootstrap_servers, *size) as feed:
-                river = partial(consumers.river, feed, shape.prepare, shape.encode is two_classes)
+                river = partial(consumers.river, feed, shape.prepare, shape.river)
                 rates = contest.rates(
                     {"ours": partial(consumers.streamsgd, feed, **shape.settings), "River": river}
                 )
