@@ -73,15 +73,18 @@ class RowSample(State):
         self.refitted *= share
 
     def thin(self, influence: Floats, order: Ints) -> None:
-        """Keep about KEPT_ROWS, spread evenly over `order`."""
+        """Keep about KEPT_ROWS by systematic sampling, which spreads them evenly over `order`."""
         columns, facts = self.rows
         if len(order) > KEPT_ROWS:
             weights = facts[WEIGHT]
             by_influence = (1 - BY_WEIGHT) / ((weights * influence).sum() or math.inf)
             by_weight = BY_WEIGHT / weights.sum()
             shares = weights * (by_weight + by_influence * influence)
-            kept, chances, rate = systematic(shares, order, KEPT_ROWS)
+            rate = rate_to_keep(KEPT_ROWS, shares)
             self.dials[[PER_WEIGHT, PER_INFLUENCE]] = rate * by_weight, rate * by_influence
+            chances = np.minimum(rate * shares, 1.0)
+            passed = np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0.0)
+            kept = np.sort(order[passed > 0])
             columns, facts = columns[:, kept], facts[:, kept]
             facts[WEIGHT] /= chances[kept]
             facts[CHANCE] *= chances[kept]
@@ -89,14 +92,11 @@ class RowSample(State):
         self.columns, self.facts = _refilled(self.columns, columns), _refilled(self.facts, facts)
 
 
-def systematic(shares: Floats, order: Ints, count: int) -> tuple[Ints, Floats, float]:
-    """About so many rows, spread evenly over `order`; each row's chance; and that of a share."""
+def rate_to_keep(count: int, shares: Floats) -> float:
+    """By which shares become chances, of at most 1, that add up to this count."""
     largest = np.sort(shares)[::-1]  # the first few of these are kept for certain
     rests = np.cumsum(largest[::-1])[::-1][:count]
-    rate = ((count - np.arange(count)) / rests).max()
-    chances = np.minimum(rate * shares, 1.0)
-    passed = np.diff(np.floor(np.cumsum(chances[order]) + 0.5), prepend=0.0)
-    return np.sort(order[passed > 0]), chances, rate
+    return float(((count - np.arange(count)) / rests).max())
 
 
 def _refilled(room: Floats, kept: Floats) -> Floats:

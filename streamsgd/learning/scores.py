@@ -75,7 +75,7 @@ class Scores(State):
             np.empty((2, 0)) if self.classes is None else self.classes,
             np.empty(len(rows.target)),
         )
-        if len(new := np.setdiff1d(rows.target + 0.0, known[0])):
+        if len(new := np.unique(rows.target[~np.isin(rows.target, known[0])] + 0.0)):
             known = self.classes = np.insert(known, known[0].searchsorted(new), [new, 0 * new], 1)
         _score_by_shares(known, self.running[_ROWS], rows.target, rows.weight, scores)
         return scores

@@ -79,7 +79,7 @@ def score_row(slots: Ints, values: Floats, theta: Floats, scores: Floats) -> Non
 
 
 @inlined
-def _spread_row(slots: Ints, values: Floats, amounts: Floats, total: Floats) -> None:
+def spread_row(slots: Ints, values: Floats, amounts: Floats, total: Floats) -> None:
     for j in range(len(slots)):
         add_multiple(total[np.uint64(slots[j])], values[j], amounts)
 
@@ -124,7 +124,7 @@ def _accumulate(pairs: Any, amounts: Floats, total: Floats) -> None:
     bounds, slots, values = pairs
     for i in range(len(amounts)):
         own = slice(bounds[i], bounds[i + 1])
-        _spread_row(slots[own], values[own], amounts[i], total)
+        spread_row(slots[own], values[own], amounts[i], total)
 
 
 @kernel
@@ -146,4 +146,4 @@ def _bend(
         mean = inner(of_row, moves)
         for k in range(len(moves)):
             moves[k] = weight * of_row[k] * (moves[k] - mean)
-        _spread_row(slots[own], values[own], moves, total)
+        spread_row(slots[own], values[own], moves, total)

@@ -10,16 +10,18 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field
 
-from streamsgd.compiled import Floats
+from streamsgd.compiled import Floats, Ints, inlined, kernel
 from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.evidence import extended
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.merging import Move
-from streamsgd.learning.multinomial.design import Design, Pairs
-from streamsgd.learning.sample import BY_WEIGHT, systematic
+from streamsgd.learning.multinomial.design import Design, Pairs, spread_row
+from streamsgd.learning.sample import BY_WEIGHT, rate_to_keep
 from streamsgd.learning.state import Array, State, widened
 
 CLASS, WEIGHT, PAIRS = range(3)  # the columns of `table`
+# The `dials`. A row's chance of being kept is set by the first two, and is added to the last.
+_PER_WEIGHT, _PER_LEVERAGE, _CREDIT = range(3)
 _ROWS_A_COEFFICIENT, _FEWEST_ROWS, _MOST_PAIRS = 16, 2048, 1 << 18
 _MADE_UP_ROWS = 1024
 _SAFE = 1 / 8  # the leverage up to which the sample has every direction well enough
@@ -27,6 +29,10 @@ _SAFE = 1 / 8  # the leverage up to which the sample has every direction well en
 
 def _nothing() -> Floats:
     return np.empty(0)
+
+
+def _keeping_all() -> Floats:
+    return np.array([np.inf, 0.0, 0.5])
 
 
 def units_of(coordinates: Coordinates) -> Floats:
@@ -62,6 +68,8 @@ class Memory(State):
     table: Array = Field(default_factory=_nothing)  # flat
     slots: Array = Field(default_factory=_nothing)
     values: Array = Field(default_factory=_nothing)
+    dials: Array = Field(default_factory=_keeping_all)
+    most_rows: int = 1  # of the sample, at which it is next looked at
     rows: float = 0.0
     weight: float = 0.0
 
@@ -79,10 +87,15 @@ class Memory(State):
         return self.weight / self.rows if self.rows else 1.0
 
     @property
-    def wanted(self) -> int:
+    def _wanted(self) -> int:
         """How many rows the sample is thinned to."""
         ample = max(_ROWS_A_COEFFICIENT * int(np.count_nonzero(self.theta)), _FEWEST_ROWS)
-        return min(ample, _MOST_PAIRS * len(self.sample) // max(len(self.slots), 1) + 1)
+        return min(ample, _MOST_PAIRS * len(self.sample) // len(self.slots) + 1)
+
+    @property
+    def sieve(self) -> tuple[Floats, ...]:
+        """What `sift` takes."""
+        return self.theta, self.stiffness, self.pull, self.dials
 
     def design(self) -> Design:
         sample, slots = self.sample, self.slots.astype(np.int64)
@@ -96,29 +109,21 @@ class Memory(State):
         self.slots, self.values = extended(self.slots, slots), extended(self.values, values)
 
     def thin(self, precision: Floats) -> None:
-        """Keep rows by their leverage, with Horvitz-Thompson weights.
-
-        A row that few others are like can't be stood for by them. So up to half of its curvature
-        goes to the `stiffness` instead, which keeps theta from running off.
-        """
-        design, size = self.design(), len(self.theta)
-        _, chances = design.at(self.theta)
-        slopes, curvatures = design.slopes(chances), design.curvatures(chances)
-        squares, weights = design.pairs.squared(), design.weights
-        leverages = (squares.times(1 / precision) * np.abs(slopes)).sum(axis=1) / 2
-        shares = BY_WEIGHT * weights / weights.sum()
-        shares += (1 - BY_WEIGHT) * leverages / (leverages.sum() or 1.0)
-        kept, odds, _ = systematic(shares, design.classes.argsort(kind="stable"), self.wanted)
-        alone, growth = np.clip(leverages / odds - _SAFE, 0.0, 0.5), np.zeros(len(weights))
-        growth[kept] = (1 + (1 - alone) * (1 / odds - 1))[kept]
-        stiffness = squares.summed(curvatures * (alone * (growth == 0))[:, None], size)
-        self.stiffness += stiffness
-        self.pull += stiffness * self.theta
-        self.pull -= design.pairs.summed(slopes * (1 - growth)[:, None], size)
-        of_pairs = (growth > 0).repeat(np.diff(design.pairs.bounds))
-        self.sample[:, WEIGHT] *= growth
-        self.table = self.sample[kept].flatten()
-        self.slots, self.values = self.slots[of_pairs], self.values[of_pairs]
+        """If the sample is large, keep a share of its rows; and of later rows, the same share."""
+        if len(self.sample) >= 2 * (wanted := self._wanted):
+            design = self.design()
+            (_, chances), weights = design.at(self.theta), design.weights
+            variances, leverages = design.pairs.squared().times(1 / precision), 0 * weights
+            _leverages(chances, variances, design.classes, weights, leverages)
+            parts = BY_WEIGHT / weights.sum(), (1 - BY_WEIGHT) / (leverages.sum() or 1.0)
+            rate = rate_to_keep(wanted, parts[0] * weights + parts[1] * leverages)
+            self.dials[:_CREDIT] = rate * np.array(parts)
+            rows = design.classes, weights, chances, leverages
+            _sift_all(self.sieve, tuple(design.pairs), rows, np.empty(len(self.classes)))
+            self.sample[:, WEIGHT], of_pairs = weights, weights.repeat(np.diff(design.pairs.bounds))
+            self.table = self.sample[weights > 0].flatten()
+            self.slots, self.values = self.slots[of_pairs > 0], self.values[of_pairs > 0]
+        self.most_rows = max(2 * wanted, len(self.sample) + 1)
 
     def make_up_rows(self, coordinates: Coordinates, mean_weight: float) -> Floats:
         """In place of those that gave theta, and are gone. Returns each coefficient's curvature.
@@ -148,7 +153,12 @@ class Memory(State):
 
     def without_rows(self, stiffness: Floats, against: Floats | float = 0.0) -> Self:
         """One that only holds each coefficient where it is, so firmly, `against` a prior's pull."""
-        bare = {"table": _nothing(), "slots": _nothing(), "values": _nothing()}
+        bare = {
+            "table": _nothing(),
+            "slots": _nothing(),
+            "values": _nothing(),
+            "dials": _keeping_all(),
+        }
         parabola = {"stiffness": stiffness, "pull": stiffness * self.theta + against}
         return self.model_copy(update=bare | parabola).clone()
 
@@ -204,3 +214,51 @@ class Memory(State):
         self.pull += other.pull
         self.hold(other.table, other.slots, other.values)
         self.rows, self.weight = self.rows + other.rows, self.weight + other.weight
+
+
+@inlined
+def leverage_of(chances: Floats, variances: Floats, own: int, weight: float) -> float:
+    """Given the variance of each class's score. On average, a slope is twice the curvature."""
+    total = 0.0
+    for k, chance in enumerate(chances):
+        total += abs(chance - (k == own)) * variances[k]
+    return weight * total / 2
+
+
+@inlined
+def sift(sieve: Any, slots: Ints, x: Floats, row: Any, work: Floats) -> float:
+    """A row's Horvitz-Thompson weight in the sample, or 0. The rest of its gradient joins the pull.
+
+    A row that few others are like can't be stood for by them. So up to half of its curvature goes
+    to the stiffness instead, which keeps theta from running off.
+    """
+    (theta, stiffness, pull, dials), (own, weight, chances, leverage) = sieve, row
+    odds: float = dials[_PER_WEIGHT] * weight + dials[_PER_LEVERAGE] * leverage
+    if not odds < 1:
+        return float(weight)
+    is_kept, alone = dials[_CREDIT] + odds >= 1, min(max(leverage / odds - _SAFE, 0.0), 0.5)
+    dials[_CREDIT] += odds - is_kept
+    kept: float = weight * (1 + (1 - alone) * (1 / odds - 1)) if is_kept else 0.0
+    for k, chance in enumerate(chances):
+        work[k] = (kept - weight) * (chance - (k == own))
+    spread_row(slots, x, work, pull)
+    for j in range(0 if is_kept or not alone else len(slots)):
+        for k, chance in enumerate(chances):
+            more = alone * weight * chance * (1 - chance) * x[j] * x[j]
+            stiffness[slots[j], k] += more
+            pull[slots[j], k] += more * theta[slots[j], k]
+    return kept
+
+
+@kernel
+def _leverages(chances: Floats, variances: Floats, own: Ints, weights: Floats, out: Floats) -> None:
+    for i, weight in enumerate(weights):
+        out[i] = leverage_of(chances[i], variances[i], own[i], weight)
+
+
+@kernel
+def _sift_all(sieve: Any, pairs: Any, rows: Any, work: Floats) -> None:
+    (bounds, slots, values), (classes, weights, chances, leverages) = pairs, rows
+    for i, weight in enumerate(weights):
+        own, row = slice(bounds[i], bounds[i + 1]), (classes[i], weight, chances[i], leverages[i])
+        weights[i] = sift(sieve, slots[own], values[own], row, work)

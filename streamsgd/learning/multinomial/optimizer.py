@@ -1,10 +1,11 @@
 """Multinomial logistic regression, a row at a time.
 
-Each row moves theta by a cheap step, and then joins the memory. Whenever that has grown by a good
-share, theta becomes the batch fit to it.
+Each row joins the memory, and moves theta by a cheap step. Whenever the rows have grown by a good
+share, theta becomes the batch fit to the memory.
 """
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, Self
@@ -23,8 +24,10 @@ from streamsgd.learning.multinomial.memory import (
     PAIRS,
     WEIGHT,
     Memory,
+    leverage_of,
     ratios_of,
     rebased,
+    sift,
     units_of,
 )
 from streamsgd.learning.multinomial.newton import Newton, Prior
@@ -46,8 +49,7 @@ class Multinomial(Optimizer):
     curvature: Array  # of each coefficient by itself
     shrinkage: dict[str, float] = {}
     mean_weight: float = 1.0  # as of the last fit
-    due: int = 1  # the rows until the memory is looked after
-    next_fit: float = 0.0  # the rows that it will have by then
+    due: int = 1  # the rows until the next fit
     # Theta rests during each of a replay's later epochs, which is one step.
     reach: float | None = None  # the share of a whole step that is taken
     gain: float = math.inf  # that the last one promised
@@ -75,54 +77,43 @@ class Multinomial(Optimizer):
 
     @property
     def room(self) -> int:
-        return self.due
+        return sys.maxsize if self.reach else self.due
 
     def updater(self, rows: Rows, problem: Problem, bind: Bind) -> Step:
         return partial(self._learn, rows, problem)
 
     def _learn(self, rows: Rows, problem: Problem) -> None:
         memory, count, start = self.memory, len(rows.target), 0
-        prior, rests = self._prior(problem).diagonal[:, 0], self.reach is not None
-        prior[problem.coordinates.layout.cells] = np.inf  # terms overlap, and would overshoot
-        room = count + rows.numbers.size + len(rows.slots)
-        table, slots, values = (
-            np.empty((count, PAIRS + 1)),
-            np.empty(room, np.int64),
-            np.empty(room),
-        )
-        tally, out = np.array([memory.rows, memory.weight, 0.0]), (table, slots, values)
-        while True:
-            model = memory.classes, memory.units, memory.theta, self.curvature, prior, rests, tally
-            work = np.empty(room), np.empty(len(memory.classes)), np.empty(len(memory.classes))
-            if (start := _update(model, tuple(rows), start, work, out)) == count:
-                break
-            self._admit(rows.target.item(start), tally.item(0))
-        memory.rows, memory.weight, pairs = tally.tolist()
-        memory.hold(table, slots[: int(pairs)], values[: int(pairs)])
-        self.due -= count
+        prior, cells = self._prior(problem).diagonal, problem.coordinates.layout.cells
+        pairs = count + rows.numbers.size + len(rows.slots)
+        slots, values, scaled = np.empty(pairs, np.int64), np.empty(pairs), np.empty(pairs)
+        while start < count:
+            table = np.empty((min(count, max(memory.most_rows - len(memory.sample), 1)), PAIRS + 1))
+            tally, work = np.array([memory.rows, memory.weight]), np.empty((3, len(memory.classes)))
+            how = self.curvature, prior[:, 0].copy(), cells.start, cells.stop, not self.reach
+            model, out = (memory.classes, memory.units, memory.sieve, how), (table, slots, values)
+            start, held, paired = _update(model, tuple(rows), start, (tally, scaled, work), out)
+            memory.rows, memory.weight = tally.tolist()
+            memory.hold(table[:held], slots[:paired], values[:paired])
+            if held and len(memory.sample) >= memory.most_rows:
+                memory.thin(self.curvature + prior)
+            if start < count and rows.target[start] not in memory.classes:
+                self._admit(rows.target.item(start))
+        self.due -= 0 if self.reach else count
         if self.due <= 0:
             problem.coordinates.refresh()
-            self._look_after(problem)
+            self._fit(problem, _ROUGH)
 
-    def _admit(self, new: float, rows: float) -> None:
+    def _admit(self, new: float) -> None:
         """A class, which begins about as likely as one row among all."""
         at = self.memory.admit(new)
-        self.memory.theta[0, at] = -math.log(1 + rows)
+        self.memory.theta[0, at] = -math.log(1 + self.memory.rows)
         self.curvature = widened(self.curvature, at, 1)
         if self.earlier:
             self.earlier.admit(new)
 
     def _prior(self, problem: Problem) -> Prior:
         return Prior(problem, self.memory.units, self.shrinkage, self.mean_weight)
-
-    def _look_after(self, problem: Problem) -> None:
-        memory = self.memory
-        if self.reach is None and memory.rows >= self.next_fit:
-            self._fit(problem, _ROUGH)
-        if len(memory.sample) >= 2 * (wanted := memory.wanted):
-            memory.thin(self.curvature + self._prior(problem).diagonal)
-        until_fit = math.inf if self.reach else self.next_fit - memory.rows
-        self.due = math.ceil(max(min(2 * wanted - len(memory.sample), until_fit), 1))
 
     def _fit(self, problem: Problem, tolerance: float) -> float:
         """Returns the share of the cost that it gained."""
@@ -132,7 +123,7 @@ class Multinomial(Optimizer):
         memory.theta, self.curvature = newton.solve(tolerance), newton.curvature
         used = np.unique(prior.groups[self.curvature.any(axis=1)])
         self.shrinkage = {prior.names[group]: prior.shrinkage.item(group) for group in used}
-        self.next_fit = memory.rows + min(memory.rows * _GROWTH, _MOST_ROWS)
+        self.due = math.ceil(min(memory.rows * _GROWTH, _MOST_ROWS))
         return newton.gain
 
     def settle(self, problem: Problem) -> None:
@@ -183,17 +174,17 @@ class Multinomial(Optimizer):
             "curvature": np.sum(curvatures, axis=0),
             "reach": fullest.reach if all(part.reach for part, _ in parts) else None,
         }
-        return fullest.model_copy(update=new | {"due": 1})
+        return fullest.model_copy(update=new)
 
     def scale(self, share: float) -> None:
         for memory in filter(None, (self.memory, self.earlier)):
             memory.scale(share)
         self.curvature *= share
-        self.next_fit *= share
+        self.due = math.ceil(self.due * share)
 
     def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
         """A row seen twice is not more evidence, so each epoch gathers it afresh."""
-        memory, self.due = self.memory, 1
+        memory = self.memory
         if not repeats:
             self.go_live()
             self.earlier = memory.clone() if memory.rows else None
@@ -242,26 +233,37 @@ class Multinomial(Optimizer):
 
 
 @kernel
-def _update(model: Any, given: tuple[Any, ...], start: int, work: Any, out: Any) -> int:
-    """Step for each row, and copy it. Returns the row that has a new class, or else how many."""
-    (classes, units, theta, curvature, prior, rests, tally), rows = model, Rows(*given)
-    (scaled, chances, variances), (table, slots, values) = work, out
+def _update(
+    model: Any, given: tuple[Any, ...], start: int, spare: Any, out: Any
+) -> tuple[int, int, int]:
+    """Learn rows until one has a new class, or there is no room to copy more for the sample.
+
+    Returns where it stopped, and how many rows and pairs it copied.
+    """
+    (classes, units, sieve, how), rows, (tally, scaled, work) = model, Rows(*given), spare
+    (table, slots, values), held, paired = out, 0, 0
+    theta, chances, variances, amounts = sieve[0], work[0], work[1], work[2]
     for i in range(start, len(rows.target)):
-        own, weight, first = place_of(classes, rows.target[i]), rows.weight[i], int(tally[2])
-        if own == len(classes):
-            return i
-        count = _copy(rows, i, slots[first:], values[first:])
-        table[i, CLASS], table[i, WEIGHT], table[i, PAIRS] = classes[own], weight, count
-        tally[0], tally[1], tally[2] = tally[0] + 1, tally[1] + weight, first + count
-        at, x = slots[first : first + count], scaled[:count]
+        own, weight = place_of(classes, rows.target[i]), rows.weight[i]
+        if own == len(classes) or held == len(table):
+            return i, held, paired
+        tally[0], tally[1] = tally[0] + 1, tally[1] + weight
+        count = _copy(rows, i, slots[paired:], values[paired:])
+        at, x = slots[paired : paired + count], scaled[:count]
         for j, slot in enumerate(at):
-            x[j] = (values[first + j] - units[CENTRE, slot]) * units[FACTOR, slot]
+            x[j] = (values[paired + j] - units[CENTRE, slot]) * units[FACTOR, slot]
         score_row(at, x, theta, chances)
         rows.costs[i] = softmax(chances, own, CERTAIN)
         rows.scores[i] = signed(rows.costs[i], chances, own)
-        if not rests:
-            _step((theta, curvature, prior), at, x, (own, weight, chances, variances))
-    return len(rows.target)
+        _find_variances(how[0], how[1], at, x, variances)
+        row = own, weight, chances, leverage_of(chances, variances, own, weight)
+        kept = sift(sieve, at, x, row, amounts)
+        if kept:
+            table[held, CLASS], table[held, WEIGHT], table[held, PAIRS] = classes[own], kept, count
+            held, paired = held + 1, paired + count
+        if how[-1]:
+            _step(theta, how, at, x, row, variances)
+    return len(rows.target), held, paired
 
 
 @inlined
@@ -277,20 +279,28 @@ def _copy(rows: Rows, i: int, slots: Ints, values: Floats) -> int:
 
 
 @inlined
-def _step(model: Any, slots: Ints, x: Floats, row: Any) -> None:
-    """Each coefficient goes by its own precision, and no score moves by more than 1."""
-    (theta, curvature, prior), (own, weight, chances, steps) = model, row
-    for k in range(len(steps)):
-        steps[k] = 0.0
+def _find_variances(curvature: Floats, prior: Floats, slots: Ints, x: Floats, out: Floats) -> None:
+    for k in range(len(out)):
+        out[k] = 0.0
     for j, slot in enumerate(slots):
         curvatures, square, least = curvature[slot], x[j] * x[j], prior[slot]
-        for k in range(len(steps)):
-            steps[k] += square / (curvatures[k] + least)
+        for k in range(len(out)):
+            out[k] += square / (curvatures[k] + least)
+
+
+@inlined
+def _step(theta: Floats, how: Any, slots: Ints, x: Floats, row: Any, steps: Floats) -> None:
+    """Each coefficient goes by its own precision, and no score moves by more than 1.
+
+    `steps` comes with the scores' variances. It is used up, and so are the row's chances.
+    """
+    (curvature, prior, first_cell, end_of_cells), (own, weight, chances) = how[:4], row[:3]
     for k, chance in enumerate(chances):
         slope = weight * (chance - (k == own))
         steps[k], chances[k] = -slope / (1 + steps[k] * abs(slope)), weight * chance * (1 - chance)
     for j, slot in enumerate(slots):
-        coefficients, curvatures, value, least = theta[slot], curvature[slot], x[j], prior[slot]
+        coefficients, curvatures, least = theta[slot], curvature[slot], prior[slot]
+        value = 0.0 if first_cell <= slot < end_of_cells else x[j]  # terms overlap, and overshoot
         for k in range(len(steps)):
             coefficients[k] += steps[k] * value / (curvatures[k] + least)
-            curvatures[k] += chances[k] * (value * value)
+            curvatures[k] += chances[k] * (x[j] * x[j])
