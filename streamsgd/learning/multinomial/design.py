@@ -16,6 +16,18 @@ class Pairs(NamedTuple):
     slots: Ints
     values: Floats
 
+    @classmethod
+    def of(cls, matrix: Floats) -> "Pairs":
+        rows, width = matrix.shape
+        return cls(np.arange(rows + 1) * width, np.tile(np.arange(width), rows), matrix.ravel())
+
+    def dense(self, slots: int) -> Floats:
+        """The first so many, as a matrix."""
+        rows, are_in = np.arange(len(self.bounds) - 1), self.slots < slots
+        matrix = np.zeros((len(rows), slots))
+        matrix[rows.repeat(np.diff(self.bounds))[are_in], self.slots[are_in]] = self.values[are_in]
+        return matrix
+
     def times(self, theta: Floats) -> Floats:
         scores = np.zeros((len(self.bounds) - 1, theta.shape[1]))
         _score(tuple(self), theta, scores)

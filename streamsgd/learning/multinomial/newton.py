@@ -1,16 +1,19 @@
 """The theta that fits a memory best, by truncated Newton steps, with the shrinkage it favours."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from streamsgd.compiled import Floats
+from streamsgd.learning.factor import Factor
 from streamsgd.learning.layout import COLUMN
 from streamsgd.learning.multinomial.design import Pairs, dot
 from streamsgd.learning.multinomial.memory import Memory, ratios_of
 from streamsgd.learning.optimizer import Problem
 from streamsgd.learning.ridge import INTERCEPTS_PRIOR, groups_of
+from streamsgd.learning.state import widened
+from streamsgd.learning.sums import core_of
 
 _MOST_STEPS, _MOST_HALVINGS, _MOST_DIRECTIONS = 100, 30, 100
 _MOST_FOR_NUMBERS = 1.0  # the shrinkage of dense ones, and that which scikit-learn gives them
@@ -25,6 +28,7 @@ class Prior:
     ) -> None:
         layout = problem.coordinates.layout
         self._layout, self.unit = layout, weight if problem.penalty.is_relative else 1.0
+        self.core = core_of(layout)
         self.names, self.groups = groups_of(layout), layout.links[COLUMN].copy()
         self.groups[: 1 + layout.dense] = len(self.names) - 1
         self.shrinkage = np.array([shrinkage.get(name, 1.0) for name in self.names])
@@ -80,6 +84,7 @@ class Newton:
     def __init__(self, memory: Memory, prior: Prior) -> None:
         self._memory, self._prior, self._design = memory, prior, memory.design()
         self._squares = self._design.pairs.squared()
+        self._correlation: tuple[Pairs, Floats] | None = None
 
     def solve(self, tolerance: float) -> Floats:
         """Until a step gains less than this share of the cost. Afterwards `gain` is the share that
@@ -90,6 +95,7 @@ class Newton:
             curvatures = self._design.curvatures(point.chances)
             self.curvature = self._squares.summed(curvatures, len(point.theta))
             self.curvature += self._memory.stiffness
+            self._correlation = self._correlation or self._correlated(curvatures.mean(axis=1))
             point, gained = self._stepped(point)
             gain = gained / (point.cost + prior.unit)
             self.gain += gain
@@ -97,6 +103,32 @@ class Newton:
                 break
             prior.shrinkage = prior.favoured(point.theta, self.curvature)
         return point.theta
+
+    def _correlated(self, curvatures: Floats) -> tuple[Pairs, Floats]:
+        """The inverse of the classes' mean curvature among the core, and that one's diagonal."""
+        core = self._prior.core
+        factor, numbers = Factor.empty(core), self._design.pairs.dense(core)
+        factor.take(widened(numbers, core, 1), curvatures)
+        factor.take(
+            np.eye(core, core + 1),
+            (self._memory.stiffness + self._prior.diagonal).mean(axis=1)[:core],
+        )
+        root = factor.variance_root()
+        inverse = Pairs.of(Pairs.of(root).times(root.T.copy()))
+        return inverse, (self.curvature + self._prior.diagonal).mean(axis=1, keepdims=True)[:core]
+
+    def _preconditioner(self) -> Callable[[Floats], Floats]:
+        """Each coefficient has its own curvature, and all classes' numbers the same correlation."""
+        assert self._correlation
+        (inverse, mean), inverses = self._correlation, 1 / (self.curvature + self._prior.diagonal)
+        scales = np.sqrt(mean * inverses[: len(mean)])
+
+        def preconditioned(pull: Floats) -> Floats:
+            step: Floats = pull * inverses
+            step[: len(mean)] = scales * inverse.times(scales * pull[: len(mean)])
+            return step
+
+        return preconditioned
 
     def _at(self, theta: Floats) -> _Iterate:
         return _Iterate(theta, *self._design.at(theta))
@@ -121,8 +153,8 @@ class Newton:
 
     def _newton_step(self, point: _Iterate, left: Floats) -> Floats:
         """By conjugate gradients."""
-        inverses, step = 1 / (self.curvature + self._prior.diagonal), np.zeros_like(left)
-        direction, gained = left * inverses, 0.0
+        preconditioned, step = self._preconditioner(), np.zeros_like(left)
+        direction, gained = preconditioned(left), 0.0
         length = dot(left, direction)
         for count in range(1, _MOST_DIRECTIONS + 1):
             bent = self._design.bent(point.chances, direction) + self._stiffened(direction)
@@ -134,6 +166,7 @@ class Newton:
             gained += reach * length
             if reach * length <= _TRUNCATED * gained / count:
                 break
-            before, length = length, dot(left, left * inverses)
-            direction = left * inverses + length / before * direction
+            downhill = preconditioned(left)
+            before, length = length, dot(left, downhill)
+            direction = downhill + length / before * direction
         return step
