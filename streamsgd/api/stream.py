@@ -74,7 +74,7 @@ class LiveStream:
             served = state.model.learner
             learner = served if served and served.rows else self.published().learner
             given = learner, self._target, state.features.roles
-            if learner.classes is None:
+            if learner.classes is None or not learner.rows:
                 self._scorer = LiveScorer(*given)
             else:
                 classes = in_order(state.features.classes, learner.classes)

@@ -66,7 +66,7 @@ class ModelOptions:
     ] = None
     loss: Annotated[
         Literal["squared", "logistic", "poisson", "huber", "quantile"] | None,
-        Option(help="[default: logistic for a target with two values, else squared]"),
+        Option(help="[default: logistic for two values or for text, else squared]"),
     ] = None
     quantile: Annotated[float | None, Option(help="For the quantile loss.  [default: 0.5]")] = None
     optimizer: Annotated[

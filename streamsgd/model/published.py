@@ -145,7 +145,7 @@ class Published:
         (theta, uncertainty, *_), view = self.estimate, copy(self)
         view.classes = {}
         if label is None:
-            view.estimate = Estimate(*np.zeros((2, theta.shape[1])))
+            view.estimate = Estimate(*np.zeros((2, theta.shape[-1])))
         else:
             view.estimate = Estimate(theta[self.classes[label]], uncertainty[self.classes[label]])
         return view

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamsgd import Model
 from streamsgd.sklearn import Classifier
-from tests.api.support import streamsgd
+from tests.api.support import python_blocks, streamsgd
 from tests.support.classes import of_classes
 from tests.support.clients import consume, produce
 from tests.web.processes import Running
@@ -25,14 +25,16 @@ COLUMNS = [f"probability_{label}" for label in CLASSES]
 
 @pytest.mark.parametrize("terms", [None, "x0 + x1 + x2*shop + x3"])
 def test_a_model_and_its_file_give_the_same_probabilities(tmp_path, terms):
-    model, path = Model(terms=terms), tmp_path / "model.json"
+    model, path, documented = Model(terms=terms), tmp_path / "model.json", {}
     model.learn_many(ROWS)
     model.save(path)
     chances = model.predict_many(NEW)
     assert (model.classes, chances.sum(axis=1)) == (CLASSES, approx(1))
+    exec(python_blocks("model-file.md")[0], documented)
     for row, own in zip(NEW.to_dicts(), chances, strict=True):
         wanted = approx(dict(zip(CLASSES, own, strict=True)))
         assert model.predict_one(row) == wanted
+        assert documented["predict"](path, row) == wanted
     for copy in Model.load(path), pickle.loads(pickle.dumps(model)):
         assert copy.predict_many(NEW) == approx(chances)
     found = model.predictions(NEW)

@@ -102,6 +102,12 @@ def test_a_class_that_comes_after_retention_in_one_partition_loses_nothing(class
     assert log_loss(model, held_out) < 1.1 * batch_log_loss(frame, held_out)
 
 
+def test_a_stream_that_is_sorted_by_class_forgets_none():
+    frame, held_out = of_classes(3000, 5), of_classes(3000, 5, seed=1)
+    model = published(Topic().send(frame.sort("y")))
+    assert log_loss(model, held_out) < 1.1 * batch_log_loss(frame, held_out)
+
+
 def test_one_stray_third_is_rejected_and_one_that_keeps_coming_is_a_class():
     frame = of_classes(4000, 3)
     two, third = frame.filter(pl.col("y") != "c2"), frame.filter(y="c2")

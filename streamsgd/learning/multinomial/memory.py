@@ -23,7 +23,7 @@ CLASS, WEIGHT, PAIRS = range(3)  # the columns of `table`
 # The `dials`. A row's chance of being kept is set by the first two, and is added to the last.
 _PER_WEIGHT, _PER_LEVERAGE, _CREDIT = range(3)
 _ROWS_A_COEFFICIENT, _FEWEST_ROWS, _MOST_PAIRS = 16, 2048, 1 << 18
-_MADE_UP_ROWS = 1024
+_MADE_UP_ROWS, _FEW = 1024, 8.0
 _SAFE = 1 / 8  # the leverage up to which the sample has every direction well enough
 
 
@@ -65,6 +65,7 @@ class Memory(State):
     theta: Array
     stiffness: Array
     pull: Array
+    allowances: Array  # by class, how many more of its rows would be out of proportion
     table: Array = Field(default_factory=_nothing)  # flat
     slots: Array = Field(default_factory=_nothing)
     values: Array = Field(default_factory=_nothing)
@@ -76,7 +77,8 @@ class Memory(State):
     @classmethod
     def empty(cls, units: Floats, classes: Floats) -> Self:
         theta, stiffness, pull = (np.zeros((units.shape[1], len(classes))) for _ in range(3))
-        return cls(classes=classes, units=units, theta=theta, stiffness=stiffness, pull=pull)
+        arrays = {"theta": theta, "stiffness": stiffness, "pull": pull}
+        return cls(classes=classes, units=units, allowances=np.full(len(classes), _FEW), **arrays)
 
     @property
     def sample(self) -> Floats:
@@ -86,11 +88,11 @@ class Memory(State):
     def mean_weight(self) -> float:
         return self.weight / self.rows if self.rows else 1.0
 
-    @property
-    def _wanted(self) -> int:
+    def _wanted(self, is_thrifty: bool) -> int:
         """How many rows the sample is thinned to."""
         ample = max(_ROWS_A_COEFFICIENT * int(np.count_nonzero(self.theta)), _FEWEST_ROWS)
-        return min(ample, _MOST_PAIRS * len(self.sample) // len(self.slots) + 1)
+        most = _MOST_PAIRS * len(self.sample) // len(self.slots) + 1
+        return min(ample, most) if is_thrifty else most
 
     @property
     def sieve(self) -> tuple[Floats, ...]:
@@ -104,13 +106,19 @@ class Memory(State):
         classes = self.classes.searchsorted(sample[:, CLASS])
         return Design(Pairs(bounds, slots, values), classes, sample[:, WEIGHT].copy())
 
+    def renew_allowances(self) -> None:
+        """Each class may grow by half, which is more than the rows do from one fit to the next."""
+        places = self.classes.searchsorted(self.sample[:, CLASS])
+        weights = np.bincount(places, self.sample[:, WEIGHT], len(self.classes))
+        self.allowances = _FEW + np.floor(weights / self.mean_weight / 2)
+
     def hold(self, table: Floats, slots: Any, values: Floats) -> None:
         self.table = extended(self.table, table.ravel())
         self.slots, self.values = extended(self.slots, slots), extended(self.values, values)
 
-    def thin(self, precision: Floats) -> None:
+    def thin(self, precision: Floats, is_thrifty: bool) -> None:
         """If the sample is large, keep a share of its rows; and of later rows, the same share."""
-        if len(self.sample) >= 2 * (wanted := self._wanted):
+        if len(self.sample) >= 2 * (wanted := self._wanted(is_thrifty)):
             design = self.design()
             (_, chances), weights = design.at(self.theta), design.weights
             variances, leverages = design.pairs.squared().times(1 / precision), 0 * weights
@@ -174,6 +182,7 @@ class Memory(State):
         """A class. Returns its column."""
         at = int(self.classes.searchsorted(new))
         self.classes = np.insert(self.classes, at, new + 0.0)
+        self.allowances = np.insert(self.allowances, at, _FEW)
         self.theta, self.stiffness, self.pull = (
             widened(array, at, 1) for array in (self.theta, self.stiffness, self.pull)
         )

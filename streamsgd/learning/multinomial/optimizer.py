@@ -84,25 +84,31 @@ class Multinomial(Optimizer):
 
     def _learn(self, rows: Rows, problem: Problem) -> None:
         memory, count, start = self.memory, len(rows.target), 0
-        prior, cells = self._prior(problem).diagonal, problem.coordinates.layout.cells
+        cells, is_live = problem.coordinates.layout.cells, self.reach is None
         pairs = count + rows.numbers.size + len(rows.slots)
         slots, values, scaled = np.empty(pairs, np.int64), np.empty(pairs), np.empty(pairs)
         while start < count:
             table = np.empty((min(count, max(memory.most_rows - len(memory.sample), 1)), PAIRS + 1))
             tally, work = np.array([memory.rows, memory.weight]), np.empty((3, len(memory.classes)))
-            how = self.curvature, prior[:, 0].copy(), cells.start, cells.stop, not self.reach
-            model, out = (memory.classes, memory.units, memory.sieve, how), (table, slots, values)
+            prior = self._prior(problem).diagonal
+            how = self.curvature, prior[:, 0].copy(), cells.start, cells.stop, is_live
+            model, out = (
+                (memory.classes, memory.allowances, memory.units, memory.sieve, how),
+                (table, slots, values),
+            )
             start, held, paired = _update(model, tuple(rows), start, (tally, scaled, work), out)
             memory.rows, memory.weight = tally.tolist()
             memory.hold(table[:held], slots[:paired], values[:paired])
+            if is_live and not memory.allowances.all():  # steps know too little of the older rows
+                self._fit(problem, _ROUGH)
             if held and len(memory.sample) >= memory.most_rows:
-                memory.thin(self.curvature + prior)
+                memory.thin(self.curvature + self._prior(problem).diagonal, is_thrifty=is_live)
             if start < count and rows.target[start] not in memory.classes:
                 self._admit(rows.target.item(start))
-        self.due -= 0 if self.reach else count
+        self.due -= count * is_live
         if self.due <= 0:
             problem.coordinates.refresh()
-            self._fit(problem, _ROUGH)
+            self.settle(problem)
 
     def _admit(self, new: float) -> None:
         """A class, which begins about as likely as one row among all."""
@@ -118,22 +124,25 @@ class Multinomial(Optimizer):
     def _fit(self, problem: Problem, tolerance: float) -> float:
         """Returns the share of the cost that it gained."""
         memory, self.mean_weight = self.memory, self.memory.mean_weight
-        memory.rebase(units_of(problem.coordinates))
+        memory.renew_allowances()
         newton = Newton(memory, prior := self._prior(problem))
         memory.theta, self.curvature = newton.solve(tolerance), newton.curvature
         used = np.unique(prior.groups[self.curvature.any(axis=1)])
         self.shrinkage = {prior.names[group]: prior.shrinkage.item(group) for group in used}
-        self.due = math.ceil(min(memory.rows * _GROWTH, _MOST_ROWS))
         return newton.gain
 
     def settle(self, problem: Problem) -> None:
         if self.reach is None and len(self.memory.sample):
+            self.memory.rebase(units_of(problem.coordinates))
             self._fit(problem, _ROUGH)
+        self.due = max(math.ceil(min(self.memory.rows * _GROWTH, _MOST_ROWS)), 1)
 
     def _in_slots(self, coordinates: Coordinates) -> Floats:
         """Only differences between classes count, so each slot's mean over them is made 0."""
+        if not len(self.classes):
+            return np.zeros(coordinates.layout.size)
         theta = rebased(self.memory.theta, self.memory.units, coordinates.units)
-        theta -= theta.sum(axis=1, keepdims=True) / max(theta.shape[1], 1)
+        theta -= theta.mean(axis=1, keepdims=True)
         return theta.T.copy()
 
     def theta_source(self, problem: Problem) -> Callable[[], Floats]:
@@ -236,11 +245,15 @@ class Multinomial(Optimizer):
 def _update(
     model: Any, given: tuple[Any, ...], start: int, spare: Any, out: Any
 ) -> tuple[int, int, int]:
-    """Learn rows until one has a new class, or there is no room to copy more for the sample.
+    """Learn rows until a class is new or has used its allowance, or the sample is full.
 
     Returns where it stopped, and how many rows and pairs it copied.
     """
-    (classes, units, sieve, how), rows, (tally, scaled, work) = model, Rows(*given), spare
+    (classes, allowances, units, sieve, how), rows, (tally, scaled, work) = (
+        model,
+        Rows(*given),
+        spare,
+    )
     (table, slots, values), held, paired = out, 0, 0
     theta, chances, variances, amounts = sieve[0], work[0], work[1], work[2]
     for i in range(start, len(rows.target)):
@@ -263,6 +276,9 @@ def _update(
             held, paired = held + 1, paired + count
         if how[-1]:
             _step(theta, how, at, x, row, variances)
+            allowances[own] -= 1
+            if not allowances[own]:
+                return i + 1, held, paired
     return len(rows.target), held, paired
 
 
@@ -292,12 +308,13 @@ def _find_variances(curvature: Floats, prior: Floats, slots: Ints, x: Floats, ou
 def _step(theta: Floats, how: Any, slots: Ints, x: Floats, row: Any, steps: Floats) -> None:
     """Each coefficient goes by its own precision, and no score moves by more than 1.
 
+    Half a slope is the curvature on average, and unlike that it does not vanish for a new class.
     `steps` comes with the scores' variances. It is used up, and so are the row's chances.
     """
     (curvature, prior, first_cell, end_of_cells), (own, weight, chances) = how[:4], row[:3]
     for k, chance in enumerate(chances):
         slope = weight * (chance - (k == own))
-        steps[k], chances[k] = -slope / (1 + steps[k] * abs(slope)), weight * chance * (1 - chance)
+        steps[k], chances[k] = -slope / (1 + steps[k] * abs(slope)), abs(slope) / 2
     for j, slot in enumerate(slots):
         coefficients, curvatures, least = theta[slot], curvature[slot], prior[slot]
         value = 0.0 if first_cell <= slot < end_of_cells else x[j]  # terms overlap, and overshoot
