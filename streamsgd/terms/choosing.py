@@ -5,11 +5,11 @@ from scipy import sparse
 
 from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.learning.terms import Terms
+from streamsgd.terms.batch import BatchFit
 from streamsgd.terms.pieces import Piece
-from streamsgd.terms.posterior import Posterior
 from streamsgd.terms.response import Response
 from streamsgd.terms.sample import TermSample
-from streamsgd.terms.search import Selection, given_piece, proposal_for
+from streamsgd.terms.search import Selection, candidate_for, given_piece
 from streamsgd.terms.text import AUTO, LINEAR, Written, columns_in, parsed
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
@@ -30,7 +30,7 @@ def choose(sample: TermSample, text: str) -> Terms:
 def _found(sample: TermSample, variables: Variables) -> list[Piece]:
     fit = _linear_fit(sample, variables)
     selection = Selection(variables, fit, sample.most_cells)
-    cycles = [proposal_for([number]) for number in variables.numbers if number.period]
+    cycles = [candidate_for([number]) for number in variables.numbers if number.period]
     if cycles:
         selection.insist(cycles)
     selection.find_curves()
@@ -50,7 +50,7 @@ def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Piece]:
     if not written:
         return []
     named = [[variables.named[column] for column in term.columns] for term in written]
-    grids = [proposal_for(own) for own in named if own[1:] or isinstance(own[0], Numeric)]
+    grids = [candidate_for(own) for own in named if own[1:] or isinstance(own[0], Numeric)]
     cells = sum(column.levels for column in variables.labelled) + sum(p.size for p in grids)
     if cells > sample.most_cells:
         raise UsageError(
@@ -88,7 +88,7 @@ def _varies(variable: Variable | None, is_grid: bool) -> bool:
     return variable is not None and variable.levels > 0
 
 
-def _linear_fit(sample: TermSample, variables: Variables) -> Posterior:
+def _linear_fit(sample: TermSample, variables: Variables) -> BatchFit:
     response = Response(sample, variables.target, variables.weight)
     intercept = Piece(sparse.csr_array(np.ones((len(variables.target), 1))))
     intercept.is_tuned, intercept.strengths = False, np.array([0.01])
@@ -96,8 +96,8 @@ def _linear_fit(sample: TermSample, variables: Variables) -> Posterior:
     if lines := [number.line() for number in variables.numbers if not number.period]:
         pulls = np.square(np.array(lines) @ response.about()[1]).sum(axis=1)
         pieces.append(Piece(np.stack([lines[k] for k in np.argsort(-pulls)[:_MOST_LINES]], 1)))
-    pieces += [given_piece(proposal_for([c]), variables) for c in variables.labelled if c.levels]
+    pieces += [given_piece(candidate_for([c]), variables) for c in variables.labelled if c.levels]
     wide = [variables.rare_numbers, *(c.matrix[:, c.levels :] for c in variables.labelled)]
-    fit = Posterior(response, pieces, [matrix for matrix in wide if matrix.nnz])
+    fit = BatchFit(response, pieces, [matrix for matrix in wide if matrix.nnz])
     fit.settle(5, steps=2)
     return fit

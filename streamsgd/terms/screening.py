@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from streamsgd.compiled import Floats
 from streamsgd.learning.terms import Axis
+from streamsgd.terms.batch import BatchFit
 from streamsgd.terms.pieces import products
-from streamsgd.terms.posterior import Posterior
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 Singles = NDArray[np.float32]
@@ -38,14 +38,14 @@ class Screen:
         self._sizes = [len(each) for each in self._waves.values()]
         self._squares = np.square(self._all)
 
-    def alone(self, fit: Posterior) -> Floats:
+    def alone(self, fit: BatchFit) -> Floats:
         """A score for each column's curve."""
         return self._scores(fit, np.ones_like(self._all[:1]), [1]).ravel()
 
-    def pairs(self, fit: Posterior) -> Floats:
+    def pairs(self, fit: BatchFit) -> Floats:
         return self._scores(fit, self._all, self._sizes)
 
-    def with_cross(self, fit: Posterior, columns: Sequence[str]) -> Floats:
+    def with_cross(self, fit: BatchFit, columns: Sequence[str]) -> Floats:
         """A score for each column as one more of this cross."""
         parent = np.ones_like(self._all[:1])
         for column in columns:
@@ -53,7 +53,7 @@ class Screen:
             parent = (parent[:, None] * own).reshape(-1, own.shape[1])
         return self._scores(fit, parent, [len(parent)]).ravel()
 
-    def _scores(self, fit: Posterior, others: Singles, sizes: list[int]) -> Floats:
+    def _scores(self, fit: BatchFit, others: Singles, sizes: list[int]) -> Floats:
         """The standardised chi-square of each column's waves times each group of the others."""
         pulls = fit.pulls.T.astype(np.float32)
         noise = (np.square(pulls).sum(axis=0) + fit.weights * fit.noise * fit.freedom) / 2
@@ -65,7 +65,7 @@ class Screen:
         return np.asarray(excess / np.sqrt(np.outer(sizes, self._sizes)), float)
 
 
-def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: Posterior) -> Axis:
+def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: BatchFit) -> Axis:
     """A curve's axis with more knots, wherever the residuals surely bend or jump.
 
     They are what backward elimination leaves of a fine grid, as in Friedman's MARS (1991).

@@ -1,7 +1,7 @@
 """Forward selection of terms by the evidence that each gains for what it costs.
 
-A proposal adds a term on a coarse grid, or refines one. Gains mostly shrink as the model grows, so
-only the best proposal is judged again: Minoux's lazy greedy method (1978).
+A candidate adds a term on a coarse grid, or refines one. Gains mostly shrink as the model grows, so
+only the best candidate is judged again: Minoux's lazy greedy method (1978).
 """
 
 import logging
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamsgd.terms.batch import BatchFit
 from streamsgd.terms.pieces import Axes, Piece
-from streamsgd.terms.posterior import Posterior
 from streamsgd.terms.screening import Screen, with_kinks
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
@@ -32,7 +32,7 @@ _UNSEEN = 10.0  # rows' worth of belief that a cycle is as the sample found it
 
 
 @dataclass(eq=False)
-class Proposal:
+class Candidate:
     axes: Axes
     counts: tuple[int, ...] = ()  # the knots or labels that were asked of each axis of a cross
     old: Piece | None = None  # which it replaces
@@ -44,19 +44,19 @@ class Proposal:
         return math.prod(axis.size for axis in self.axes)
 
 
-def proposal_for(variables: Sequence[Variable]) -> Proposal:
+def candidate_for(variables: Sequence[Variable]) -> Candidate:
     """Of one column by itself, or of the coarsest cross of several."""
     first, *others = variables
     if others:
         counts = tuple(_first_count(variable, len(variables)) for variable in variables)
-        return Proposal(tuple(v.axis(n) for v, n in zip(variables, counts, strict=True)), counts)
+        return Candidate(tuple(v.axis(n) for v, n in zip(variables, counts, strict=True)), counts)
     if isinstance(first, Labelled):
-        return Proposal((first.axis(first.levels),))
+        return Candidate((first.axis(first.levels),))
     if first.period:
-        return Proposal((first.axis(_CYCLE_KNOTS),))
+        return Candidate((first.axis(_CYCLE_KNOTS),))
     # It reaches the extremes, so that it can undo the number's line there.
     knots = np.union1d(first.knots(_CURVE_KNOTS), first.distinct[0][[0, -1]])
-    return Proposal((first.axis_at(knots),))
+    return Candidate((first.axis_at(knots),))
 
 
 def _first_count(variable: Variable, axes: int) -> int:
@@ -65,30 +65,30 @@ def _first_count(variable: Variable, axes: int) -> int:
     return _CROSS_CYCLE_KNOTS if variable.period else _PAIR_KNOTS if axes == 2 else _CROSS_KNOTS
 
 
-def given_piece(proposal: Proposal, variables: Variables) -> Piece:
+def given_piece(candidate: Candidate, variables: Variables) -> Piece:
     """For a term that the model gets whatever the evidence."""
-    piece = Piece(variables.design(proposal.axes), proposal.axes)
+    piece = Piece(variables.design(candidate.axes), candidate.axes)
     if any(variables.named[column].is_unseen for column in piece.columns):
         piece.is_tuned, piece.strengths = False, piece.strengths * _UNSEEN
     return piece
 
 
 class Selection:
-    def __init__(self, variables: Variables, fit: Posterior, most_cells: int) -> None:
+    def __init__(self, variables: Variables, fit: BatchFit, most_cells: int) -> None:
         self._variables, self._fit = variables, fit
         self._most_cells = min(most_cells, self._cells + 100 + len(fit.weights) // _ROWS_A_CELL)
-        self._proposals: list[Proposal] = []
+        self._candidates: list[Candidate] = []
         self._tried: set[frozenset[str]] = set()
         self._rivals = dict[int, int]()  # by its axes, the terms that one is picked from
         self._looks = 0
         self.sure_gain = 0.0  # of the terms that are likely to be real
 
-    def insist(self, proposals: Sequence[Proposal]) -> None:
-        pieces = [given_piece(proposal, self._variables) for proposal in proposals]
+    def insist(self, candidates: Sequence[Candidate]) -> None:
+        pieces = [given_piece(candidate, self._variables) for candidate in candidates]
         self._fit.change(pieces)
         self._fit.settle(2, steps=3)
-        for proposal, piece in zip(proposals, pieces, strict=True):
-            self._proposals += self._finer(proposal, piece)
+        for candidate, piece in zip(candidates, pieces, strict=True):
+            self._candidates += self._finer(candidate, piece)
 
     def find_curves(self) -> None:
         numbers = [n for n in self._variables.numbers if n.levels > 2 and not n.period]
@@ -96,7 +96,7 @@ class Selection:
         if len(numbers) > _CURVES:
             scores = Screen(numbers).alone(self._fit)
             numbers = [numbers[k] for k in np.argsort(-scores)[:_CURVES]]
-        self._proposals += [proposal_for([number]) for number in numbers]
+        self._candidates += [candidate_for([number]) for number in numbers]
         self._climb()
 
     def find_crosses(self) -> None:
@@ -109,17 +109,17 @@ class Selection:
             pairs = sum(len(piece.axes) == 2 for piece in self._fit.pieces)
             self._rivals |= {2: math.comb(len(variables), 2), 3: len(variables) * pairs}
             for columns in self._shortlist(screen):
-                self._proposals.append(proposal_for([v for v in variables if v.name in columns]))
+                self._candidates.append(candidate_for([v for v in variables if v.name in columns]))
             misses += not self._climb(_STEPS_A_ROUND)
-        self._proposals.clear()
+        self._candidates.clear()
 
     def place_knots(self) -> None:
-        """And make any other refinement that has been proposed."""
+        """And make any other refinement that is a candidate."""
         for piece in self._fit.pieces:
             number = self._variables.named[piece.columns[0]] if len(piece.axes) == 1 else None
             if isinstance(number, Numeric) and piece.is_tuned:
                 axis = with_kinks(self._variables, number, piece.axes[0], self._fit)
-                self._proposals += [Proposal((axis,), old=piece)] * (axis != piece.axes[0])
+                self._candidates += [Candidate((axis,), old=piece)] * (axis != piece.axes[0])
         self._looks = 0
         while self._climb(_STEPS_A_ROUND):
             pass
@@ -142,21 +142,23 @@ class Selection:
         return sum(piece.size for piece in self._fit.pieces if piece.axes)
 
     def _climb(self, most_steps: float = math.inf) -> bool:
-        """Take up the best proposals. Returns whether there were any."""
+        """Take up the best candidates. Returns whether there were any."""
         steps = 0
-        while self._proposals and steps < most_steps and self._looks < _MOST_LOOKS:
-            best = max(self._proposals, key=lambda proposal: proposal.merit)
-            self._proposals.remove(best)
+        while self._candidates and steps < most_steps and self._looks < _MOST_LOOKS:
+            best = max(self._candidates, key=lambda candidate: candidate.merit)
+            self._candidates.remove(best)
             if not (piece := self._judged(best)):
                 continue
-            if any(best.merit < other.merit * _NEAR_ENOUGH for other in self._proposals):
-                self._proposals.append(best)
+            if any(best.merit < other.merit * _NEAR_ENOUGH for other in self._candidates):
+                self._candidates.append(best)
                 continue
             if best.old:
                 piece.inherit(best.old)
-                self._proposals = [other for other in self._proposals if other.old is not best.old]
+                self._candidates = [
+                    other for other in self._candidates if other.old is not best.old
+                ]
             self._fit.change([piece], best.old)
-            self._proposals += self._finer(best, piece)
+            self._candidates += self._finer(best, piece)
             self.sure_gain += max(best.gain - _DISCOUNT, 0)
             steps += 1
         if steps:
@@ -166,13 +168,13 @@ class Selection:
                 log.info("Choosing terms: %d so far, with %d coefficients", *found)
         return steps > 0
 
-    def _judged(self, proposal: Proposal) -> Piece | None:
+    def _judged(self, candidate: Candidate) -> Piece | None:
         """Its piece, if that is affordable and gains more than its price."""
-        old, axes = proposal.old, proposal.axes
-        cells = proposal.size - (old.size if old else 0)
+        old, axes = candidate.old, candidate.axes
+        cells = candidate.size - (old.size if old else 0)
         non_zeros = 0 if old else _non_zeros(axes)
         if (
-            proposal.size > _LARGEST_TERM
+            candidate.size > _LARGEST_TERM
             or self._cells + cells > self._most_cells
             or (
                 not old
@@ -182,23 +184,23 @@ class Selection:
             return None
         self._looks += 1
         piece = Piece(self._variables.design(axes), axes)
-        proposal.gain = self._fit.gain(piece) - (_LEAST_PRICE if old else self._price(len(axes)))
-        proposal.merit = proposal.gain / math.sqrt(cells + _CELLS_A_NON_ZERO * non_zeros)
-        return piece if proposal.gain > 0 else None
+        candidate.gain = self._fit.gain(piece) - (_LEAST_PRICE if old else self._price(len(axes)))
+        candidate.merit = candidate.gain / math.sqrt(cells + _CELLS_A_NON_ZERO * non_zeros)
+        return piece if candidate.gain > 0 else None
 
     def _price(self, axes: int) -> float:
         """From the odds against one more term, which Scott and Berger (2010) take from the data."""
         chosen = sum(len(piece.axes) == axes for piece in self._chosen)
         return max(math.log(self._rivals[axes] / (chosen + 1)) - _DISCOUNT, _LEAST_PRICE)
 
-    def _finer(self, proposal: Proposal, piece: Piece) -> Iterator[Proposal]:
+    def _finer(self, candidate: Candidate, piece: Piece) -> Iterator[Candidate]:
         """With a knot between each two of one axis, or twice its labels."""
-        for k, count in enumerate(proposal.counts):
-            axes, counts = list(proposal.axes), list(proposal.counts)
+        for k, count in enumerate(candidate.counts):
+            axes, counts = list(candidate.axes), list(candidate.counts)
             counts[k] = 2 * count - 1
             axes[k] = self._variables.named[axes[k].column].axis(counts[k])
-            if axes[k].size > proposal.axes[k].size and count < _MOST_KNOTS and piece.is_tuned:
-                yield Proposal(tuple(axes), tuple(counts), piece)
+            if axes[k].size > candidate.axes[k].size and count < _MOST_KNOTS and piece.is_tuned:
+                yield Candidate(tuple(axes), tuple(counts), piece)
 
     def _pool(self, variables: list[Variable]) -> list[Variable]:
         """The columns that may be crossed: those with a curve, or in a promising pair."""

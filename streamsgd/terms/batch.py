@@ -18,7 +18,7 @@ _SCALES = np.logspace(-6, 6, 37)[:, None]
 _RIDGES = np.logspace(-2, 3, 11)
 
 
-class Posterior:
+class BatchFit:
     """`wide` are matrices with too many columns for exact sums. They are taken off the response."""
 
     _gram: Floats
