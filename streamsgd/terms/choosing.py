@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.learning.terms import Terms
@@ -21,8 +22,10 @@ def choose(sample: TermSample, text: str) -> Terms:
     """The same sample gives the same terms. Without any, the model is linear."""
     text, pieces = text.strip(), []
     if text != LINEAR:
-        variables = Variables(sample, columns_in(text))
-        pieces = _found(sample, variables) if text == AUTO else _fitted(sample, variables, text)
+        # NumPy's threads and SciPy's would spin in each other's way, and change the rounding.
+        with threadpool_limits(1, "blas"):
+            variables = Variables(sample, columns_in(text))
+            pieces = _found(sample, variables) if text == AUTO else _fitted(sample, variables, text)
     terms = sorted((piece.term() for piece in pieces if piece.axes), key=lambda t: len(t.axes))
     return Terms(terms=tuple(terms), bags=tuple(sample.bags), cycles=tuple(sample.cycles))
 

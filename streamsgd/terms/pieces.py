@@ -63,7 +63,12 @@ def _eigen(axis: Axis) -> tuple[Floats, Floats]:
 def products(one: Matrix, other: Matrix, weights: Floats) -> Floats:
     """`one.T @ diag(weights) @ other`."""
     if not sparse.issparse(other):
-        return np.asarray(one.T @ (other * weights[:, None]))
+        if not sparse.issparse(one):
+            return np.asarray(one.T @ (other * weights[:, None]))
+        shares = one.data * weights.repeat(np.diff(one.indptr))
+        return np.asarray(
+            sparse.csc_array((shares, one.indices, one.indptr), one.shape[::-1]) @ other
+        )
     if not sparse.issparse(one):
         return products(other, one, weights).T
     out = np.zeros((one.shape[1], other.shape[1]))

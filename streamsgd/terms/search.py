@@ -19,8 +19,8 @@ from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 log = logging.getLogger(__name__)
 
 _CURVE_KNOTS, _CYCLE_KNOTS = 20, 25
-_PAIR_KNOTS, _CROSS_KNOTS, _CROSS_CYCLE_KNOTS, _CROSS_LABELS = 5, 4, 7, 13  # to begin with
-_MOST_KNOTS, _MOST_AXES, _LARGEST_TERM, _ROWS_A_CELL = 65, 3, 700, 4
+_PAIR_KNOTS, _CROSS_KNOTS, _CROSS_LABELS = 7, 5, 13  # to begin with
+_MOST_KNOTS, _MOST_AXES, _LARGEST_TERM, _ROWS_A_CELL = 49, 3, 700, 3
 _MOST_NON_ZEROS, _CELLS_A_NON_ZERO = 96, 8  # what a row costs, and its worth in cells
 _CURVES, _POOL, _MOST_POOL = 32, 20, 64  # columns that may get a curve, and that may be crossed
 _SHORTLIST, _STEPS_A_ROUND, _PATIENCE, _MOST_LOOKS = 10, 6, 3, 200
@@ -62,7 +62,7 @@ def candidate_for(variables: Sequence[Variable]) -> Candidate:
 def _first_count(variable: Variable, axes: int) -> int:
     if isinstance(variable, Labelled):
         return _CROSS_LABELS
-    return _CROSS_CYCLE_KNOTS if variable.period else _PAIR_KNOTS if axes == 2 else _CROSS_KNOTS
+    return _PAIR_KNOTS if axes == 2 or variable.period else _CROSS_KNOTS
 
 
 def given_piece(candidate: Candidate, variables: Variables) -> Piece:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import sparse
 
-from streamsgd.compiled import Floats, Ints
+from streamsgd.compiled import Codes, Floats, Ints
 from streamsgd.features.derived import WEEKDAYS
 from streamsgd.learning import absurd
 from streamsgd.learning.examples import Examples
@@ -16,7 +16,7 @@ from streamsgd.learning.losses import TRAITS
 from streamsgd.learning.terms import Axis
 from streamsgd.terms.sample import TermSample
 
-Shares = tuple[Ints, Floats]  # for each row, the few cells that it lies in and its share of each
+Shares = tuple[Codes, Floats]  # one or two cells for each example, and its share of them
 _MOST_VALUES = 4_000_000
 _MOST_COLUMNS, _MOST_CATEGORIES, _MOST_OF_A_BAG = 40, 100, 300  # that get cells
 _FEWEST_ROWS = 3  # that are worth a cell
@@ -87,11 +87,11 @@ class Numeric:
         at = np.interp(self.values, axis.knots, np.arange(last + 1.0))
         gap = last + 1 if axis.fill is None else np.interp(axis.fill, axis.knots, range(last + 1))
         at[np.isnan(self.values)] = gap
-        lower = at.astype(np.int64)
+        lower = at.astype(np.int32)
         if np.array_equal(at, lower):
-            return lower[:, None], np.ones((len(at), 1))
+            return lower[None], np.ones((1, len(at)))
         upper = np.minimum(lower + 1, axis.size - 1)
-        return np.stack([lower, upper], axis=1), np.stack([1 + lower - at, at - lower], axis=1)
+        return np.stack([lower, upper]), np.stack([1 + lower - at, at - lower])
 
 
 @dataclass
@@ -128,8 +128,8 @@ class Labelled:
         return Axis(column=self.name, labels=tuple(self.labels[: min(count, self.levels)]))
 
     def shares(self, axis: Axis) -> Shares:
-        cells = np.full((self.matrix.shape[0], 1), axis.size)
-        cells[self.matrix.tocoo().row, 0] = self.matrix.indices
+        cells = np.full((1, self.matrix.shape[0]), axis.size, np.int32)
+        cells[0, self.matrix.tocoo().row] = self.matrix.indices
         return np.minimum(cells, axis.size - 1), (cells < axis.size).astype(float)
 
 
@@ -162,7 +162,8 @@ class Variables:
             self.labelled.append(Labelled(column, labels, matrix, column in sample.bags))
         _share_out(sample.most_cells // 2, self.labelled, wanted)
         everything: list[Variable] = [*self.numbers, *self.labelled]
-        self.named = {variable.name: variable for variable in everything}
+        self.named = named = {variable.name: variable for variable in everything}
+        self._shares = lru_cache(128)(lambda axis: named[axis.column].shares(axis))
 
     def design(self, axes: tuple[Axis, ...]) -> sparse.csr_array:
         """Each row's share of each cell of a term."""
@@ -172,9 +173,9 @@ class Variables:
         rows, size = len(self.target), 1
         cells, shares = np.zeros((1, rows), np.int32), np.ones((1, rows))
         for axis in axes:
-            own_cells, own_shares = self.named[axis.column].shares(axis)
-            cells = (cells[:, None] * axis.size + own_cells.T.astype(np.int32)).reshape(-1, rows)
-            shares, size = (shares[:, None] * own_shares.T).reshape(-1, rows), size * axis.size
+            own_cells, own_shares = self._shares(axis)
+            cells = (cells[:, None] * axis.size + own_cells).reshape(-1, rows)
+            shares, size = (shares[:, None] * own_shares).reshape(-1, rows), size * axis.size
         bounds = np.arange(rows + 1, dtype=np.int32) * len(cells)
         return sparse.csr_array((shares.T.ravel(), cells.T.ravel(), bounds), (rows, size))
 
