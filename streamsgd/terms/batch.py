@@ -29,7 +29,8 @@ class BatchFit:
         self.weights, self._working = response.about()
         self.freedom = response.freedom
         self._offsets = np.zeros((len(wide), *self._working.shape))
-        self._sum()
+        self._sum_pulls()
+        self._sum_products()
         self._solve()
         self._score()
 
@@ -42,8 +43,9 @@ class BatchFit:
         for _ in range(rounds):
             if not self._response.is_quadratic:
                 self.weights, self._working = self._response.about(self._scores)
+                self._sum_products()
             self._backfit()
-            self._sum(again=self._response.is_quadratic)
+            self._sum_pulls()
             for _ in range(steps):
                 self._tune()
                 self._solve()
@@ -112,13 +114,12 @@ class BatchFit:
     def _times(self, theta: Floats) -> Floats:
         return np.asarray(sum(piece.matrix @ theta[own] for piece, own in self._places()))
 
-    def _sum(self, again: bool = False) -> None:
-        """`again` with the same weights."""
+    def _sum_pulls(self) -> None:
         self._offset = self._offsets.sum(axis=0)
         self._weighted = self.weights[:, None] * (self._working - self._offset)
         self._pull = np.vstack([piece.matrix.T @ self._weighted for piece in self.pieces])
-        if again:
-            return
+
+    def _sum_products(self) -> None:
         self._gram, places = np.empty((len(self._pull),) * 2), list(self._places())
         for k, (one, rows) in enumerate(places):
             for other, columns in places[k:]:
@@ -153,9 +154,7 @@ class BatchFit:
             if piece.is_tuned:
                 squares = np.square(piece.rotation.T @ self._theta[own]).sum(axis=1)
                 squares /= self.freedom * self.noise
-                expected, found = (
-                    piece.spectra @ x + 1e-30 for x in (self._learned[piece], squares)
-                )
+                expected, found = [self._learned[piece], squares] @ piece.spectra.T + 1e-30
                 steps = (expected / found).clip(1 / _LONGEST_STEP, _LONGEST_STEP)
                 strengths = piece.strengths * steps
                 piece.strengths = strengths.clip(self._response.least_strength, _MOST_STRENGTH)
@@ -172,9 +171,8 @@ class BatchFit:
                 guess = matrix @ (pulls / (seen + ridge)) - leverage * left
                 guess /= 1 - leverage / np.diff(matrix.indptr).clip(1)[:, None]
                 # Labels that come together have each claimed the same effect.
-                guess *= np.clip(
-                    np.sum(weights * guess * left) / (np.sum(weights * guess**2) or 1), 0, 1
-                )
+                slope = np.sum(weights * guess * left) / (np.sum(weights * guess**2) or 1)
+                guess *= np.clip(slope, 0, 1)
                 if (squares := np.sum(weights * np.square(left - guess))) < least:
                     least, offset[:] = squares, guess
             left -= offset

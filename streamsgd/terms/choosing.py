@@ -1,5 +1,7 @@
 """From a sample, and "auto" or a written text, to the terms that a plan commits."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
@@ -10,7 +12,7 @@ from streamsgd.terms.batch import BatchFit
 from streamsgd.terms.pieces import Piece
 from streamsgd.terms.response import Response
 from streamsgd.terms.sample import TermSample
-from streamsgd.terms.search import Selection, candidate_for, given_piece
+from streamsgd.terms.search import CYCLE_KNOTS, Candidate, Selection, candidate_for, given_piece
 from streamsgd.terms.text import AUTO, LINEAR, Written, columns_in, parsed
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
@@ -21,6 +23,8 @@ _WORTHWHILE, _WORTHWHILE_A_ROW = 3.0, 0.001  # of evidence, to give up the linea
 def choose(sample: TermSample, text: str) -> Terms:
     """The same sample gives the same terms. Without any, the model is linear."""
     text, pieces = text.strip(), []
+    if sample.classes:  # each has its own coefficients
+        sample = replace(sample, most_cells=int(sample.most_cells * (2 / sample.classes) ** 0.5))
     if text != LINEAR:
         # NumPy's threads and SciPy's would spin in each other's way, and change the rounding.
         with threadpool_limits(1, "blas"):
@@ -33,9 +37,9 @@ def choose(sample: TermSample, text: str) -> Terms:
 def _found(sample: TermSample, variables: Variables) -> list[Piece]:
     fit = _linear_fit(sample, variables)
     selection = Selection(variables, fit, sample.most_cells)
-    cycles = [candidate_for([number]) for number in variables.numbers if number.period]
-    if cycles:
-        selection.insist(cycles)
+    if cycles := [number for number in variables.numbers if number.period]:
+        knots = min(CYCLE_KNOTS, max(sample.most_cells // 2 // len(cycles), 4))
+        selection.insist([Candidate((cycle.axis(knots),)) for cycle in cycles])
     selection.find_curves()
     selection.place_knots()
     selection.find_crosses()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 from streamsgd.compiled import Floats
 from streamsgd.learning.terms import Axis
@@ -13,7 +14,7 @@ from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 Singles = NDArray[np.float32]
 _WAVES, _LABELS = 4, 12
-_FINE_KNOTS, _ROWS_A_KNOT, _SURE = 256, 20, 12.0
+_FINE_KNOTS, _ROWS_A_KNOT, _SURE = 256, 20, 12.0  # a chi-square that few of so many reach
 
 
 def waves(variable: Variable, count: int = _WAVES) -> Singles:
@@ -81,7 +82,7 @@ def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: BatchFit)
     contrasts = np.diff(slopes, axis=0)[is_new[1:-1]]
     contrasts /= np.abs(contrasts).sum(axis=1, keepdims=True)
     kinks = contrasts @ (covariance @ (design.T @ fit.pulls))
-    covariance = contrasts @ covariance @ contrasts.T
+    covariance = np.asfortranarray(contrasts @ covariance @ contrasts.T)
     local = design.T @ np.square(fit.pulls).sum(axis=1) / (design.T @ fit.weights + 1e-30)
     noise = np.maximum(local[is_new], fit.noise * fit.freedom)
     is_kept = np.ones(len(kinks), bool)
@@ -90,8 +91,9 @@ def with_kinks(variables: Variables, number: Numeric, axis: Axis, fit: BatchFit)
         weakest = np.argmin(np.where(is_kept, evidence, np.inf))
         if evidence[weakest] > _SURE:
             break
-        shares = covariance[:, weakest] / max(covariance[weakest, weakest], 1e-300)
-        kinks -= np.outer(shares, kinks[weakest])
-        covariance -= np.outer(shares, covariance[weakest])
+        column = covariance[:, weakest].copy()
+        shares = column / max(column[weakest], 1e-300)
+        kinks -= shares[:, None] * kinks[weakest]
+        covariance = linalg.blas.dger(-1.0, shares, column, a=covariance, overwrite_a=True)
         is_kept[weakest] = False
     return number.axis_at(np.union1d(axis.knots, knots[is_new][is_kept]))

@@ -18,7 +18,7 @@ from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 log = logging.getLogger(__name__)
 
-_CURVE_KNOTS, _CYCLE_KNOTS = 20, 25
+_CURVE_KNOTS, CYCLE_KNOTS = 20, 25
 _PAIR_KNOTS, _CROSS_KNOTS, _CROSS_LABELS = 7, 5, 13  # to begin with
 _MOST_KNOTS, _MOST_AXES, _LARGEST_TERM, _ROWS_A_CELL = 49, 3, 700, 3
 _MOST_NON_ZEROS, _CELLS_A_NON_ZERO = 96, 8  # what a row costs, and its worth in cells
@@ -53,7 +53,7 @@ def candidate_for(variables: Sequence[Variable]) -> Candidate:
     if isinstance(first, Labelled):
         return Candidate((first.axis(first.levels),))
     if first.period:
-        return Candidate((first.axis(_CYCLE_KNOTS),))
+        return Candidate((first.axis(CYCLE_KNOTS),))
     # It reaches the extremes, so that it can undo the number's line there.
     knots = np.union1d(first.knots(_CURVE_KNOTS), first.distinct[0][[0, -1]])
     return Candidate((first.axis_at(knots),))
@@ -204,7 +204,8 @@ class Selection:
 
     def _pool(self, variables: list[Variable]) -> list[Variable]:
         """The columns that may be crossed: those with a curve, or in a promising pair."""
-        most = min(int(_POOL * math.sqrt(Variables.MOST_ROWS / len(self._fit.weights))), _MOST_POOL)
+        haste = Variables.MOST_ROWS / len(self._fit.weights)  # a screen costs rows times pairs
+        most = min(int(_POOL * math.sqrt(haste)), _MOST_POOL)
         if len(variables) <= most:
             return variables
         scores = np.triu(Screen(variables, 1).pairs(self._fit), 1)

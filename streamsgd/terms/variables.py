@@ -17,7 +17,7 @@ from streamsgd.learning.terms import Axis
 from streamsgd.terms.sample import TermSample
 
 Shares = tuple[Codes, Floats]  # one or two cells for each example, and its share of them
-_MOST_VALUES = 4_000_000
+_MOST_VALUES = 3_000_000
 _MOST_COLUMNS, _MOST_CATEGORIES, _MOST_OF_A_BAG = 40, 100, 300  # that get cells
 _FEWEST_ROWS = 3  # that are worth a cell
 _TAIL = 0.002  # of the rows, which lie beyond the knots so that no outlier stretches them
@@ -213,7 +213,7 @@ def _thinned(sample: TermSample) -> Examples:
     """And without the rows that hold an absurd value, which the learner will set aside."""
     examples = sample.examples
     width = len(sample.numbers) + (examples.bounds[-1] - examples.bounds[0]) // len(examples)
-    most = min(Variables.MOST_ROWS, _MOST_VALUES // max(width, 1))
+    most = min(Variables.MOST_ROWS // (2 if sample.classes else 1), _MOST_VALUES // max(width, 1))
     examples = examples.only(np.random.default_rng(0).permutation(len(examples)) < most)
     is_kept = examples.weight > 0
     has_magnitude = not (TRAITS[sample.loss].has_classes or sample.classes)
