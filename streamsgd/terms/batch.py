@@ -10,8 +10,8 @@ import numpy as np
 from scipy import linalg
 
 from streamsgd.compiled import Floats
-from streamsgd.terms.pieces import Matrix, Piece, products
 from streamsgd.terms.response import Response
+from streamsgd.terms.summands import Matrix, Summand, products
 
 _MOST_STRENGTH, _LONGEST_STEP = 1e6, 10.0
 _SCALES = np.logspace(-6, 6, 37)[:, None]
@@ -24,8 +24,8 @@ class BatchFit:
     _gram: Floats
     _pull: Floats
 
-    def __init__(self, response: Response, pieces: list[Piece], wide: Sequence[Matrix]) -> None:
-        self._response, self.pieces, self._wide = response, pieces, wide
+    def __init__(self, response: Response, summands: list[Summand], wide: Sequence[Matrix]) -> None:
+        self._response, self.summands, self._wide = response, summands, wide
         self.weights, self._working = response.about()
         self.freedom = response.freedom
         self._offsets = np.zeros((len(wide), *self._working.shape))
@@ -51,73 +51,76 @@ class BatchFit:
                 self._solve()
             self._score()
 
-    def gain(self, piece: Piece) -> float:
-        """Of adding the piece, whose strengths are scaled to make the most of it."""
+    def gain(self, summand: Summand) -> float:
+        """Of adding the summand, whose strengths are scaled to make the most of it."""
         weights, freedom = self.weights, self._response.freedom
-        across = self._across(piece)
+        across = self._across(summand)
         explained = linalg.blas.dtrmm(1.0, self._root, across, lower=True)
-        left = products(piece.matrix, piece.matrix, weights) - explained.T @ explained
-        whiten = piece.rotation / np.sqrt(piece.precisions)
+        left = products(summand.matrix, summand.matrix, weights) - explained.T @ explained
+        whiten = summand.rotation / np.sqrt(summand.precisions)
         values, vectors = np.linalg.eigh(whiten.T @ left @ whiten)
         values, vectors = values.clip(0), whiten @ vectors
-        pulls = vectors.T @ (piece.matrix.T @ self.pulls)
+        pulls = vectors.T @ (summand.matrix.T @ self.pulls)
         scales = _SCALES.clip(self._response.least_strength)
         fits = (np.square(pulls).sum(axis=1) / (values + scales)).sum(axis=1)
         prices = freedom * np.log1p(values / scales).sum(axis=1)
         best = np.argmax(fits / self.noise - prices)
-        piece.strengths = piece.strengths * scales[best]
+        summand.strengths = summand.strengths * scales[best]
         gain = float(fits[best] / self.noise - prices[best]) / 2
         if gain <= 0 or self._response.has_classes:
             return gain
-        # Where noise is uneven, what counts is the noise of the rows that the piece moves.
+        # Where noise is uneven, what counts is the noise of the rows that the summand moves.
         theta = vectors @ (pulls / (values + scales[best])[:, None])
         others = self._root.T @ (explained @ theta)
-        moves = piece.matrix @ theta - self._times(others)
+        moves = summand.matrix @ theta - self._times(others)
         say = weights * np.square(moves).sum(axis=1)
         squares = weights * np.square(self.residuals - moves).sum(axis=1) / freedom
         noise = max(self.noise, say @ squares / say.sum())
         return float(fits[best] / noise - prices[best]) / 2
 
-    def loss(self, piece: Piece) -> float:
+    def loss(self, summand: Summand) -> float:
         """Of leaving it out, by the Savage-Dickey ratio."""
-        own = dict(self._places())[piece]
+        own = dict(self._places())[summand]
         root = self._root[own.start :, own]
         factor = linalg.cholesky(root.T @ root, lower=True)
         fit = np.square(linalg.solve_triangular(factor, self._theta[own], lower=True)).sum()
-        price = -2 * np.log(factor.diagonal()).sum() - np.log(piece.precisions).sum()
+        price = -2 * np.log(factor.diagonal()).sum() - np.log(summand.precisions).sum()
         return float(fit / self.noise - self.freedom * price) / 2
 
-    def change(self, new: Sequence[Piece], old: Piece | None = None) -> None:
+    def change(self, new: Sequence[Summand], old: Summand | None = None) -> None:
         self._tune()
         if old:
             own = dict(self._places())[old]
             self._gram = np.delete(np.delete(self._gram, own, axis=0), own, axis=1)
             self._pull = np.delete(self._pull, own, axis=0)
-            self.pieces.remove(old)
-        for piece in new:
-            across, corner = self._across(piece), products(piece.matrix, piece.matrix, self.weights)
+            self.summands.remove(old)
+        for summand in new:
+            across, corner = (
+                self._across(summand),
+                products(summand.matrix, summand.matrix, self.weights),
+            )
             self._gram = np.block([[self._gram, across], [across.T, corner]])
-            self._pull = np.vstack([self._pull, piece.matrix.T @ self._weighted])
-            self.pieces.append(piece)
+            self._pull = np.vstack([self._pull, summand.matrix.T @ self._weighted])
+            self.summands.append(summand)
         self._solve()
         self._score()
 
-    def _places(self) -> Iterator[tuple[Piece, slice]]:
+    def _places(self) -> Iterator[tuple[Summand, slice]]:
         end = 0
-        for piece in self.pieces:
-            end += piece.size
-            yield piece, slice(end - piece.size, end)
+        for summand in self.summands:
+            end += summand.size
+            yield summand, slice(end - summand.size, end)
 
-    def _across(self, piece: Piece) -> Floats:
-        return np.vstack([products(p.matrix, piece.matrix, self.weights) for p in self.pieces])
+    def _across(self, summand: Summand) -> Floats:
+        return np.vstack([products(s.matrix, summand.matrix, self.weights) for s in self.summands])
 
     def _times(self, theta: Floats) -> Floats:
-        return np.asarray(sum(piece.matrix @ theta[own] for piece, own in self._places()))
+        return np.asarray(sum(summand.matrix @ theta[own] for summand, own in self._places()))
 
     def _sum_pulls(self) -> None:
         self._offset = self._offsets.sum(axis=0)
         self._weighted = self.weights[:, None] * (self._working - self._offset)
-        self._pull = np.vstack([piece.matrix.T @ self._weighted for piece in self.pieces])
+        self._pull = np.vstack([summand.matrix.T @ self._weighted for summand in self.summands])
 
     def _sum_products(self) -> None:
         self._gram, places = np.empty((len(self._pull),) * 2), list(self._places())
@@ -130,34 +133,34 @@ class BatchFit:
         """`root.T @ root` is the covariance of theta, in units of the noise."""
         precision = self._gram.copy().T
         precision[np.diag_indices(self.size)] *= 1 + 1e-11  # more than rounding can take away
-        for piece, own in self._places():
-            precision[own, own] += piece.prior()
+        for summand, own in self._places():
+            precision[own, own] += summand.prior()
         factor = linalg.cholesky(precision, lower=True, overwrite_a=True, check_finite=False)
         self._root = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
         self._theta = self._root.T @ (self._root @ self._pull)
         self._learned = {}  # by how much the rows have lowered each eigenvector's variance
-        for piece, own in self._places():
-            variances = np.square(self._root[own.start :, own] @ piece.rotation).sum(axis=0)
-            self._learned[piece] = (1 / piece.precisions - variances).clip(0)
+        for summand, own in self._places():
+            variances = np.square(self._root[own.start :, own] @ summand.rotation).sum(axis=0)
+            self._learned[summand] = (1 / summand.precisions - variances).clip(0)
 
     def _score(self) -> None:
         self._scores = self._times(self._theta) + self._offset
         self.residuals = self._working - self._scores
         self.pulls = self.weights[:, None] * self.residuals
-        spent = sum(learned @ piece.precisions for piece, learned in self._learned.items())
+        spent = sum(learned @ summand.precisions for summand, learned in self._learned.items())
         left = max(1 - spent / len(self.weights), 0.1) * self.freedom
         noise = np.square(self.pulls).sum() / self.weights.sum() / left
         self.noise = max(float(noise), self._response.least_noise)
 
     def _tune(self) -> None:
-        for piece, own in self._places():
-            if piece.is_tuned:
-                squares = np.square(piece.rotation.T @ self._theta[own]).sum(axis=1)
+        for summand, own in self._places():
+            if summand.is_tuned:
+                squares = np.square(summand.rotation.T @ self._theta[own]).sum(axis=1)
                 squares /= self.freedom * self.noise
-                expected, found = [self._learned[piece], squares] @ piece.spectra.T + 1e-30
+                expected, found = [self._learned[summand], squares] @ summand.spectra.T + 1e-30
                 steps = (expected / found).clip(1 / _LONGEST_STEP, _LONGEST_STEP)
-                strengths = piece.strengths * steps
-                piece.strengths = strengths.clip(self._response.least_strength, _MOST_STRENGTH)
+                strengths = summand.strengths * steps
+                summand.strengths = strengths.clip(self._response.least_strength, _MOST_STRENGTH)
 
     def _backfit(self) -> None:
         """Each row's effect comes from the other rows, or its noise would seem to be explained."""

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.learning.terms import Terms
 from streamsgd.terms.batch import BatchFit
-from streamsgd.terms.pieces import Piece
 from streamsgd.terms.response import Response
 from streamsgd.terms.sample import TermSample
-from streamsgd.terms.search import CYCLE_KNOTS, Candidate, Selection, candidate_for, given_piece
+from streamsgd.terms.search import CYCLE_KNOTS, Candidate, Selection, candidate_for, given_summand
+from streamsgd.terms.summands import Summand
 from streamsgd.terms.text import AUTO, LINEAR, Written, columns_in, parsed
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
@@ -22,19 +22,23 @@ _WORTHWHILE, _WORTHWHILE_A_ROW = 3.0, 0.001  # of evidence, to give up the linea
 
 def choose(sample: TermSample, text: str) -> Terms:
     """The same sample gives the same terms. Without any, the model is linear."""
-    text, pieces = text.strip(), []
+    text, summands = text.strip(), []
     if sample.classes:  # each has its own coefficients
         sample = replace(sample, most_cells=int(sample.most_cells * (2 / sample.classes) ** 0.5))
     if text != LINEAR:
         # NumPy's threads and SciPy's would spin in each other's way, and change the rounding.
         with threadpool_limits(1, "blas"):
             variables = Variables(sample, columns_in(text))
-            pieces = _found(sample, variables) if text == AUTO else _fitted(sample, variables, text)
-    terms = sorted((piece.term() for piece in pieces if piece.axes), key=lambda t: len(t.axes))
+            summands = (
+                _found(sample, variables) if text == AUTO else _fitted(sample, variables, text)
+            )
+    terms = sorted(
+        (summand.term() for summand in summands if summand.axes), key=lambda t: len(t.axes)
+    )
     return Terms(terms=tuple(terms), bags=tuple(sample.bags), cycles=tuple(sample.cycles))
 
 
-def _found(sample: TermSample, variables: Variables) -> list[Piece]:
+def _found(sample: TermSample, variables: Variables) -> list[Summand]:
     fit = _linear_fit(sample, variables)
     selection = Selection(variables, fit, sample.most_cells)
     if cycles := [number for number in variables.numbers if number.period]:
@@ -49,16 +53,16 @@ def _found(sample: TermSample, variables: Variables) -> list[Piece]:
     selection.place_knots()
     fit.settle(2, steps=2)
     selection.prune()
-    return fit.pieces
+    return fit.summands
 
 
-def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Piece]:
+def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Summand]:
     written = [term for term in parsed(text) if _has_cells(term, variables)]
     if not written:
         return []
     named = [[variables.named[column] for column in term.columns] for term in written]
     grids = [candidate_for(own) for own in named if own[1:] or isinstance(own[0], Numeric)]
-    cells = sum(column.levels for column in variables.labelled) + sum(p.size for p in grids)
+    cells = sum(column.levels for column in variables.labelled) + sum(s.size for s in grids)
     if cells > sample.most_cells:
         raise UsageError(
             f"The terms need {cells:,} coefficients, and the model can have {sample.most_cells:,}. "
@@ -69,7 +73,7 @@ def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Piece]:
     selection.insist(grids)
     selection.place_knots()
     fit.settle(2, steps=2)
-    return fit.pieces
+    return fit.summands
 
 
 def _has_cells(term: Written, variables: Variables) -> bool:
@@ -97,14 +101,16 @@ def _varies(variable: Variable | None, is_grid: bool) -> bool:
 
 def _linear_fit(sample: TermSample, variables: Variables) -> BatchFit:
     response = Response(sample, variables.target, variables.weight)
-    intercept = Piece(sparse.csr_array(np.ones((len(variables.target), 1))))
+    intercept = Summand(sparse.csr_array(np.ones((len(variables.target), 1))))
     intercept.is_tuned, intercept.strengths = False, np.array([0.01])
-    pieces = [intercept]
+    summands = [intercept]
     if lines := [number.line() for number in variables.numbers if not number.period]:
         pulls = np.square(np.array(lines) @ response.about()[1]).sum(axis=1)
-        pieces.append(Piece(np.stack([lines[k] for k in np.argsort(-pulls)[:_MOST_LINES]], 1)))
-    pieces += [given_piece(candidate_for([c]), variables) for c in variables.labelled if c.levels]
+        summands.append(Summand(np.stack([lines[k] for k in np.argsort(-pulls)[:_MOST_LINES]], 1)))
+    summands += [
+        given_summand(candidate_for([c]), variables) for c in variables.labelled if c.levels
+    ]
     wide = [variables.rare_numbers, *(c.matrix[:, c.levels :] for c in variables.labelled)]
-    fit = BatchFit(response, pieces, [matrix for matrix in wide if matrix.nnz])
+    fit = BatchFit(response, summands, [matrix for matrix in wide if matrix.nnz])
     fit.settle(5, steps=2)
     return fit

@@ -9,7 +9,7 @@ from scipy import linalg
 from streamsgd.compiled import Floats
 from streamsgd.learning.terms import Axis
 from streamsgd.terms.batch import BatchFit
-from streamsgd.terms.pieces import products
+from streamsgd.terms.summands import products
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 Singles = NDArray[np.float32]

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamsgd.terms.batch import BatchFit
-from streamsgd.terms.pieces import Axes, Piece
 from streamsgd.terms.screening import Screen, with_kinks
+from streamsgd.terms.summands import Axes, Summand
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _UNSEEN = 10.0  # rows' worth of belief that a cycle is as the sample found it
 class Candidate:
     axes: Axes
     counts: tuple[int, ...] = ()  # the knots or labels that were asked of each axis of a cross
-    old: Piece | None = None  # which it replaces
+    old: Summand | None = None  # which it replaces
     gain: float = 0.0  # less its price
     merit: float = math.inf
 
@@ -65,12 +65,12 @@ def _first_count(variable: Variable, axes: int) -> int:
     return _PAIR_KNOTS if axes == 2 or variable.period else _CROSS_KNOTS
 
 
-def given_piece(candidate: Candidate, variables: Variables) -> Piece:
+def given_summand(candidate: Candidate, variables: Variables) -> Summand:
     """For a term that the model gets whatever the evidence."""
-    piece = Piece(variables.design(candidate.axes), candidate.axes)
-    if any(variables.named[column].is_unseen for column in piece.columns):
-        piece.is_tuned, piece.strengths = False, piece.strengths * _UNSEEN
-    return piece
+    summand = Summand(variables.design(candidate.axes), candidate.axes)
+    if any(variables.named[column].is_unseen for column in summand.columns):
+        summand.is_tuned, summand.strengths = False, summand.strengths * _UNSEEN
+    return summand
 
 
 class Selection:
@@ -84,11 +84,11 @@ class Selection:
         self.sure_gain = 0.0  # of the terms that are likely to be real
 
     def insist(self, candidates: Sequence[Candidate]) -> None:
-        pieces = [given_piece(candidate, self._variables) for candidate in candidates]
-        self._fit.change(pieces)
+        summands = [given_summand(candidate, self._variables) for candidate in candidates]
+        self._fit.change(summands)
         self._fit.settle(2, steps=3)
-        for candidate, piece in zip(candidates, pieces, strict=True):
-            self._candidates += self._finer(candidate, piece)
+        for candidate, summand in zip(candidates, summands, strict=True):
+            self._candidates += self._finer(candidate, summand)
 
     def find_curves(self) -> None:
         numbers = [n for n in self._variables.numbers if n.levels > 2 and not n.period]
@@ -103,10 +103,9 @@ class Selection:
         variables = [v for v in self._variables.named.values() if v.can_be_crossed]
         if len(variables) < 2:
             return
-        screen, self._looks = Screen(self._pool(variables)), 0
-        misses = 0
+        screen, self._looks, misses = Screen(self._pool(variables)), 0, 0
         while self._looks < _MOST_LOOKS and misses < _PATIENCE:
-            pairs = sum(len(piece.axes) == 2 for piece in self._fit.pieces)
+            pairs = sum(len(summand.axes) == 2 for summand in self._fit.summands)
             self._rivals |= {2: math.comb(len(variables), 2), 3: len(variables) * pairs}
             for columns in self._shortlist(screen):
                 self._candidates.append(candidate_for([v for v in variables if v.name in columns]))
@@ -115,31 +114,33 @@ class Selection:
 
     def place_knots(self) -> None:
         """And make any other refinement that is a candidate."""
-        for piece in self._fit.pieces:
-            number = self._variables.named[piece.columns[0]] if len(piece.axes) == 1 else None
-            if isinstance(number, Numeric) and piece.is_tuned:
-                axis = with_kinks(self._variables, number, piece.axes[0], self._fit)
-                self._candidates += [Candidate((axis,), old=piece)] * (axis != piece.axes[0])
+        for summand in self._fit.summands:
+            number = self._variables.named[summand.columns[0]] if len(summand.axes) == 1 else None
+            if isinstance(number, Numeric) and summand.is_tuned:
+                axis = with_kinks(self._variables, number, summand.axes[0], self._fit)
+                self._candidates += [Candidate((axis,), old=summand)] * (axis != summand.axes[0])
         self._looks = 0
         while self._climb(_STEPS_A_ROUND):
             pass
 
     def prune(self) -> None:
         """Drop the terms that later ones have made needless."""
-        while losses := {piece: self._fit.loss(piece) for piece in self._chosen}:
-            piece = min(losses, key=losses.__getitem__)
-            if losses[piece] > _LEAST_PRICE / 2:
+        while losses := {summand: self._fit.loss(summand) for summand in self._chosen}:
+            summand = min(losses, key=losses.__getitem__)
+            if losses[summand] > _LEAST_PRICE / 2:
                 return
-            self._fit.change([], piece)
+            self._fit.change([], summand)
 
     @property
-    def _chosen(self) -> list[Piece]:
-        pieces = self._fit.pieces
-        return [p for p in pieces if p.axes[1:] or any(a.knots and not a.is_cycle for a in p.axes)]
+    def _chosen(self) -> list[Summand]:
+        summands = self._fit.summands
+        return [
+            s for s in summands if s.axes[1:] or any(a.knots and not a.is_cycle for a in s.axes)
+        ]
 
     @property
     def _cells(self) -> int:
-        return sum(piece.size for piece in self._fit.pieces if piece.axes)
+        return sum(summand.size for summand in self._fit.summands if summand.axes)
 
     def _climb(self, most_steps: float = math.inf) -> bool:
         """Take up the best candidates. Returns whether there were any."""
@@ -147,18 +148,16 @@ class Selection:
         while self._candidates and steps < most_steps and self._looks < _MOST_LOOKS:
             best = max(self._candidates, key=lambda candidate: candidate.merit)
             self._candidates.remove(best)
-            if not (piece := self._judged(best)):
+            if not (summand := self._judged(best)):
                 continue
             if any(best.merit < other.merit * _NEAR_ENOUGH for other in self._candidates):
                 self._candidates.append(best)
                 continue
             if best.old:
-                piece.inherit(best.old)
-                self._candidates = [
-                    other for other in self._candidates if other.old is not best.old
-                ]
-            self._fit.change([piece], best.old)
-            self._candidates += self._finer(best, piece)
+                summand.inherit(best.old)
+                self._candidates = [c for c in self._candidates if c.old is not best.old]
+            self._fit.change([summand], best.old)
+            self._candidates += self._finer(best, summand)
             self.sure_gain += max(best.gain - _DISCOUNT, 0)
             steps += 1
         if steps:
@@ -168,39 +167,34 @@ class Selection:
                 log.info("Choosing terms: %d so far, with %d coefficients", *found)
         return steps > 0
 
-    def _judged(self, candidate: Candidate) -> Piece | None:
-        """Its piece, if that is affordable and gains more than its price."""
+    def _judged(self, candidate: Candidate) -> Summand | None:
+        """Its summand, if that is affordable and gains more than its price."""
         old, axes = candidate.old, candidate.axes
         cells = candidate.size - (old.size if old else 0)
         non_zeros = 0 if old else _non_zeros(axes)
-        if (
-            candidate.size > _LARGEST_TERM
-            or self._cells + cells > self._most_cells
-            or (
-                not old
-                and non_zeros + sum(_non_zeros(p.axes) for p in self._chosen) > _MOST_NON_ZEROS
-            )
-        ):
+        spare = max(_MOST_NON_ZEROS - sum(_non_zeros(s.axes) for s in self._chosen), 0)
+        is_too_large = candidate.size > _LARGEST_TERM or self._cells + cells > self._most_cells
+        if is_too_large or non_zeros > spare:
             return None
         self._looks += 1
-        piece = Piece(self._variables.design(axes), axes)
-        candidate.gain = self._fit.gain(piece) - (_LEAST_PRICE if old else self._price(len(axes)))
+        summand = Summand(self._variables.design(axes), axes)
+        candidate.gain = self._fit.gain(summand) - (_LEAST_PRICE if old else self._price(len(axes)))
         candidate.merit = candidate.gain / math.sqrt(cells + _CELLS_A_NON_ZERO * non_zeros)
-        return piece if candidate.gain > 0 else None
+        return summand if candidate.gain > 0 else None
 
     def _price(self, axes: int) -> float:
         """From the odds against one more term, which Scott and Berger (2010) take from the data."""
-        chosen = sum(len(piece.axes) == axes for piece in self._chosen)
+        chosen = sum(len(summand.axes) == axes for summand in self._chosen)
         return max(math.log(self._rivals[axes] / (chosen + 1)) - _DISCOUNT, _LEAST_PRICE)
 
-    def _finer(self, candidate: Candidate, piece: Piece) -> Iterator[Candidate]:
+    def _finer(self, candidate: Candidate, summand: Summand) -> Iterator[Candidate]:
         """With a knot between each two of one axis, or twice its labels."""
         for k, count in enumerate(candidate.counts):
             axes, counts = list(candidate.axes), list(candidate.counts)
             counts[k] = 2 * count - 1
             axes[k] = self._variables.named[axes[k].column].axis(counts[k])
-            if axes[k].size > candidate.axes[k].size and count < _MOST_KNOTS and piece.is_tuned:
-                yield Candidate(tuple(axes), tuple(counts), piece)
+            if axes[k].size > candidate.axes[k].size and count < _MOST_KNOTS and summand.is_tuned:
+                yield Candidate(tuple(axes), tuple(counts), summand)
 
     def _pool(self, variables: list[Variable]) -> list[Variable]:
         """The columns that may be crossed: those with a curve, or in a promising pair."""
@@ -210,14 +204,16 @@ class Selection:
             return variables
         scores = np.triu(Screen(variables, 1).pairs(self._fit), 1)
         merits = np.maximum(scores.max(axis=0), scores.max(axis=1))
-        curved = {piece.columns[0] for piece in self._chosen}
+        curved = {summand.columns[0] for summand in self._chosen}
         merits += [np.median(merits) * (variable.name in curved) for variable in variables]
         return [variables[k] for k in sorted(np.argsort(-merits)[:most])]
 
     def _shortlist(self, screen: Screen) -> list[frozenset[str]]:
         """Untried pairs, and crosses of the model with one more column."""
         rows = dict(zip(((name,) for name in screen.names), screen.pairs(self._fit), strict=True))
-        crosses = [piece.columns for piece in self._chosen if 1 < len(piece.axes) < _MOST_AXES]
+        crosses = [
+            summand.columns for summand in self._chosen if 1 < len(summand.axes) < _MOST_AXES
+        ]
         parents = [*rows.items(), *((c, screen.with_cross(self._fit, c)) for c in crosses)]
         scores = {
             frozenset((*parent, name)): score

@@ -6,8 +6,8 @@ import pytest
 from streamsgd.errors import UsageError
 from streamsgd.learning.examples import Examples
 from streamsgd.terms.choosing import choose
-from streamsgd.terms.pieces import Piece
 from streamsgd.terms.sample import TermSample
+from streamsgd.terms.summands import Summand
 from streamsgd.terms.text import text_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -176,6 +176,6 @@ def test_the_search_and_the_learner_have_the_same_prior(columns, score):
     columns["a"][::9] = np.nan
     sample = sample_of(columns, score, cycles={"d": 3})
     for term in choose(sample, "a*d*zone").terms:
-        piece = Piece(np.empty((0, term.size)), term.axes)
-        piece.strengths = np.array(term.strengths)
-        np.testing.assert_allclose(piece.prior(), term.prior(), atol=1e-9 * term.prior().max())
+        summand = Summand(np.empty((0, term.size)), term.axes)
+        summand.strengths = np.array(term.strengths)
+        np.testing.assert_allclose(summand.prior(), term.prior(), atol=1e-9 * term.prior().max())
