@@ -35,7 +35,8 @@ class Posterior(Ridge):
         assert optimizer.evidence
         super().__init__(optimizer.evidence, problem, optimizer.shrinkage, optimizer.centre)
         point = self._point(optimizer.theta)
-        self._blocks, self.squares = self._blocks_at(point), point.squares
+        self._blocks, self.squares = self._blocks_at(point), max(point.squares, 0.0)
+        self.penalised_squares = self.squares + 2 * self.penalty(optimizer.theta)
         self.rows, self.mean_weight = optimizer.evidence.rows, self._mean_weight
         self.slots = np.r_[self._layout.cells, : self._blocks.core]
 
@@ -49,8 +50,7 @@ class Posterior(Ridge):
         return np.asarray(upper + upper.T + np.diag(sums.diagonal[self.slots]))
 
     @cached_property
-    def root(self) -> Floats:
-        """`root @ root.T` stands for the covariance of the `slots`."""
+    def _root_given_others(self) -> Floats:
         from scipy.linalg import solve_triangular
 
         precision = self.curvature + np.diag(self.prior[self.slots])
@@ -70,13 +70,20 @@ class Posterior(Ridge):
         is_other[self.slots] = False
         seen, prior = self._blocks.diagonal[is_other], self.prior[is_other]
         columns, worth = self._layout.links[COLUMN, is_other], np.ones(len(seen))
+        spare = max(1 - self._joint_degrees / self.rows, 1 / self.rows)
         for _ in range(8):  # the cavity method, as for the shrinkage
             unsure = np.bincount(columns, seen / (worth * seen + prior)) / self.rows
             own = unsure[columns] * (columns > 0)  # a row has only one category of a column
-            worth = 1 / (1 + unsure.sum() - own + self._joint_degrees / self.rows)
+            worth = spare / (1 + unsure.sum() - own)
         variances = np.zeros(len(is_other))
         variances[is_other] = 1 / (worth * seen + prior)
         return variances
+
+    @property
+    def root(self) -> Floats:
+        """`root @ root.T` stands for the covariance of the `slots`, to which others are noise."""
+        unsure = self._blocks.diagonal @ self.variances / self.rows
+        return np.asarray(self._root_given_others * np.sqrt(1 + unsure))
 
     @property
     def degrees(self) -> float:
@@ -86,4 +93,5 @@ class Posterior(Ridge):
 
     @cached_property
     def _joint_degrees(self) -> float:
-        return float((self.root * (self.curvature @ self.root)).sum())
+        root = self._root_given_others
+        return float((root * (self.curvature @ root)).sum())

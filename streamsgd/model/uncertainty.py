@@ -65,6 +65,7 @@ class _Fit(NamedTuple):
     variances: Floats
     degrees: float
     noise: float
+    squares: float  # of the residuals
     mean_weight: float
 
 
@@ -90,7 +91,8 @@ def _of_a_factor(model: Published) -> _Fit:
     slots, root = np.flatnonzero(coordinates.is_term), solution.variance_root * factors[:, None]
     root[0] += (root * (means - centres)[:, None]).sum(axis=0)
     root, weight = root[np.ix_(slots, slots)], model.learner.optimizer.factor.mean_weight
-    return _Fit(slots, root, np.zeros(len(factors)), solution.rank, noise, weight)
+    squares = noise * (model.learner.rows - solution.rank)
+    return _Fit(slots, root, np.zeros(len(factors)), solution.rank, noise, squares, weight)
 
 
 def _of_a_posterior(model: Published) -> _Fit:
@@ -100,11 +102,12 @@ def _of_a_posterior(model: Published) -> _Fit:
     order = posterior.slots.argsort()
     slots, root = posterior.slots[order], posterior.root[order]
     root[0] += units[SHIFTED_MEAN, slots] @ root
-    noise = posterior.mean_weight if learner.penalty.is_relative else 1.0
+    weight = posterior.mean_weight
+    noise = weight if learner.penalty.is_relative else 1.0
     if learner.loss.traits.is_quadratic:
-        noise = max(posterior.squares, 0.0) / max(posterior.rows - posterior.degrees, 1.0)
+        noise = posterior.penalised_squares / max(posterior.rows - 1, 1.0)
     variances = posterior.variances * units[FACTOR] ** 2
-    return _Fit(slots, root, variances, posterior.degrees, noise, posterior.mean_weight)
+    return _Fit(slots, root, variances, posterior.degrees, noise, posterior.squares, weight)
 
 
 def _by_the_textbook(model: Published, fit: _Fit) -> Known:
@@ -131,27 +134,28 @@ def _compact(model: Published, fit: _Fit) -> Known:
         noise = uncertainty.noise_variance = fit.noise / fit.mean_weight
         lacking = fit.degrees / max(model.learner.rows - fit.degrees, 1.0)
         uncertainty.usual_variance = noise * (1 + lacking)
-        uncertainty.tails = _tails(model, noise, lacking)
+        uncertainty.tails = _tails(model, fit, lacking)
     return Known(uncertainty, terms, alone, errors, is_exact)
 
 
-def _tails(model: Published, noise: float, lacking: float) -> float:
+def _tails(model: Published, fit: _Fit, lacking: float) -> float:
     """The quantile of the latest squared errors, over that of normal ones.
 
     So skewed noise is covered too, as in conformal prediction (Vovk, Gammerman and Shafer 2005).
     `lacking` is what theta's own error adds to a new row's variance, as a share of the noise.
     """
-    learner, parts = model.learner, len(model.checkpoints)
+    learner, parts, noise = model.learner, len(model.checkpoints), fit.noise / fit.mean_weight
     latest = int(learner.rows / parts / (1 if learner.repeating else 2))  # early ones are larger
     squares = 2 * np.concatenate([c.model.scores.recent_costs(latest) for c in model.checkpoints])
-    if len(squares) < _FEWEST_ERRORS or not (noise and squares.any()):
+    if len(squares) < _FEWEST_ERRORS or not (fit.squares > 0 and squares.any()):
         spare = max(learner.rows / (1 + lacking), 1.0)
         return (1 + 1.2 / spare + 3 / spare**2) ** 2  # about what Student's t adds
     # A row that was learned before is fitted too well. A new one met only its partition's model.
-    expected = noise / (1 + lacking)
+    expected = fit.squares / fit.mean_weight / learner.rows
     dilution = 1.0  # by the normal errors of that model's theta
     if not learner.repeating:
-        expected = np.clip(squares.mean(), noise * (1 + lacking), noise * (1 + 2 * parts * lacking))
+        behind = parts * learner.rows / (learner.rows - len(squares) / 2)
+        expected = np.clip(squares.mean(), noise * (1 + lacking), noise * (1 + behind * lacking))
         dilution = expected / noise / (1 + lacking)
     tails = float(np.quantile(squares, LEVEL, method="weibull") / NORMAL**2 / expected)
     return max(tails, 1 + (tails - 1) * dilution)

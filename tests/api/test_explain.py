@@ -113,6 +113,16 @@ def test_intervals_cover_with_terms_from_a_file_and_from_three_partitions(curved
         assert 0.93 < coverage(own, fresh, fresh["y"].to_numpy()) < 0.97
 
 
+@pytest.mark.parametrize(("rows", "width"), [(3000, 350), (3000, 600)])
+def test_intervals_cover_with_hundreds_of_numbers(rows, width):
+    random, model = np.random.default_rng(0), Model()
+    X = random.normal(size=(rows + 3000, width))
+    y = X @ random.normal(0, 0.2, width) + random.normal(size=len(X))
+    model.learn_many(X[:rows], y[:rows])
+    low, high = model.predictions(X[rows:]).intervals().T
+    assert 0.93 < np.mean((low < y[rows:]) & (y[rows:] < high)) < 0.97
+
+
 def test_intervals_of_a_probability_cover_the_true_one():
     (frame, parts), (fresh, truth) = drawn(20_000, shops=600), drawn(3000, 1, 600)
     logits = [(sum(own.values()) - 4) / 3 for own in (parts, truth)]
