@@ -28,7 +28,7 @@ class Effect(NamedTuple):
     deviation: float
 
 
-class Piece(NamedTuple):
+class Portion(NamedTuple):
     """What a term adds to one part: `values[at]` in its cells."""
 
     axes: tuple[Axis, ...]  # that it depends on
@@ -50,9 +50,9 @@ def grids_of(layout: Layout) -> Iterator[tuple[Term, Ints]]:
                 yield term, layout.cells.start + start + np.arange(term.size)
 
 
-def pieces_of(layout: Layout, shares: Floats, values: Floats) -> dict[str, list[Piece]]:
+def portions_of(layout: Layout, shares: Floats, values: Floats) -> dict[str, list[Portion]]:
     """By part, given the share of each cell and the value, or row of values, of each slot."""
-    pieces: dict[str, list[Piece]] = {}
+    portions: dict[str, list[Portion]] = {}
     for term, slots in grids_of(layout):
         own, weights, found = values[slots], shares[slots - layout.cells.start], []
         if len(term.axes) > 1:
@@ -62,11 +62,11 @@ def pieces_of(layout: Layout, shares: Floats, values: Floats) -> dict[str, list[
             gram += np.diag(_RIDGE * gram.diagonal() + 1e-12)
             margins = np.linalg.solve(gram, design.T * weights @ (own - level))
             each = zip(term.axes, np.split(margins, np.cumsum(term.shape)), places, strict=False)
-            found = [Piece((axis,), margin, at, slots, weights) for axis, margin, at in each]
+            found = [Portion((axis,), margin, at, slots, weights) for axis, margin, at in each]
             own = own - design @ margins
-        for piece in (*found, Piece(term.axes, own, np.arange(term.size), slots, weights)):
-            pieces.setdefault("*".join(axis.column for axis in piece.axes), []).append(piece)
-    return pieces
+        for portion in (*found, Portion(term.axes, own, np.arange(term.size), slots, weights)):
+            portions.setdefault("*".join(axis.column for axis in portion.axes), []).append(portion)
+    return portions
 
 
 def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
@@ -90,13 +90,13 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
     curvature = None
     if layout.basis and isinstance(learner.optimizer, Adaptive) and learner.optimizer.evidence:
         curvature = Posterior(learner.optimizer, learner.problem()).curvature
-    for name, pieces in pieces_of(layout, shares[layout.cells], values).items():
-        mean = sum(float(p.mean) for p in pieces) + (effects[name].mean if name in effects else 0)
-        pieces.sort(key=lambda piece: -len(piece.values))
-        if name in effects:  # its line or its categories join the finest piece
-            whole = pieces[0].values + _plain(layout, table, pieces[0].axes[0])
-            pieces[0] = pieces[0]._replace(values=whole)
-        effects[name] = Effect(mean, _deviation(pieces, curvature, layout.cells.start))
+    for name, portions in portions_of(layout, shares[layout.cells], values).items():
+        mean = sum(float(p.mean) for p in portions) + (effects[name].mean if name in effects else 0)
+        portions.sort(key=lambda portion: -len(portion.values))
+        if name in effects:  # its line or its categories join the finest portion
+            whole = portions[0].values + _plain(layout, table, portions[0].axes[0])
+            portions[0] = portions[0]._replace(values=whole)
+        effects[name] = Effect(mean, _deviation(portions, curvature, layout.cells.start))
     return _ranked(effects)
 
 
@@ -120,16 +120,16 @@ def _plain(layout: Layout, table: Floats, axis: Axis) -> Floats:
     return np.asarray(slope * (np.append(axis.knots, mean)[: axis.size] - mean))
 
 
-def _deviation(pieces: list[Piece], curvature: Floats | None, first: int) -> float:
+def _deviation(portions: list[Portion], curvature: Floats | None, first: int) -> float:
     """The sums of products say how rows lie between cells, but may weigh the rows unevenly."""
     cells, apart, outside = [], [], 0.0
-    for piece in pieces:
-        own = piece.slots - first
+    for portion in portions:
+        own = portion.slots - first
         totals = 1.0 if curvature is None else curvature[np.ix_(own, own)].sum(axis=1)
-        weights = piece.shares / np.where(totals > 0, totals, np.inf)
+        weights = portion.shares / np.where(totals > 0, totals, np.inf)
         cells.append(own)
-        apart.append((piece.values[piece.at] - piece.mean) * np.sqrt(weights))
-        outside += float(piece.mean**2 * (1 - piece.shares.sum()))
+        apart.append((portion.values[portion.at] - portion.mean) * np.sqrt(weights))
+        outside += float(portion.mean**2 * (1 - portion.shares.sum()))
     every, x = np.concatenate(cells), np.concatenate(apart)
     inside = x @ x if curvature is None else x @ curvature[np.ix_(every, every)] @ x
     return math.sqrt(max(float(inside) + outside, 0.0))

@@ -8,7 +8,7 @@ from streamsgd.compiled import Floats, Ints
 from streamsgd.learning.examples import Examples
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.scoring import ABSENT_EFFECT, FILL, LIMIT, VALUE, split_rows
-from streamsgd.model.effects import pieces_of
+from streamsgd.model.effects import portions_of
 from streamsgd.model.export import Export
 
 BASE, OTHERS, LIMITED = "(base)", "(other sparse numbers)", "(limit)"
@@ -39,13 +39,13 @@ class Explanations:
 
         # A cross's cells add to several parts. So the table is split into some that add up to it.
         self._layers, taken = [(table.copy(), of_places)], Counter[int]()
-        for name, pieces in pieces_of(layout, export.shares, table[VALUE]).items():
-            for piece in pieces:
-                if (layer := taken[piece.slots[0]]) == len(self._layers):
+        for name, portions in portions_of(layout, export.shares, table[VALUE]).items():
+            for portion in portions:
+                if (layer := taken[portion.slots[0]]) == len(self._layers):
                     self._layers.append((np.zeros_like(table), of_places.copy()))
-                (own, own_columns), taken[piece.slots[0]] = self._layers[layer], layer + 1
-                own[VALUE, piece.slots] = piece.values[piece.at]
-                own_columns[piece.slots] = columns[name]
+                (own, own_columns), taken[portion.slots[0]] = self._layers[layer], layer + 1
+                own[VALUE, portion.slots] = portion.values[portion.at]
+                own_columns[portion.slots] = columns[name]
 
     def of(self, scores: Floats, examples: Examples, places: Ints) -> Floats:
         """A column for each of the `names`."""

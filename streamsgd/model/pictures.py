@@ -11,7 +11,7 @@ from streamsgd.errors import printable
 from streamsgd.learning.scoring import FILL, VALUE
 from streamsgd.learning.terms import Axis
 from streamsgd.model.coefficients import MISSING
-from streamsgd.model.effects import Piece, pieces_of
+from streamsgd.model.effects import Portion, portions_of
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.uncertainty import NORMAL
 
@@ -56,12 +56,12 @@ def pictures_of(predictor: Predictor) -> list[Curve | HeatMap]:
         ]
         return [picture for of_a_term in zip(*each, strict=True) for picture in of_a_term]
     layout, table, export = predictor.layout, predictor.table, predictor.export
-    parts, intervals = pieces_of(layout, export.shares, table[VALUE]), predictor.details.intervals
+    parts, intervals = portions_of(layout, export.shares, table[VALUE]), predictor.details.intervals
     roots = intervals.by_place if intervals and parts else None
-    unsure = {} if roots is None else pieces_of(layout, export.shares, roots)
+    unsure = {} if roots is None else portions_of(layout, export.shares, roots)
     pictures: list[Curve | HeatMap] = []
     for name in filter(parts.__contains__, export.means):
-        finest = max(parts[name], key=lambda piece: len(piece.values))
+        finest = max(parts[name], key=lambda portion: len(portion.values))
         if len(finest.axes) > 1:
             pictures.append(
                 _heat_map(name, finest.axes, finest.values - finest.mean, finest.shares)
@@ -76,16 +76,16 @@ def pictures_of(predictor: Predictor) -> list[Curve | HeatMap]:
     return pictures
 
 
-def _where_rows_are(piece: Piece) -> Floats:
-    knots = np.array(piece.axes[0].knots)
-    shares = np.bincount(piece.at, piece.shares)[: len(knots)]
+def _where_rows_are(portion: Portion) -> Floats:
+    knots = np.array(portion.axes[0].knots)
+    shares = np.bincount(portion.at, portion.shares)[: len(knots)]
     is_shown = np.minimum(shares.cumsum(), shares[::-1].cumsum()[::-1]) >= _FAR * shares.sum()
     return knots[is_shown] if is_shown.sum() > 1 else knots
 
 
-def _summed(pieces: list[Piece], x: Floats) -> Floats:
+def _summed(portions: list[Portion], x: Floats) -> Floats:
     """Of a number's, each about its mean."""
-    return np.asarray(sum(_mixes(p.axes[0], x) @ p.values - p.mean for p in pieces))
+    return np.asarray(sum(_mixes(p.axes[0], x) @ p.values - p.mean for p in portions))
 
 
 def _mixes(axis: Axis, x: Floats) -> Floats:

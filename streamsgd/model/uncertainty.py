@@ -57,7 +57,7 @@ class Known:
         return max(float(np.mean(effects * effects - self.errors[slots])), 0.0)
 
 
-class _Fit(NamedTuple):
+class _Covariance(NamedTuple):
     """For a noise of 1 and in the data's own units."""
 
     slots: Ints  # the intercept's is first
@@ -84,7 +84,7 @@ def known_of(model: Published) -> Known:
     return Known()
 
 
-def _of_a_factor(model: Published) -> _Fit:
+def _of_a_factor(model: Published) -> _Covariance:
     coordinates, (_, _, solution, noise) = model.problem.coordinates, model.estimate
     assert solution and isinstance(model.learner.optimizer, SecondOrder)
     centres, factors, means = coordinates.units[[CENTRE, FACTOR, MEAN]]
@@ -92,10 +92,10 @@ def _of_a_factor(model: Published) -> _Fit:
     root[0] += (root * (means - centres)[:, None]).sum(axis=0)
     root, weight = root[np.ix_(slots, slots)], model.learner.optimizer.factor.mean_weight
     squares = noise * (model.learner.rows - solution.rank)
-    return _Fit(slots, root, np.zeros(len(factors)), solution.rank, noise, squares, weight)
+    return _Covariance(slots, root, np.zeros(len(factors)), solution.rank, noise, squares, weight)
 
 
-def _of_a_posterior(model: Published) -> _Fit:
+def _of_a_posterior(model: Published) -> _Covariance:
     units, learner = model.problem.coordinates.units, model.learner
     assert isinstance(learner.optimizer, Adaptive)
     posterior = Posterior(learner.optimizer, model.problem)
@@ -107,10 +107,10 @@ def _of_a_posterior(model: Published) -> _Fit:
     if learner.loss.traits.is_quadratic:
         noise = posterior.penalised_squares / max(posterior.rows - 1, 1.0)
     variances = posterior.variances * units[FACTOR] ** 2
-    return _Fit(slots, root, variances, posterior.degrees, noise, posterior.squares, weight)
+    return _Covariance(slots, root, variances, posterior.degrees, noise, posterior.squares, weight)
 
 
-def _by_the_textbook(model: Published, fit: _Fit) -> Known:
+def _by_the_textbook(model: Published, fit: _Covariance) -> Known:
     is_squared = model.learner.loss.traits.is_quadratic
     uncertainty = Uncertainty(
         covariance=np.einsum("ik,jk->ij", fit.root, fit.root * fit.noise).tolist(),
@@ -120,7 +120,7 @@ def _by_the_textbook(model: Published, fit: _Fit) -> Known:
     return Known(uncertainty, {slot: term for term, slot in enumerate(fit.slots.tolist())})
 
 
-def _compact(model: Published, fit: _Fit) -> Known:
+def _compact(model: Published, fit: _Covariance) -> Known:
     root, variances = fit.root * np.sqrt(fit.noise), fit.variances * fit.noise
     rows = [base64.b64encode(row.astype("<f8").tobytes()).decode() for row in root]
     terms = {slot: term for term, slot in enumerate(fit.slots.tolist())}
@@ -138,7 +138,7 @@ def _compact(model: Published, fit: _Fit) -> Known:
     return Known(uncertainty, terms, alone, errors, is_exact)
 
 
-def _tails(model: Published, fit: _Fit, lacking: float) -> float:
+def _tails(model: Published, fit: _Covariance, lacking: float) -> float:
     """The quantile of the latest squared errors, over that of normal ones.
 
     So skewed noise is covered too, as in conformal prediction (Vovk, Gammerman and Shafer 2005).
@@ -151,7 +151,8 @@ def _tails(model: Published, fit: _Fit, lacking: float) -> float:
         spare = max(learner.rows / (1 + lacking), 1.0)
         return (1 + 1.2 / spare + 3 / spare**2) ** 2  # about what Student's t adds
     # A row that was learned before is fitted too well. A new one met only its partition's model.
-    expected = fit.squares / fit.mean_weight / learner.rows
+    chosen = len(learner.layout.terms.terms) if learner.layout.terms else 0  # to suit those rows
+    expected = fit.squares / fit.mean_weight / (learner.rows + 2 * chosen)
     dilution = 1.0  # by the normal errors of that model's theta
     if not learner.repeating:
         behind = parts * learner.rows / (learner.rows - len(squares) / 2)
