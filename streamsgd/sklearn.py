@@ -149,6 +149,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         seed = seed if isinstance(seed, int) else check_random_state(seed).randint(2**31 - 1)
         order = {"max_epochs": self.max_epochs, "shuffle": self.shuffle, "seed": seed}
         with Dataset([frame]) as dataset:
+            if len(getattr(self, "classes_", ())) > 2:  # so that no rare one is taken for a stray
+                dataset.columns[settings.target].common = None
             if weight is not None:
                 _scale_by_weight(dataset, frame)
             for epoch in Fitting(dataset, settings, validated(Schedule, order), table_of):

@@ -63,6 +63,12 @@ def test_the_classifier_is_scikit_learns_given_its_penalty():
     assert (live.predict(x) == theirs.predict(x)).mean() > 0.9
 
 
+def test_the_classifier_takes_no_class_for_a_stray():
+    y = np.append(np.arange(299) % 2, 2)
+    x = np.column_stack((y == 2, np.arange(300) % 7))
+    assert Classifier().fit(x, y).predict(x)[-1] == 2
+
+
 @pytest.mark.slow
 def test_a_file_is_fitted_scored_and_served(tmp_path):
     rows, new, path = tmp_path / "rows.csv", tmp_path / "new.csv", tmp_path / "model.json"
