@@ -254,6 +254,13 @@ class Learner(State):
         """A copy that serves the same and can go on, without any sample of the rows."""
         return self._clone_with(self.optimizer.without_sample())
 
+    def for_export(self) -> Self:
+        """A snapshot; but that of many classes would give away all the rows of a small file."""
+        if not (isinstance(self.optimizer, Multinomial) and self.rows):
+            return self.snapshot()
+        made_up = self.optimizer.with_made_up_rows(self.problem())
+        return self.model_copy(update={"optimizer": made_up}).clone()
+
     def outline(self) -> Self:
         """A copy that serves the same, with only as much evidence as measuring drift takes."""
         return self._clone_with(self.optimizer.outline(self.problem))

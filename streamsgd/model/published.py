@@ -284,9 +284,9 @@ class Published:
             whole.model.scores.stand_for(self.sums, self.latest_sums())
             whole.model.changes = sum(checkpoint.model.changes for checkpoint in self.checkpoints)
         kept = whole.model
-        kept.learner = kept.learner.snapshot() if kept.learner else None
+        kept.learner = kept.learner.for_export() if kept.learner else None
         for rival in kept.trials.rivals if kept.trials else ():
-            rival.learner = rival.learner.snapshot()
+            rival.learner = rival.learner.for_export()
         return whole
 
     def _is_still(self) -> bool:

@@ -12,10 +12,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from streamsgd import Model
+from streamsgd.model.export import export_of
 from streamsgd.sklearn import Classifier
 from tests.api.support import python_blocks, streamsgd
 from tests.support.classes import of_classes
 from tests.support.clients import consume, produce
+from tests.support.streams import fitting
 from tests.web.processes import Running
 
 ROWS, NEW = of_classes(1500, 4, shops=5), of_classes(20, 4, shops=5, seed=1).drop("y")
@@ -40,6 +42,14 @@ def test_a_model_and_its_file_give_the_same_probabilities(tmp_path, terms):
     found = model.predictions(NEW)
     assert [sum(parts.values()) for parts in model.explain(NEW)] == approx(found.scores.max(axis=1))
     assert found.intervals() is None
+
+
+def test_an_exported_model_holds_no_row_and_can_learn_a_new_class():
+    export, old = export_of(fitting(ROWS)[0]), of_classes(1000, 4, shops=5, seed=2)
+    assert not np.isin(ROWS["x0"], export.checkpoint().model.learner.optimizer.memory.values).any()
+    model = Model.of(export)
+    model.learn_many(ROWS[:30].with_columns(y=pl.lit("new")))
+    assert 0.01 < model.predict_many(old)[:, -1].mean() < 0.15
 
 
 def test_each_row_is_an_update_and_may_bring_a_class():

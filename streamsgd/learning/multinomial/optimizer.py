@@ -63,11 +63,17 @@ class Multinomial(Optimizer):
     def after(cls, theta: Floats, two: Floats, mean_weight: float, problem: Problem) -> Self:
         """One that goes on from a model of these two classes, which serves this theta."""
         coordinates, order = problem.coordinates, two.argsort()
-        memory = Memory.empty(units_of(coordinates), two[order])
-        halves = np.outer(theta, np.array([-0.5, 0.5])[order])
-        memory.theta = rebased(halves, coordinates.units, memory.units)
-        curvature = memory.make_up_rows(coordinates, mean_weight)
-        new = cls(memory=memory, curvature=curvature, mean_weight=mean_weight)
+        memory = Memory.empty(coordinates.units[[CENTRE, FACTOR]], two[order])
+        memory.theta = np.outer(theta, np.array([-0.5, 0.5])[order])
+        new = cls(memory=memory, curvature=memory.stiffness, mean_weight=mean_weight)
+        return new.with_made_up_rows(problem)
+
+    def with_made_up_rows(self, problem: Problem) -> Self:
+        """One that serves the same and can go on, and holds none of the real rows."""
+        memory = Memory.empty(units_of(problem.coordinates), self.classes)
+        memory.theta = rebased(self.memory.theta, self.memory.units, memory.units)
+        curvature = memory.make_up_rows(problem.coordinates, self.mean_weight)
+        new = self.model_copy(update={"memory": memory, "earlier": None, "curvature": curvature})
         memory.pull += new._prior(problem).times(memory.theta)
         return new
 
