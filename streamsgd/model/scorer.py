@@ -135,7 +135,7 @@ class RowScorer:
         rows, packed = len(records), [*takewhile(bool, map(self.plain.packed, records))]
         if len(packed) == rows:
             numbers = np.ndarray((rows, self.layout.dense), float, bytearray().join(packed))
-            examples = plain_examples(numbers)
+            examples = plain_examples(numbers, unused := np.empty(rows), unused)
             predictions, scored = self._score(examples, np.arange(rows), rows, impute)
             if scored == rows:
                 return predictions

@@ -44,6 +44,14 @@ def test_a_model_and_its_file_give_the_same_probabilities(tmp_path, terms):
     assert found.intervals() is None
 
 
+@pytest.mark.parametrize("terms", [None, "curve(x0) + x1*x2 + x3"])
+def test_records_of_plain_numbers_are_scored_and_explained_as_a_table_is(terms):
+    model, new = Model(terms=terms), NEW.drop("shop")
+    model.learn_many(ROWS.drop("shop"))
+    assert model.predict_many(new.to_dicts()) == approx(model.predict_many(new))
+    assert model.explain(new.to_dicts()) == model.explain(new)
+
+
 def test_an_exported_model_holds_no_row_and_can_learn_a_new_class():
     export, old = export_of(fitting(ROWS)[0]), of_classes(1000, 4, shops=5, seed=2)
     assert not np.isin(ROWS["x0"], export.checkpoint().model.learner.optimizer.memory.values).any()
