@@ -13,6 +13,12 @@ _RUNS = {
         "learning/test_leading.py",
         "learning/test_sparse.py",
     ],
+    "terms and classes": [
+        "learning/test_terms.py",
+        "learning/test_classes.py",
+        "-k",
+        "bit or beyond",
+    ],
     "predicting": ["api/test_predictor.py", "api/test_model.py"],
 }
 

@@ -24,6 +24,7 @@ from streamsgd.model.report import report_of
 from streamsgd.services.fit import Fitting
 from streamsgd_producer.dataset import Dataset, Schedule
 from tests.support.learners import rows
+from tests.support.streams import Topic
 
 FIXTURES = Path(__file__).parent / "fixtures"
 OPTIMIZERS = {
@@ -46,6 +47,13 @@ def examples(count: int, seed: int = 0) -> list[dict]:
 
 def with_a_rare_number(rows: list[dict]) -> list[dict]:
     return [row if i % 20 else row | {"late": i % 7} for i, row in enumerate(rows)]
+
+
+def classified(count: int, seed: int = 0) -> list[dict]:
+    return [row | {"y": "abc"[(row["y"] > 0) + (row["y"] > 2)]} for row in examples(count, seed)]
+
+
+KINDS = {"terms": (examples, {"terms": "curve(x) + x*zone"}), "classes": (classified, {})}
 
 
 def learned_on(state: Checkpoint, more: list[dict]) -> Checkpoint:
@@ -84,6 +92,11 @@ def main() -> None:
             reports[f"{name}-{phase}"] = {field: told[field] for field in REPORTED}
         if name == "second-order":
             export_of(Published([states["live"]])).save(folder / "export.json")
+    for name, (rows_of, options) in KINDS.items():
+        state = Topic(window=10, **options).send(rows_of(600)).partitions[0].state
+        (folder / f"{name}-live.json.zst").write_bytes(state.to_bytes())
+        reports[f"{name}-live"] = {field: told_by(state)[field] for field in REPORTED}
+        export_of(Published([state])).save(folder / f"export-{name}.json")
     (folder / "reports.json").write_text(json.dumps(reports))
 
 

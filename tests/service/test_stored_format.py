@@ -10,7 +10,7 @@ from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.model.export import Export
 from streamsgd.model.published import Published
 from streamsgd.model.report import report_of
-from tests.service.make_fixtures import FIXTURES, PROBES, examples, learned_on, told_by
+from tests.service.make_fixtures import FIXTURES, PROBES, classified, examples, learned_on, told_by
 
 CHECKPOINTS = sorted(FIXTURES.glob("format-*/*-*.json.zst"))
 EXPORTS = sorted(FIXTURES.glob("format-*/export*.json"))
@@ -31,9 +31,11 @@ def holds(whole, part) -> bool:
 
 def assert_learns_on(state: Checkpoint) -> None:
     before = report_of(Published([state])).rows_learned
-    model = report_of(Published([learned_on(state, examples(3000, seed=1))]))
-    assert model.rows_learned == before + 3000
-    assert model.coefficients["x"] == approx(2, abs=0.3)
+    has_classes = state.features.plan and state.features.plan.loss == "logistic"
+    state = learned_on(state, (classified if has_classes else examples)(3000, seed=1))
+    assert report_of(Published([state])).rows_learned == before + 3000
+    low, high = Model.of(state).predict_many([{"x": -1}, {"x": 1}], impute=True)
+    assert low[0] > 0.7 < high[2] if has_classes else high - low == approx(4, abs=0.6)
 
 
 @pytest.mark.parametrize("file", CHECKPOINTS, ids=named)
