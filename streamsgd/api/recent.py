@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.choosing import Log
+from streamsgd.engine.choosing import MOST_MESSAGES
 from streamsgd.engine.feature_state import Held
 from streamsgd.engine.log import Batch, decoded
+from streamsgd.engine.sampling import Log
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.records import cell_of
-from streamsgd.formats.table import Table, joined
+from streamsgd.formats.table import Table, stacked
 
 _MOST_CELLS, _MOST_ROWS, _FEWEST_ROWS = 4_000_000, 250_000, 10_000
 _SHORT = 64  # rows; so many tables of fewer are joined, as each costs as much as that many rows
@@ -43,9 +44,7 @@ class RecentRows:
         self._short = self._short + 1 if batch.table.rows < _SHORT else 0
         if self._short == _SHORT:
             tables = [self._batches.pop().table for _ in range(_SHORT)][::-1]
-            ends = np.cumsum([table.rows for table in tables]).tolist()
-            parts = [(np.arange(end - t.rows, end), t) for end, t in zip(ends, tables, strict=True)]
-            self.add(Batch(joined(parts, ends[-1]), self._end))
+            self.add(Batch(stacked(tables), self._end))
 
     def add_plain(self, names: list[str], numbers: bytearray, targets: list[Any]) -> None:
         """Rows of packed numbers. The target is the last of the names."""
@@ -62,19 +61,19 @@ class RecentRows:
             return
         fields = len(plan.roles) + len(state.features.late_roles) + 1
         rows = min(max(_MOST_CELLS // fields, _FEWEST_ROWS), _MOST_ROWS)
-        if state.settings.terms and not plan.is_final:
-            return
+        awaits_terms = bool(state.settings.terms) and not plan.is_final
+        rows = 2 * MOST_MESSAGES if awaits_terms else rows
         self.start = max(self.start, state.position.next_offset - rows)
         is_whole = self.start <= state.position.first_offset
-        if not (plan.guesses_classes or (plan.is_guess and (is_whole or plan.terms))):
+        if not (plan.guesses_classes or awaits_terms or (plan.is_guess and is_whole)):
             self.start = sys.maxsize
         while self._batches and self._batches[0].next_offset <= self.start:
             self._batches.popleft()
         self._short = min(self._short, len(self._batches))
 
-    @property
-    def log(self) -> Log:
-        return Log.at((), self.start, self._end, self.between)
+    def log(self, first_offset: int) -> Log:
+        """Of a model that began at this offset."""
+        return Log.at((), self.start, self._end, self.between, self.start - first_offset)
 
     def as_held(self) -> Held:
         held = Held()

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -17,6 +18,7 @@ from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.progress import Output
 from streamsgd.engine.replanning import news_of, strays_of
+from streamsgd.errors import UsageError
 from streamsgd.features.classes import in_order
 from streamsgd.features.plan import Plan
 from streamsgd.formats.decoder import Decoder
@@ -144,7 +146,10 @@ class LiveStream:
         batch = Batch(table, partition.state.position.next_offset + len(table.starts))
         self._recent.add(batch)
         try:
-            if plan := self._chosen():
+            plan = None
+            with suppress(UsageError):  # which is raised again once the rows are safe
+                plan = self._chosen()
+            if plan:
                 partition.unread.append(batch)
                 self._replan(plan)
             elif partition.state.features.plan:
@@ -165,11 +170,11 @@ class LiveStream:
                 self._plain.settle()
 
     def _chosen(self) -> Plan | None:
-        plan = self._partition.state.features.plan
-        return (
-            self._chooser.next_plan(plan, [self._recent.log])
-            if self._chooser.is_open(plan)
-            else None
+        state, chooser = self._partition.state, self._chooser
+        if not chooser.is_open(state.features.plan):
+            return None
+        return chooser.next_plan(
+            state.features.plan, [self._recent.log(state.position.first_offset)]
         )
 
     def _replan(self, plan: Plan) -> None:

@@ -92,6 +92,7 @@ class Rewind(State):
     then: list[tuple[int, int]] = []  # more such pairs
     is_for_plan: bool = False
     unreported: list[int] = []  # offsets whose rejection is news, if the new plan rejects them too
+    retyped: list[str] = []  # fields that a new choice of terms may reject more messages for
 
     def at(self, offset: int) -> "Rewind | None":
         """What is left of it."""

@@ -262,6 +262,9 @@ class Partition:
         position.rows_skipped += messages - learned - rejected
         position.next_offset = max(position.next_offset, batch.next_offset)
         if rejected:
+            if (rewind := position.rewind) and rewind.retyped:
+                news = [row for row, f in encoded.faults.items() if f.field in rewind.retyped]
+                rewind.unreported = rewind.unreported + batch.offsets()[news].tolist()
             reasons = {row: fault.reason for row, fault in encoded.faults.items()}
             reasons |= {**table.faults, **absurd}
             rows = np.array(sorted(reasons))

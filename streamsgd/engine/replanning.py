@@ -3,7 +3,7 @@
 The log is learned again, which gives the model that the new plan would have made from the start,
 whenever the partition heard of it. Where retention has taken part of the log, a column changes its
 type or two classes are joined by more, and the rest of the model stays; so does a file's model when
-its stream brings more classes. Nothing can stay of another loss, or of other terms.
+its stream brings more classes. Nothing can stay of another loss, or of a new choice of terms.
 """
 
 import numpy as np
@@ -18,7 +18,8 @@ from streamsgd.formats.messages import Messages
 def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:
     old = state.features.plan
     assert old
-    is_other = (plan.loss, plan.terms, plan.sampled) != (old.loss, old.terms, old.sampled)
+    kept = old.terms and old.terms.without(_retyped_fields(old, plan))
+    is_other = (plan.loss, plan.terms) != (old.loss, kept) or plan.sampled > old.sampled
     outgrows_its_file = not old.is_guess and plan.has_many_classes != old.has_many_classes
     return (log_start <= state.position.first_offset and not outgrows_its_file) or is_other
 
@@ -29,11 +30,19 @@ def is_confirmed(old: Plan, new: Plan) -> bool:
 
 
 def with_fitting_terms(old: Plan, revision: Plan) -> Plan:
-    """Without its terms, if they were chosen for another loss or another type of a column."""
-    columns = {axis.column for term in old.terms.terms for axis in term.axes} if old.terms else ()
-    is_retyped = any(old.roles.get(name) != revision.roles.get(name) for name in columns)
-    is_stale = is_retyped or old.loss != revision.loss
-    return revision.model_copy(update={"terms": None}) if is_stale else revision
+    """Without those that were chosen for another loss, or another type of a column.
+
+    The choice is then open again.
+    """
+    if not old.terms:
+        return revision
+    terms = old.terms.without(_retyped_fields(old, revision)) if old.loss == revision.loss else None
+    reopened = {"terms": terms, "sampled": 0, "is_final": False}
+    return revision if terms == old.terms else revision.model_copy(update=reopened)
+
+
+def _retyped_fields(old: Plan, new: Plan) -> list[str]:
+    return [name for name, role in new.roles.items() if old.roles.get(name) != role]
 
 
 def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
@@ -44,6 +53,10 @@ def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
     way = Rewind(learn_until=0, skip_until=0, then=[*at.left_out, (reached, reached)])
     waiting = [o for o in at.rewind.unreported if o >= at.next_offset] if at.rewind else []
     way.is_for_plan, way.unreported = True, waiting + state.features.unreported
+    way.retyped = at.rewind.retyped if at.rewind else []
+    if (old := state.features.plan) and plan.sampled > old.sampled:
+        relabelled = [state.settings.target] * (old.labels != plan.labels)
+        way.retyped = sorted({*way.retyped, *_retyped_fields(old, plan), *relabelled})
     kept = {name: getattr(at, name) for name in ("partition", "origin", "generation", "left_out")}
     return Checkpoint.new(
         state.settings, plan, next_offset=start, first_offset=start, rewind=way.at(start), **kept
@@ -89,5 +102,5 @@ def strays_of(features: FeatureState, plan: Plan) -> Messages:
 
 
 def news_of(plan: Plan) -> str:
-    chosen = [f"terms are chosen from {plan.sampled:,} messages"] if plan.terms else []
+    chosen = [f"terms are chosen from {plan.sampled:,} messages"] if plan.sampled else []
     return "; ".join([*plan.revisions(), *chosen])

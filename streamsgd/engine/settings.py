@@ -136,7 +136,8 @@ class Settings(Columns):
                 new = new or (old if is_chosen else None)
             if isinstance(new, tuple):
                 new, old = ",".join(sorted(new)), ",".join(sorted(old))
-            if new != old and name not in _FREE_TO_CHANGE:
+            is_free = name in _FREE_TO_CHANGE or (name == "terms" and plan is None)
+            if new != old and not is_free:
                 was, now = (quoted(v, 200) if v not in (None, "") else "unset" for v in (old, new))
                 raise StreamsgdError(
                     f"This model was begun with --{name.replace('_', '-')} {was}, and now it is "

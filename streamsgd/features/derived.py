@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from functools import lru_cache
 from itertools import chain
 from typing import Literal
@@ -22,6 +22,7 @@ PERIODS = {"hour": 24.0, "season": 366.0}
 BAGS = {"words": bags.words, "items": bags.items}
 TIME_PARTS: tuple[Part, ...] = ("hour", "season", "weekday")
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+_EPOCH = datetime(1970, 1, 1)
 
 
 class Derivation(BaseModel):
@@ -33,6 +34,7 @@ class Derivation(BaseModel):
     form: Form | None = None  # of a time
     timezone: str | None = None
     notation: Notation | None = None  # of a time that a file wrote as a number
+    is_number: bool = False  # whether the field is one too. Then it may be no time at all
 
     def columns(self, field: str) -> dict[str, Part]:
         return {f"{part}({field})": part for part in self.parts}
@@ -54,7 +56,8 @@ def origins(derived: Mapping[str, Derivation]) -> dict[str, str]:
 def with_derived(table: Table, derived: Mapping[str, Derivation]) -> Table:
     """The table with the derived columns' cells, of which a bag has several in a row.
 
-    Under a time's own name there is then only infinity, where a value is no time.
+    Under a time's own name there is then only infinity, where a value is no time; unless it is
+    learned as a number too.
     """
     extension = Extension(table)
     for name, how in derived.items():
@@ -69,13 +72,13 @@ def _add_times(extension: Extension, name: str, how: Derivation, cells: Sequence
     named = {part: column for column, part in how.columns(name).items()}
     hour, season, weekday = (extension.field(named.get(part)) for part in TIME_PARTS)
     of_weekdays = [(hour, season, code) for code in extension.texts(weekday, WEEKDAYS)]
-    of_others = (extension.field(name),) * 3
+    of_others = (extension.field(None if how.is_number else name),) * 3
     codes, values = extension.codes, extension.values
     for cell in cells:
         try:
             at, lack = moment(cell, form, zone), math.nan
         except NoTimeError:
-            at, lack = None, math.inf
+            at, lack = _EPOCH if how.is_number else None, math.inf
         if at:
             codes += of_weekdays[at.weekday()]
             values += at.hour + at.minute / 60 + at.second / 3600, _season(at.toordinal()), 0.0

@@ -55,7 +55,7 @@ class Featurizer:
         derived: Mapping[str, Derivation] = {},  # by field; `uses` has the columns that they make
     ) -> None:
         self._dense, self._weight, self._derived = dense, weight, derived
-        times = {name: loop.TIME for name, how in derived.items() if how.form}
+        times = {name: loop.TIME for name, how in derived.items() if how.form and not how.is_number}
         self._uses = {None: loop.IGNORED} | dict(uses) | times
         self._otherwise = loop.UNKNOWN if has_room else loop.IGNORED
         self._maps = plan.maps if plan else []

@@ -75,7 +75,7 @@ class Role(BaseModel):
     reason: Reason = Reason.NONE
     notation: Notation | None = None
     may_be_codes: bool = False  # of a number that is guessed, and whose values repeat
-    derived: Derivation | None = None  # of the last three kinds, and of categories that have words
+    derived: Derivation | None = None  # of the last three kinds, and of some numbers and categories
 
     def note(self, name: str, has_terms: bool) -> str | None:
         """What is not learned of the field, though nobody asked for that; and the remedy."""
@@ -232,7 +232,7 @@ def _check_classes(target: Profile, columns: Columns, is_numeric: bool) -> None:
 
 def role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Role:
     role = _role_of(name, found, columns, whole)
-    if role.kind == "number" and found.may_be_codes and not (whole or columns.types(name)):
+    if role == Role(kind="number") and found.may_be_codes and not (whole or columns.types(name)):
         return Role(kind="number", may_be_codes=True)
     is_noted = found.notation and role.kind != "ignored"
     return role.model_copy(update={"notation": found.notation}) if is_noted else role
@@ -245,6 +245,8 @@ def late_role_of(name: str, found: Profile, columns: Columns, whole: bool) -> Ro
         return Role(kind="words", derived=role.derived)
     if not (role.derived and role.derived.form):
         return role
+    if role.derived.is_number:
+        return role.model_copy(update={"derived": None})
     if "weekday" not in role.derived.parts:
         return Role(kind="ignored", reason=role.reason or Reason.LATE_TIME)
     weekday = role.derived.model_copy(update={"parts": ("weekday",)})
@@ -299,15 +301,13 @@ def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) 
     is_category = (is_named and not _is_numeric(found)) or (bag == "words" and found.are_names)
     if asked or (written is None and (bag or found.times)):
         if not bag:
-            return _time_role(name, found, asked, columns.timezone)
+            return _time_role(name, found, asked, columns, whole)
         return Role(kind="category" if is_category else bag, derived=Derivation(parts=(bag,)))
     if is_category:
         return CATEGORY
-    if bag or found.times:
+    if bag or (found.times and not _is_numeric(found)):
         return Role(kind="number") if is_named else Role(kind="ignored", reason=Reason.NOT_IN_TERMS)
-    # Only where all rows were seen do a few repeats show that there is nothing to learn.
-    is_seen_whole = whole and found.sampled == found.present
-    if found.distinct == found.sampled or (is_seen_whole and _is_unique(found)):
+    if found.distinct == found.sampled or _is_unique(found):
         return None
     if _is_numeric(found):
         is_key = found.is_integer and is_key_name(name)
@@ -315,7 +315,8 @@ def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) 
     return None if found.looks_like in ("date", "base64") else CATEGORY
 
 
-def _time_role(name: str, found: Profile, asked: list[str], timezone: str | None) -> Role:
+def _time_role(name: str, found: Profile, asked: list[str], columns: Columns, whole: bool) -> Role:
+    """A linear model's number keeps its line, since it may have a trend or be no time."""
     form = form_of(found.mean) if found.mean else "epoch"  # for what only --terms says is a time
     times = found.times or Times(form=form, has_clock=form == "epoch")
     reason = Reason.AMBIGUOUS_DATE if times.is_ambiguous else Reason.NONE
@@ -329,8 +330,17 @@ def _time_role(name: str, found: Profile, asked: list[str], timezone: str | None
     if not parts:
         return Role(kind="ignored", reason=reason)
     notation = found.notation if _is_numeric(found) else None
-    derived = Derivation(parts=parts, form=times.form, timezone=timezone, notation=notation)
-    return Role(kind="time", reason=reason, derived=derived)
+    is_number = (
+        _role_of(name, found, columns.model_copy(update={"terms": None}), whole).kind == "number"
+    )
+    derived = Derivation(
+        parts=parts,
+        form=times.form,
+        timezone=columns.timezone,
+        notation=notation,
+        is_number=is_number,
+    )
+    return Role(kind="number" if is_number else "time", reason=reason, derived=derived)
 
 
 def _is_day_number(value: float) -> bool:

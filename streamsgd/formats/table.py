@@ -211,6 +211,13 @@ def joined(parts: Sequence[tuple[Ints, Table]], rows: int) -> Table:
     return Table(names, *cells, faults, skipped, units)
 
 
+def stacked(tables: Sequence[Table]) -> Table:
+    """One after the other."""
+    bounds = np.cumsum([0, *(table.rows for table in tables)]).tolist()
+    rows = (np.arange(start, end) for start, end in pairwise(bounds))
+    return joined([*zip(rows, tables, strict=True)], bounds[-1])
+
+
 def _grid(rows: int, width: int) -> Codes:
     return np.tile(np.arange(width, dtype=np.int32), (rows, 1))
 

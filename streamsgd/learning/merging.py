@@ -22,9 +22,10 @@ class Move:
         self._to = self.places[self._from]
 
     def keeps(self, slots: int) -> bool:
-        """Whether the first so many are dense on both sides, and stay where they are."""
-        are_dense = self.source.layout.dense >= slots - 1
-        return are_dense and np.array_equal(self.places[:slots], np.arange(slots))
+        """Whether the first so many are dense on both sides and stay there, as all cells do."""
+        old, new = self.source.layout, self.target.layout
+        are_alike = old.dense >= slots - 1 and old.terms == new.terms
+        return are_alike and np.array_equal(self.places[:slots], np.arange(slots))
 
     def shifts(self, slots: int) -> Floats:
         """What a shifted value gains in each of those. One that was never seen goes to its mean."""
@@ -82,7 +83,10 @@ def united(
         dense.pop(name, None)
         numbers.pop(name, None)
     hashed = sorted({*hashed, *(name for old in olds for name in old.hashed)})
-    bare = Layout.of(olds[0].terms, numbers=list(numbers), dense=len(dense), hashed=hashed)
+    terms = olds[0].terms
+    bare = Layout.of(
+        terms and terms.without(dropped), numbers=list(numbers), dense=len(dense), hashed=hashed
+    )
     arrivals = [
         Arrival(0, "gap", name)
         for name in numbers
@@ -133,7 +137,12 @@ def _places(old: Layout, new: Layout) -> Ints:
         known = new.labels[column]
         indexes = np.array([known.get(key, ABSENT) for key in _keys(old, new, column)], np.int64)
         places[old.slots(column)] = np.where(indexes < 0, ABSENT, indexes + new.first_indicator)
-    places[old.cells] = range(new.cells.start, new.cells.stop)
+    if old.terms and new.terms:
+        starts = dict(zip(new.terms.terms, new.terms.starts, strict=False))
+        for term, start in zip(old.terms.terms, old.terms.starts, strict=False):
+            if term in starts:
+                own = slice(start, start + term.size)
+                places[old.cells][own] = np.arange(term.size) + new.cells.start + starts[term]
     return places
 
 

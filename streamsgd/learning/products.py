@@ -1,6 +1,6 @@
 """Sums of products for the cells of curves and crosses: with the core, and with each other."""
 
-from threading import Thread
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,7 @@ class Products(State):
     first: int  # the slot of the first cell
     size: int
     packed: Array  # for each cell, its products with the core and then with the cells before it
-    _adding: Thread | None = None
+    _adding: Future[None] | None = None
 
     @classmethod
     def empty(cls, core: int, cells: slice) -> Self:
@@ -34,7 +34,7 @@ class Products(State):
 
     def _whole(self) -> Floats:
         if adding := self._adding:
-            adding.join()
+            adding.result()
             self._adding = None
         return self.packed
 
@@ -65,8 +65,9 @@ class Products(State):
         if len(rows[-1]) < _WORTH_A_THREAD:
             _add_rows(*job)
         else:
-            self._adding = Thread(target=_add_rows, args=job, name="products")
-            self._adding.start()
+            thread = ThreadPoolExecutor(1, "products")  # a lasting one would not survive a fork
+            self._adding = thread.submit(_add_rows, *job)
+            thread.shutdown(wait=False)
 
     def scale(self, share: float) -> None:
         self._whole()[:] *= share

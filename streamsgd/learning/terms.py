@@ -6,9 +6,10 @@ P-splines (1996).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, reduce
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -89,6 +90,10 @@ class Terms(_Fixed):
     terms: tuple[Term, ...] = ()
     bags: tuple[str, ...] = ()  # columns of which a row has any number of labels, such as words
     cycles: tuple[str, ...] = ()  # numbers that wrap around, such as the hour, and so have no line
+
+    def without(self, columns: Collection[str]) -> Self:
+        kept = (t for t in self.terms if not any(axis.column in columns for axis in t.axes))
+        return type(self)(terms=tuple(kept), bags=self.bags, cycles=self.cycles)
 
     @cached_property
     def starts(self) -> list[int]:

@@ -28,7 +28,7 @@ _FROZEN_SHARE = 0.81  # of the rows so far, that a copy has which is renewed as 
 _LUCK = 1.25  # by so much may a partition's curve lie above the expected one
 
 
-class _Shrunk(NamedTuple):
+class _RowMeans(NamedTuple):
     """A row's means, under the merge."""
 
     deviance: float  # that no amount of rows would lower
@@ -66,18 +66,20 @@ class LearningCurve:
         return sums
 
 
-def _fit_of(merge: Learner, problem: Problem, estimate: Estimate) -> _Shrunk | None:
+def _fit_of(merge: Learner, problem: Problem, estimate: Estimate) -> _RowMeans | None:
     optimizer, solution = merge.optimizer, estimate.solution
     if not merge.loss.traits.is_likelihood:
         return None
     if isinstance(optimizer, Adaptive) and optimizer.evidence and optimizer.evidence.rows > 1:
         posterior = Posterior(optimizer, problem)
         squares = posterior.squares + 2 * posterior.penalty(optimizer.theta)
-        return _Shrunk(squares / (posterior.rows - 1), optimizer.precision.item(0) / posterior.rows)
+        return _RowMeans(
+            squares / (posterior.rows - 1), optimizer.precision.item(0) / posterior.rows
+        )
     if isinstance(optimizer, SecondOrder) and solution and optimizer.factor.rows > solution.rank:
         factor, squares = optimizer.factor, solution.triangle.item(-1, len(estimate.theta))
         weight, _ = weight_and_mean(factor.triangle, factor.leading)
-        return _Shrunk(squares / (factor.rows - solution.rank), weight / factor.rows)
+        return _RowMeans(squares / (factor.rows - solution.rank), weight / factor.rows)
     return None
 
 

@@ -271,7 +271,9 @@ class Published:
             total = sum(getattr(c.position, counter) for c in self.checkpoints)
             setattr(whole.position, counter, total)
         late = {name: role for name, role in self.roles.items() if name not in self.plan.roles}
-        whole.features = FeatureState(plan=self.plan, late_roles=late, doubts=whole.features.doubts)
+        # A new choice of terms would begin without all this.
+        plan = self.plan.model_copy(update={"is_final": bool(self.plan.terms)})
+        whole.features = FeatureState(plan=plan, late_roles=late, doubts=whole.features.doubts)
         whole.features.classes = [*self.classes]
         whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:

@@ -9,12 +9,13 @@ import polars as pl
 
 from streamsgd.ahead import ahead
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.choosing import plan_for_dataset, rows_to_sample
+from streamsgd.engine.choosing import plan_for_dataset
 from streamsgd.engine.log import Batch, Control, Epoch, EpochEnd, EpochStart
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
 from streamsgd.engine.planning import unused
 from streamsgd.engine.progress import Curves, Output
+from streamsgd.engine.sampling import rows_to_sample
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.plan import Plan, decide

@@ -29,6 +29,10 @@ class Numeric:
     values: Floats
     period: float | None
 
+    def __post_init__(self) -> None:
+        """The slope between knots that have nearly underflowed would overflow."""
+        self.values = np.where(np.abs(self.values) < 1e-150, 0.0, self.values)
+
     @cached_property
     def distinct(self) -> tuple[Floats, Ints]:
         return np.unique(self.values[~np.isnan(self.values)], return_counts=True)

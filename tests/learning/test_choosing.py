@@ -7,7 +7,11 @@ import polars as pl
 import pytest
 
 from streamsgd import Model
-from streamsgd.engine.choosing import Log
+from streamsgd.engine import choosing
+from streamsgd.engine.sampling import Log
+from streamsgd.errors import UsageError
+from streamsgd.model.export import export_of
+from streamsgd.model.published import Published
 from tests.support.streams import Topic, fitting
 
 
@@ -88,3 +92,77 @@ def test_terms_are_chosen_anew_when_a_column_changes_its_type():
 def test_what_rollbacks_skipped_is_not_sampled():
     log = Log.at([(40, 60), (5, 20), (70, 70)], 10, 100, lambda *span: [span])
     assert (log.size, list(log.first(30))) == (60, [(20, 40), (60, 70)])
+
+
+def model_of(topic):
+    return Model.of(export_of(Published(partition.state for partition in topic.partitions)))
+
+
+def test_a_retyped_column_costs_only_its_own_terms_when_the_log_is_gone():
+    frame = bent(2400).with_columns(shop=pl.int_range(2400) % 5)
+    frame = frame.with_columns(y=pl.col("y") + (pl.col("shop") == 2), shop=pl.col("shop").cast(str))
+    topic = Topic(terms="auto").send(frame[:2200]).expire()
+    assert "shop" in topic.report().terms
+    topic.send(frame[2200:].with_columns(shop=pl.col("shop").replace("4", "L4")))
+    assert (topic.report().rows_learned, "shop" in topic.report().terms) == (2400, False)
+    assert error_of(model_of(topic), frame[:2000].filter(pl.col("shop") != "4")) < 0.65
+
+
+def test_no_choice_is_made_that_would_lose_much_of_what_was_learned():
+    frame, topic = bent(3000), Topic(terms="auto")
+    topic.send(frame[:900]).expire()
+    exported = model_of(topic)
+    exported.learn_many(frame[900:])
+    assert topic.send(frame[900:]).report().rows_learned == exported.report().rows_learned == 3000
+
+
+def test_a_replay_after_live_rows_is_sampled_once():
+    topic = Topic(terms="auto").send(bent(3, seed=1)).replay(bent(600), epochs=4)
+    assert plan_of(topic).is_final
+    assert plan_of(topic).terms.size < 200
+    assert error_of(model_of(topic)) < 0.6
+
+
+def test_an_unlabelled_start_is_passed_over(monkeypatch):
+    monkeypatch.setattr(choosing, "MOST_MESSAGES", 1000)
+    topic = Topic(terms="auto").send(bent(20)).send(bent(2500).drop("y")).send(bent(1000))
+    assert error_of(model_of(topic)) < 0.6
+
+
+def test_written_terms_that_stop_fitting_stay_as_they_are(caplog):
+    frame = bent(300).with_columns(tip=pl.col("x") ** 3)
+    topic = Topic(terms="curve(tip)").send(frame).send(bent(4000, seed=1))
+    assert (topic.report().terms, topic.report().rows_learned) == ("curve(tip)", 4300)
+    assert "The terms stay as they are" in caplog.text
+
+
+def test_a_mistake_in_the_terms_is_named_and_loses_no_row():
+    model = Model(terms="curve(xx)")
+    with pytest.raises(UsageError, match='"xx" is not a feature'):
+        model.learn_many(bent(300))
+    assert model.report().rows_learned == 300
+
+
+def test_what_only_a_later_choice_rejects_is_reported():
+    at = ["soon"] * 60 + [f"2026-03-{1 + i % 28:02}T{i % 24:02}:10:00" for i in range(1940)]
+    frame, topic, reasons = bent(2000).with_columns(at=pl.Series(at)), Topic(terms="auto"), []
+    for part in frame.iter_slices(250):
+        reasons += topic.send(part).reasons()
+        topic.restart()
+    assert len(reasons) == topic.report().rows_rejected == 60
+
+
+def test_awkward_numbers_keep_what_a_line_learns():
+    random, frame = np.random.default_rng(0), bent(1000)
+    created, took = np.sort(random.uniform(1.6e9, 1.7e9, 1000)), random.uniform(8e8, 3e9, 1000)
+    frame = frame.with_columns(
+        created_at=created.round(), response_time=took.round(),
+        faded=np.exp(-random.exponential(250, 1000)),
+        order=pl.int_range(1000).clip(1).hash().cast(str) + "x",
+        y=pl.col("y") + created / 1e7 + took / 1e8,
+    )  # fmt: skip
+    model = Model(terms="auto")
+    model.learn_many(frame)
+    assert error_of(model, frame) < 0.6
+    assert model.report().columns["order"].kind == "ignored"
+    assert np.isfinite(model.predict_one(frame.row(0, named=True) | {"response_time": 5e7}))

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from streamsgd.engine.checkpoint import Checkpoint
-from streamsgd.engine.choosing import Chooser, Log
+from streamsgd.engine.choosing import Chooser
 from streamsgd.engine.log import Epoch, entries_of
 from streamsgd.engine.partition import Partition
 from streamsgd.engine.partitions import advance, first_proposal
+from streamsgd.engine.sampling import Log
 from streamsgd.engine.settings import Settings
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.json.writing import messages_of
@@ -82,7 +83,7 @@ class Topic:
             self._ends[number] += len(own)
             self._logs[number].append(own)
             partition.unread.extend(entries_of(own, Decoder()))
-        while plan := self._chosen() or self._advance():
+        while plan := self._revision() or self._chosen() or self._advance():
             for number, partition in enumerate(self.partitions):
                 partition.replan(plan, self._starts[number])
                 start = partition.state.position.next_offset
@@ -93,12 +94,19 @@ class Topic:
         """Returns any new plan that is then called for."""
         if not self._chooser.awaits_replay:
             advance(self.partitions, first_proposal(self.partitions))
+        return self._revision()
+
+    def _revision(self):
         return next(filter(None, (p.revision for p in self.partitions)), None)
 
     def _chosen(self):
         plan = self.partitions[0].state.features.plan
-        bounds = enumerate(zip(self._starts, self._ends, strict=True))
-        logs = [Log.at((), start, end, partial(self._read, p)) for p, (start, end) in bounds]
+        logs = [
+            Log.at((), start, end, partial(self._read, p), start - own.state.position.first_offset)
+            for p, (own, start, end) in enumerate(
+                zip(self.partitions, self._starts, self._ends, strict=True)
+            )
+        ]
         return self._chooser.next_plan(plan, logs) if self._chooser.is_open(plan) else None
 
     def _read(self, number, start, end):

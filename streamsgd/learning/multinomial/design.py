@@ -43,7 +43,7 @@ class Pairs(NamedTuple):
         return self._replace(values=self.values * self.values)
 
 
-class SparseRows(NamedTuple):
+class ClassRows(NamedTuple):
     pairs: Pairs
     classes: Ints  # each row's column of theta
     weights: Floats

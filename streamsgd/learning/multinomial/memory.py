@@ -15,7 +15,7 @@ from streamsgd.learning.coordinates import CENTRE, FACTOR, MEAN, Coordinates
 from streamsgd.learning.evidence import extended
 from streamsgd.learning.examples import ABSENT
 from streamsgd.learning.merging import Move
-from streamsgd.learning.multinomial.design import Pairs, SparseRows, spread_row
+from streamsgd.learning.multinomial.design import ClassRows, Pairs, spread_row
 from streamsgd.learning.sample import BY_WEIGHT, rate_to_keep
 from streamsgd.learning.state import Array, State, widened
 
@@ -99,12 +99,12 @@ class Memory(State):
         """What `sift` takes."""
         return self.theta, self.stiffness, self.pull, self.dials
 
-    def design(self) -> SparseRows:
+    def design(self) -> ClassRows:
         sample, slots = self.sample, self.slots.astype(np.int64)
         bounds = np.append(0, sample[:, PAIRS].astype(np.int64).cumsum())
         values = (self.values - self.units[CENTRE].take(slots)) * self.units[FACTOR].take(slots)
         classes = self.classes.searchsorted(sample[:, CLASS])
-        return SparseRows(Pairs(bounds, slots, values), classes, sample[:, WEIGHT].copy())
+        return ClassRows(Pairs(bounds, slots, values), classes, sample[:, WEIGHT].copy())
 
     def renew_allowances(self) -> None:
         """Each class may grow by half, which is more than the rows do from one fit to the next."""

@@ -74,13 +74,13 @@ class Prior:
         return favoured
 
 
-class _Candidate(NamedTuple):
+class _Trial(NamedTuple):
     theta: Floats
     cost: float  # of the sample
     chances: Floats
 
 
-class BatchFit:
+class SoftmaxFit:
     def __init__(self, memory: Memory, prior: Prior) -> None:
         self._memory, self._prior, self._design = memory, prior, memory.design()
         self._squares = self._design.pairs.squared()
@@ -130,13 +130,13 @@ class BatchFit:
 
         return preconditioned
 
-    def _at(self, theta: Floats) -> _Candidate:
-        return _Candidate(theta, *self._design.at(theta))
+    def _at(self, theta: Floats) -> _Trial:
+        return _Trial(theta, *self._design.at(theta))
 
     def _stiffened(self, theta: Floats) -> Floats:
         return self._prior.times(theta) + self._memory.stiffness * theta
 
-    def _stepped(self, point: _Candidate) -> tuple[_Candidate, float]:
+    def _stepped(self, point: _Trial) -> tuple[_Trial, float]:
         """With what the step was expected to gain."""
         pull = self._memory.pull - self._stiffened(point.theta)
         slopes = self._design.pairs.summed(self._design.slopes(point.chances), len(pull))
@@ -151,7 +151,7 @@ class BatchFit:
             step /= 2
         return point, 0.0
 
-    def _newton_step(self, point: _Candidate, left: Floats) -> Floats:
+    def _newton_step(self, point: _Trial, left: Floats) -> Floats:
         """By conjugate gradients."""
         preconditioned, step = self._preconditioner(), np.zeros_like(left)
         direction, gained = preconditioned(left), 0.0

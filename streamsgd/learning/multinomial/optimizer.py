@@ -30,7 +30,7 @@ from streamsgd.learning.multinomial.memory import (
     sift,
     units_of,
 )
-from streamsgd.learning.multinomial.newton import BatchFit, Prior
+from streamsgd.learning.multinomial.newton import Prior, SoftmaxFit
 from streamsgd.learning.optimizer import Estimate, Optimizer, Problem, Stride, jitter
 from streamsgd.learning.state import Array, widened
 
@@ -131,7 +131,7 @@ class Multinomial(Optimizer):
         """Returns the share of the cost that it gained."""
         memory, self.mean_weight = self.memory, self.memory.mean_weight
         memory.renew_allowances()
-        newton = BatchFit(memory, prior := self._prior(problem))
+        newton = SoftmaxFit(memory, prior := self._prior(problem))
         memory.theta, self.curvature = newton.solve(tolerance), newton.curvature
         used = np.unique(prior.groups[self.curvature.any(axis=1)])
         self.shrinkage = {prior.names[group]: prior.shrinkage.item(group) for group in used}

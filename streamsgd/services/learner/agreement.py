@@ -27,7 +27,7 @@ class Agreement:
     ) -> None:
         self._settings, self._store, self._owners = settings, store, owners
         self._commands = store.commands
-        self._chooser = TopicChooser(settings, store, decoder)
+        self._chooser = TopicChooser(settings, store, decoder, owners)
         self._has_learnable = False
         self._doubted_s: float | None = None
         self._peers: list[Checkpoint] = []

@@ -1,38 +1,57 @@
 """The choice of a model's terms, from what its input topic holds in all partitions."""
 
+import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
-from streamsgd.engine.choosing import Chooser, Log
+from streamsgd.engine.choosing import Chooser
 from streamsgd.engine.log import Entry, entries_of
+from streamsgd.engine.sampling import Log
 from streamsgd.engine.settings import Settings
 from streamsgd.features.plan import Plan
 from streamsgd.formats.decoder import Decoder
+from streamsgd.kafka.cluster import Bounds
+from streamsgd.services.learner.owner import Owner
 from streamsgd.store.model_store import ModelStore
 
+log = logging.getLogger(__name__)
+
 _LOOK_S = 0.25  # between looks at how much the topic holds
+_STALLED_S = 10.0
 
 
 class TopicChooser(Chooser):
-    def __init__(self, settings: Settings, store: ModelStore, decoder: Decoder) -> None:
+    def __init__(
+        self, settings: Settings, store: ModelStore, decoder: Decoder, owners: Mapping[int, Owner]
+    ) -> None:
         super().__init__(settings)
-        self._store, self._decoder = store, decoder
-        self._looked_s = -math.inf
+        self._store, self._decoder, self._owners = store, decoder, owners
+        self._looked_s = self._grown_s = -math.inf
+        self._seen: object = None
 
     def due_plan(self, at_once: bool) -> Plan | None:
-        commands = self._store.commands
-        if not self.is_open(commands.plan) or not (
-            at_once or time.monotonic() > self._looked_s + _LOOK_S
-        ):
+        commands, now_s = self._store.commands, time.monotonic()
+        if not (self.is_open(commands.plan) and (at_once or now_s > self._looked_s + _LOOK_S)):
             return None
-        self._looked_s = time.monotonic()
-        logs = [
-            Log.at(commands.left_out(p), own.start, own.stable_end, partial(self._read, p))
-            for p, own in sorted(self._store.input_bounds().items())
-        ]
-        return self.next_plan(commands.plan, logs)
+        self._looked_s, bounds = now_s, self._store.input_bounds()
+        if (seen := (bounds, commands.plan, commands.generation)) != self._seen:
+            self._grown_s = now_s
+        elif self.awaits_replay and now_s > self._grown_s + _STALLED_S:
+            log.warning("The replay has stopped early. Terms are chosen from the rows that came.")
+            self.is_patient = False
+        else:
+            return None
+        plan = self.next_plan(commands.plan, [self._log(p, bounds[p]) for p in sorted(bounds)])
+        self._seen = seen
+        return plan
+
+    def _log(self, partition: int, bounds: Bounds) -> Log:
+        owner, read = self._owners.get(partition), partial(self._read, partition)
+        lost = bounds.start - owner.position.first_offset if owner else 0
+        left_out = self._store.commands.left_out(partition)
+        return Log.at(left_out, bounds.start, bounds.stable_end, read, lost)
 
     def _read(self, partition: int, start: int, end: int) -> Iterator[Entry]:
         for fetched in self._store.reader.read(self._store.topics.input, partition, start, end):
