@@ -275,11 +275,13 @@ class Ridge:
         own, groups_of_pairs, prior = seen[pairs], groups[pairs], prior[pairs]
         # What other features leave uncertain is noise to a pair: the cavity method. A row has
         # only one category of a column, so those are no noise to each other.
-        is_column, worth = np.arange(count) % (count // 2) > 0, np.ones(len(pairs))
-        for _ in range(4):
-            unsure = np.bincount(groups_of_pairs, own / (worth * own + prior), count) / rows
-            others = unsure.sum() + known.sum() / rows - unsure * is_column
-            worth = (1 / (1 + others))[groups_of_pairs]
+        is_column, worths = np.arange(count) % (count // 2) > 0, np.ones(count)
+        for _ in range(8):
+            precision = worths[groups_of_pairs] * own + prior
+            unsure = np.bincount(groups_of_pairs, own / precision, count) / rows
+            unsure /= np.maximum(1 - is_column * worths * unsure, 1e-3)  # without the row itself
+            worths = 1 / (1 + unsure.sum() + known.sum() / rows - unsure * is_column)
+        worth = worths[groups_of_pairs]
         shares = worth * own / (worth * own + prior)
         of_core = np.bincount(groups[:core], known, count) + 1
         effects = of_core + np.bincount(groups_of_pairs, shares, count)

@@ -129,6 +129,12 @@ def test_a_model_that_outgrows_its_bounds_stays_near(monkeypatch, limit, loss):
     assert fitted.verdict.name == "converged"
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(5000, [(3000, 1)] * 3), (8000, [(4000, 3)] * 2)])
+def test_two_rows_for_each_category_of_several_columns_are_within_two_percent(rows, columns):
+    table = Table(rows, columns)
+    assert table.ratio(table.streamed()) < 1.02
+
+
 def test_partitions_that_are_keyed_by_a_narrow_column_merge():
     table = Table(60_000, [(50, 3), (4, 5)])
     assert table.ratio(table.streamed(4, table.seen["c1"].rank("dense").to_numpy() - 1)) < 1.02
