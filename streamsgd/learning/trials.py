@@ -78,6 +78,15 @@ class Trials(State):
         learned = self.challenger.learner.scaler.evidence_rows if self.challenger else 0.0
         return learned + RUN * (self.cause == Cause.ABSURD_VALUES)
 
+    @property
+    def stand_in(self) -> Learner | None:
+        """The fallback, while only a quarantine keeps the challenger from winning.
+
+        Rows that the served learner can explain, as by a new category, have no such challenger.
+        """
+        is_held = self.is_in_quarantine and self.challenger and self.challenger.wins(self.noise)
+        return self.fallback.learner if is_held and self.fallback else None
+
     def decide(self, served: Learner, alarm: Alarm, news: News) -> Learner:
         """The learner to serve from now on."""
         cause, rows, patience = news.cause, alarm.rows - self.began_at, self._patience(served)

@@ -92,9 +92,8 @@ class Published:
     def _trusted(self, checkpoint: Checkpoint) -> Learner | None:
         """A partition may go quiet in a quarantine, so the merge leaves those rows out."""
         trials = checkpoint.model.trials
-        if len(self.checkpoints) > 1 and trials and trials.is_in_quarantine and trials.fallback:
-            return trials.fallback.learner
-        return checkpoint.model.learner
+        stand_in = trials.stand_in if trials and len(self.checkpoints) > 1 else None
+        return stand_in or checkpoint.model.learner
 
     def _merged(self, fresh: Sequence[Learner], keeps_all: bool = False) -> Learner:
         """Learners that stand for the fresh partitions, with the consensus for the others."""

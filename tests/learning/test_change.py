@@ -200,3 +200,11 @@ def test_a_new_unit_of_the_target_is_followed_once_it_has_outlasted_a_bad_feed(t
     new = line(1000, seed=1).with_columns((pl.col("y") + 30) * times)
     assert topic.send(new[:700]).report().intercept < 3 * times
     assert topic.send(new[700:]).report().intercept == approx(31 * times, rel=0.02)
+
+
+@pytest.mark.parametrize("partitions", [1, 4])
+def test_a_new_category_with_far_higher_targets_is_served_at_once(partitions):
+    topic = Topic(partitions=partitions).send(line(20_000).with_columns(zone=pl.lit("north")))
+    for seed in range(1, 6):
+        south = line(100, seed=seed).with_columns(pl.col("y") + 100, zone=pl.lit("south"))
+        assert topic.send(south).report().coefficients["zone=south"] == approx(100, abs=1)
