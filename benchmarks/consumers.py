@@ -92,7 +92,7 @@ def river(
                 x = prepare(x) if prepare else x
                 y = x.pop("y")
                 scaler.learn_one(x)
-            except (ValueError, TypeError, AttributeError):
+            except ValueError, TypeError, AttributeError:
                 continue
             x = scaler.transform_one(x)
             predict(x)

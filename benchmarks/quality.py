@@ -54,7 +54,7 @@ class Design(NamedTuple):
     is_logistic: bool
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, report: Report) -> "Design":
+    def of(cls, frame: pl.DataFrame, report: Report) -> Design:
         def column(name: str) -> pl.Series:
             if name in frame:
                 numbers = frame[name].cast(pl.Float64, strict=False).fill_nan(None)

@@ -47,7 +47,7 @@ class Stream:
     is_steady: bool = True  # so that no change may be reported
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def spoiled(self, column: str, rows: slice, spoil: Callable[[Floats], Any]) -> "Stream":
+    def spoiled(self, column: str, rows: slice, spoil: Callable[[Floats], Any]) -> Stream:
         values = self.rows[column].to_numpy().copy()
         values[rows] = spoil(values[rows])
         return replace(self, rows=self.rows.with_columns(pl.Series(column, values)))

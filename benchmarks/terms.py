@@ -38,7 +38,7 @@ class Split(NamedTuple):
     has_classes: bool = False
 
     @classmethod
-    def of(cls, path: Path) -> "Split":
+    def of(cls, path: Path) -> Split:
         """A random fifth is held out."""
         frame = (
             table(path)
@@ -57,7 +57,7 @@ class Split(NamedTuple):
             else float(np.mean((predictions - y) ** 2) ** 0.5)
         )
 
-    def standardised(self) -> "Split":
+    def standardised(self) -> Split:
         """With a missing number at the mean, and categories as indicators."""
         numbers = [c for c in self.learned.drop(TARGET) if c.dtype.is_numeric()]
         scaled = [((pl.col(c.name) - c.mean()) / c.std()).fill_null(0) for c in numbers]

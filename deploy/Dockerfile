@@ -1,13 +1,13 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t streamsgd:0.1.0 .
 
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY streamsgd streamsgd
 COPY producer producer
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir .
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --create-home streamsgd \
     && install -d -o streamsgd -g streamsgd /var/cache/numba
 COPY --from=build /opt/venv /opt/venv

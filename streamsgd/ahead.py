@@ -3,12 +3,10 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Self, TypeVar
-
-Item = TypeVar("Item")
+from typing import Self
 
 
-class Ahead(Iterator[Item]):
+class Ahead[Item](Iterator[Item]):
     """The same items, none of which may be None, made on a thread up to `most` before their use."""
 
     def __init__(self, items: Iterator[Item], most: int = 1) -> None:
@@ -34,7 +32,7 @@ class Ahead(Iterator[Item]):
         return timeout_s > 0 and bool(wait([self._coming[0]], timeout_s).done)
 
 
-def ahead(items: Iterator[Item]) -> Iterator[Item]:
+def ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """For a plain loop. The thread starts with the loop and ends with it."""
     with Ahead(items) as coming:
         yield from coming

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -24,7 +24,6 @@ YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(
 
 Step = Callable[[], object]  # a kernel that is bound to its arguments
 Bind = Callable[..., Callable[[], Any]]  # `partial`, or `unchecked`
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: reordered arithmetic would give other bits on another processor. The GIL is
 # released because the Kafka client's heartbeats need it. Kernels allocate nothing, so Numba's
@@ -57,7 +56,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(sig, target_context)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop over arrays that its caller has allocated."""
     compiled: Any = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     compiled._cache = _Cache(function)
@@ -76,13 +75,13 @@ class _Part(CPUDispatcher):  # type: ignore[misc]
         return self.py_func(*arguments)
 
 
-def routine(function: Function, **options: bool) -> Function:
+def routine[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """Compile a part of kernels. Python calls it as it is, uncompiled."""
     compiled: Any = numba.njit(no_cpython_wrapper=True, **options, **_OPTIONS)(function)
     compiled.__class__ = _Part
     return cast(Function, compiled)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """The same, for a step that they take once per row."""
     return routine(function, forceinline=True)

@@ -50,7 +50,7 @@ def tls_context(properties: Properties) -> ssl.SSLContext:
         context.verify_mode = ssl.CERT_NONE
     try:
         _load_trust(context, properties)
-    except (ssl.SSLError, TypeError):  # the latter for text that is not ASCII
+    except ssl.SSLError, TypeError:  # the latter for text that is not ASCII
         raise UsageError(
             "The CA certificates or the revocation list are not valid PEM. Check ssl.ca.location."
         ) from None

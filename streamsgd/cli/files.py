@@ -124,12 +124,12 @@ def tune(
         raise typer.Exit(NOT_CONVERGED)
 
 
-def exit_by_verdict(model: "Published", awaited: bool) -> None:
+def exit_by_verdict(model: Published, awaited: bool) -> None:
     if awaited and model.verdict.name != "converged":
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
+def _dataset(file: FileOptions, settings: Settings) -> Dataset:
     from streamsgd_producer.dataset import Dataset
 
     prepare_process()
@@ -137,8 +137,8 @@ def _dataset(file: FileOptions, settings: "Settings") -> "Dataset":
 
 
 def _run(
-    dataset: "Dataset",
-    settings: "Settings",
+    dataset: Dataset,
+    settings: Settings,
     schedule: ScheduleOptions,
     kafka: KafkaOptions,
     where: RunOptions,

@@ -42,7 +42,7 @@ class FileOptions:
     header: Annotated[bool | None, Option(help="Whether a row names the columns.")] = None
     encoding: Annotated[str, Option(help="Of the text.")] = "utf-8"
 
-    def source(self, expected: tuple[str, ...] = ()) -> "Source":
+    def source(self, expected: tuple[str, ...] = ()) -> Source:
         from streamsgd.sources import Source
 
         options = asdict(self)
@@ -96,7 +96,7 @@ class ModelOptions:
         Literal["learn", "skip"] | None, Option(help="For Debezium updates that have no `before`.")
     ] = None
 
-    def settings(self) -> "Settings":
+    def settings(self) -> Settings:
         from streamsgd.engine.settings import Settings, validated
 
         return validated(Settings, asdict(self))
@@ -110,7 +110,7 @@ class ScheduleOptions:
     shuffle: Annotated[Literal["once", "each-epoch", "never"], Option(help="The rows.")] = "once"
     partitions: Annotated[int | None, Option(help="Of the input topic.  [default: 1]")] = None
 
-    def schedule(self) -> "Schedule":
+    def schedule(self) -> Schedule:
         from streamsgd.engine.settings import validated
         from streamsgd_producer.dataset import Schedule
 
@@ -128,7 +128,7 @@ class KafkaOptions:
         str | None, Option(help="The prefix of the model's own topics.  [default: TOPIC.streamsgd]")
     ] = None
 
-    def topics(self, topic: str) -> "Topics":
+    def topics(self, topic: str) -> Topics:
         from streamsgd.kafka.connection import Connection
         from streamsgd.store.topics import Topics
 

@@ -55,7 +55,7 @@ def predict(file: OptionalFile, options: PredictOptions, kafka: KafkaOptions) ->
         raise UsageError("Say what to score: a FILE, or else --from-topic IN --to-topic OUT.")
 
 
-def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
+def _predictor(options: PredictOptions, kafka: KafkaOptions) -> Predictor:
     from streamsgd.model.export import Export, export_of, require_rows
     from streamsgd.model.predictor import Predictor
 
@@ -73,7 +73,7 @@ def _predictor(options: PredictOptions, kafka: KafkaOptions) -> "Predictor":
     return Predictor(export)
 
 
-def _score_file(file: FileOptions, predictor: "Predictor", options: PredictOptions) -> None:
+def _score_file(file: FileOptions, predictor: Predictor, options: PredictOptions) -> None:
     from streamsgd.model.scored import as_csv
 
     try:

@@ -55,7 +55,7 @@ def serve(
 
 
 @contextmanager
-def dashboard_of(topics: "Topics") -> Iterator[None]:
+def dashboard_of(topics: Topics) -> Iterator[None]:
     """Show a run in the browser. Once the run has ended well, the page stays until Ctrl-C."""
     import webbrowser
 

@@ -94,7 +94,7 @@ class Rewind(State):
     unreported: list[int] = []  # offsets whose rejection is news, if the new plan rejects them too
     retyped: list[str] = []  # fields that a new choice of terms may reject more messages for
 
-    def at(self, offset: int) -> "Rewind | None":
+    def at(self, offset: int) -> Rewind | None:
         """What is left of it."""
         if offset < max(self.learn_until, self.skip_until):
             return self
@@ -176,7 +176,7 @@ class Checkpoint(State):
     def from_bytes(cls, stored: bytes) -> Self:
         try:
             return cls.model_validate_json(migrated(zstandard.decompress(stored)))
-        except (zstandard.ZstdError, ValueError, LookupError, TypeError):
+        except zstandard.ZstdError, ValueError, LookupError, TypeError:
             raise CorruptError("it does not unpack to a valid checkpoint") from None
 
 

@@ -77,7 +77,7 @@ class Batch:
         values = [message_of(self.table, row) for row in rows.tolist()]
         return replace(Messages.of(values), offsets=self.offsets()[rows])
 
-    def __getitem__(self, rows: slice) -> "Batch":
+    def __getitem__(self, rows: slice) -> Batch:
         messages = None if self.messages is None else self.messages[rows]
         return Batch(self.table[rows], self.offsets()[rows].item(-1) + 1, messages)
 

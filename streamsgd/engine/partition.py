@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,8 +23,6 @@ from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import CATEGORY, Plan, decide, late_role_of
 from streamsgd.formats.decoder import Decoder
 from streamsgd.learning.learner import Learner
-
-AnEntry = TypeVar("AnEntry", bound=Entry)
 
 
 class Partition:
@@ -127,7 +124,7 @@ class Partition:
             self._schedule.add(self.decoder.decode(self._features.held.messages()))
         return self.sample(self._schedule.size)
 
-    def served(self) -> "Partition":
+    def served(self) -> Partition:
         """Itself or, until it has a plan, what it would be by its guess."""
         if self._features.plan:
             return self
@@ -189,7 +186,7 @@ class Partition:
             self._model.learner = self.state.settings.new_learner(self._features.plan, dataset_rows)
         return self._model.learner
 
-    def encoded_ahead(self, entry: AnEntry) -> AnEntry:
+    def encoded_ahead[AnEntry: Entry](self, entry: AnEntry) -> AnEntry:
         """Any thread may do this for an entry that is to come. It only saves time."""
         if (encoder := self._encoder) and isinstance(entry, Batch):
             with suppress(StreamsgdError):  # which is raised again when the batch is due

@@ -31,7 +31,7 @@ class Progress(BaseModel):
     costs: list[float]  # the points of the cost curve that were completed
     epochs: list[EpochSummary]
 
-    def in_parts(self) -> Iterator["Progress"]:
+    def in_parts(self) -> Iterator[Progress]:
         """As records that each fit a message. All but the last cover no offsets."""
         rest = self
         while len(rest.costs) > _COSTS_A_RECORD or len(rest.epochs) > _EPOCHS_A_RECORD:

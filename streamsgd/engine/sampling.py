@@ -24,7 +24,7 @@ class Log(NamedTuple):
     lost: int = 0  # offsets that the model has learned, and that are gone
 
     @classmethod
-    def at(cls, left_out: Iterable[Span], start: int, end: int, read: Read, lost: int = 0) -> "Log":
+    def at(cls, left_out: Iterable[Span], start: int, end: int, read: Read, lost: int = 0) -> Log:
         """Of a log with these bounds, without what rollbacks have skipped."""
         spans = []
         for skipped, resumed in [*sorted(s for s in left_out if s[0] < s[1]), (end, end)]:
@@ -36,7 +36,7 @@ class Log(NamedTuple):
     def size(self) -> int:
         return sum(end - start for start, end in self.spans)
 
-    def since(self, offset: int) -> "Log":
+    def since(self, offset: int) -> Log:
         return self._replace(spans=[(max(a, offset), b) for a, b in self.spans if b > offset])
 
     def first(self, offsets: int) -> Iterator[Entry]:

@@ -1,7 +1,7 @@
 """Everything that the user decides about a model."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -30,10 +30,7 @@ _TERMS, _TERMS_OF_A_SHORT_FILE, _SHORT_FILE_ROWS, _MOST_TERMS = 256, 1024, 100_0
 _FREE_TO_CHANGE = {"epsilon", "updates"}
 
 
-Options = TypeVar("Options", bound=BaseModel)
-
-
-def validated(kind: type[Options], values: Mapping[str, Any]) -> Options:
+def validated[Options: BaseModel](kind: type[Options], values: Mapping[str, Any]) -> Options:
     """The options as a model, or one line on the first that is wrong."""
     try:
         return kind.model_validate(values)
@@ -126,7 +123,7 @@ class Settings(Columns):
             absent_is_zero=self.sparse,
         )
 
-    def check_continues(self, stored: "Settings", plan: Plan | None) -> None:
+    def check_continues(self, stored: Settings, plan: Plan | None) -> None:
         """Refuse to go on with a model that was begun under other settings."""
         for name in Settings.model_fields:
             new, old = getattr(self, name), getattr(stored, name)

@@ -13,13 +13,13 @@ class Version(NamedTuple):
     offsets: tuple[int, ...]
 
     @classmethod
-    def of(cls, checkpoints: Iterable[Checkpoint]) -> "Version":
+    def of(cls, checkpoints: Iterable[Checkpoint]) -> Version:
         known = {c.position.partition: c.position for c in checkpoints}
         offsets = (known[p].next_offset if p in known else 0 for p in range(max(known) + 1))
         return cls(min(position.generation for position in known.values()), tuple(offsets))
 
     @classmethod
-    def parse(cls, text: str) -> "Version":
+    def parse(cls, text: str) -> Version:
         match = re.fullmatch(r"g(\d{1,9})-(\d{1,18}(\.\d{1,18})*)", text.strip())
         if not match:
             raise UsageError(

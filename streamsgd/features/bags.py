@@ -51,7 +51,9 @@ def words(text: str) -> list[str]:
 
 def _ones_and_pairs(run: re.Match[str]) -> str:
     letters = run[0]
-    return "".join(f" {pair[0]} {pair} " for pair in map(add, letters, letters[1:] + " "))
+    return "".join(
+        f" {pair[0]} {pair} " for pair in map(add, letters, letters[1:] + " ", strict=True)
+    )
 
 
 def items(text: str) -> list[str]:

@@ -42,7 +42,7 @@ class Columns(BaseModel):
     def _known(cls, name: str | None) -> str | None:
         try:
             return name and ZoneInfo(name).key
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             zones = {zone.lower(): zone for zone in available_timezones()}
             near = get_close_matches(str(name).lower(), zones, n=1)
             example = quoted(zones[near[0]] if near else "Europe/Berlin")

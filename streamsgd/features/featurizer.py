@@ -38,7 +38,7 @@ class Featurized:
     examples: Examples
     rows: Ints  # the table's row of each example
     faults: dict[int, Fault]  # by the table's row, beside those that the table has
-    by: "Featurizer"
+    by: Featurizer
     admitted: Sequence[int] = ()  # the table's row that brought each new field, in order
 
 

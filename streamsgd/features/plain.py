@@ -30,7 +30,7 @@ class PlainReader:
         try:
             values = self._values_of(record)
             packed = self._pack(*values)
-        except (LookupError, struct.error):
+        except LookupError, struct.error:
             return b""
         return packed if math.hypot(*values) <= MAX_MAGNITUDE else b""
 

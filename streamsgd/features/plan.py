@@ -130,7 +130,7 @@ class Plan(BaseModel):
     def maps(self) -> list[str]:
         return [name for name, role in self.roles.items() if role.reason is Reason.MAP]
 
-    def revised_by(self, roles: Mapping[str, Role], target: str | None = None) -> "Plan":
+    def revised_by(self, roles: Mapping[str, Role], target: str | None = None) -> Plan:
         """With these roles and, if the target is named, for a number or for more classes."""
         revised = tuple(sorted({*self.revised, *roles, *filter(None, [target])}))
         changes: dict[str, object] = {

@@ -80,7 +80,7 @@ def moment(cell: Cell, form: Form, zone: tzinfo | None) -> datetime | None:
         return found.astimezone(zone) if zone and found and found.tzinfo else found
     except NoTimeError:
         raise
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         raise NoTimeError("not a time") from None
 
 

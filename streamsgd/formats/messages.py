@@ -20,7 +20,7 @@ class Keys:
     starts: Ints
     lengths: Ints
 
-    def __getitem__(self, rows: slice | Ints | Flags) -> "Keys":
+    def __getitem__(self, rows: slice | Ints | Flags) -> Keys:
         return Keys(self.data, self.starts[rows], self.lengths[rows])
 
 

@@ -60,7 +60,7 @@ class Table:
     @classmethod
     def of_matrix(
         cls, names: Sequence[str | None], matrix: Floats, text: Mapping[int, pl.Series] = {}
-    ) -> "Table":
+    ) -> Table:
         """The columns in `text` take the place of the matrix's, which must be NaN."""
         rows, width = matrix.shape
         is_shared = not text and matrix.size <= _MOST_SHARED_CELLS
@@ -81,7 +81,7 @@ class Table:
         )
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Table":
+    def of(cls, frame: pl.DataFrame) -> Table:
         """Of a frame of numbers and text."""
         columns = frame.get_columns()
         text = {j: column.cast(pl.String) for j, column in enumerate(columns) if _is_text(column)}
@@ -91,7 +91,7 @@ class Table:
         return cls.of_matrix(frame.columns, numbers.to_numpy(order="c", writable=True), text)
 
     @classmethod
-    def empty(cls, rows: int) -> "Table":
+    def empty(cls, rows: int) -> Table:
         return cls.of_matrix((), np.empty((rows, 0)))
 
     @property
@@ -102,14 +102,14 @@ class Table:
     def arrays(self) -> Cells:
         return self.starts, self.ends, self.fields, self.values, self.text_fields
 
-    def __getitem__(self, rows: slice) -> "Table":
+    def __getitem__(self, rows: slice) -> Table:
         kept = range(self.rows)[rows]
         faults = {row - kept.start: fault for row, fault in self.faults.items() if row in kept}
         skipped = [row - kept.start for row in self.skipped if row in kept]
         starts, ends = self.starts[rows], self.ends[rows]
         return replace(self, starts=starts, ends=ends, faults=faults, skipped=skipped)
 
-    def without(self, faults: Mapping[int, str], skipped: Sequence[int] = ()) -> "Table":
+    def without(self, faults: Mapping[int, str], skipped: Sequence[int] = ()) -> Table:
         """With these rows emptied, for these reasons or as holding no example."""
         ends, rows = self.ends.copy(), [*faults, *skipped]
         ends[rows] = self.starts[rows]

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from kafka import errors as library
 from kafka.protocol.admin import (
@@ -23,8 +23,6 @@ from streamsgd.kafka.errors import Denied
 from streamsgd.kafka.internals.membership import leave_request
 from streamsgd.kafka.internals.network import TIMEOUT_S, Requester
 from streamsgd.kafka.translation import check_topic_name, raise_for, translated
-
-Result = TypeVar("Result")
 
 _CLUSTER_DEFAULT = -1
 _EARLIEST, _LATEST = -2, -1
@@ -248,7 +246,7 @@ def _creatable(spec: TopicSpec) -> Any:
     )
 
 
-def _retried(attempt: Callable[[], Result]) -> Result:
+def _retried[Result](attempt: Callable[[], Result]) -> Result:
     """Try again through passing faults, such as a change of leader, until the timeout."""
     deadline, pause_s = time.monotonic() + TIMEOUT_S, 0.005
     while True:

@@ -109,7 +109,7 @@ def _whole_batches(data: Bytes, start: int) -> tuple[Headers, Ints]:
 
 
 def _verify_checksums(data: Bytes, headers: Headers, bounds: Ints) -> None:
-    spans = map(slice, (bounds[:-1] + wire.CRC_END).tolist(), bounds[1:].tolist())
+    spans = map(slice, (bounds[:-1] + wire.CRC_END).tolist(), bounds[1:].tolist(), strict=True)
     checksums = np.fromiter(map(crc32c, map(data.data.__getitem__, spans)), np.uint32)
     _refuse(checksums != headers["crc"], headers, DamagedBatch, "fails its checksum")
 

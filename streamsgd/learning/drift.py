@@ -22,15 +22,15 @@ class Point(NamedTuple):
     uncertainty: Floats
 
     @classmethod
-    def of(cls, learner: Learner, cost: float) -> "Point":
+    def of(cls, learner: Learner, cost: float) -> Point:
         problem = learner.problem()
         theta, uncertainty, *_ = learner.estimate(problem, cost)
         return cls(problem.coordinates, theta, uncertainty)
 
-    def has_classes_of(self, other: "Point") -> bool:
+    def has_classes_of(self, other: Point) -> bool:
         return self.theta.shape[:-1] == other.theta.shape[:-1]
 
-    def moved_since(self, earlier: "Point | None", with_strays: bool = False) -> Floats:
+    def moved_since(self, earlier: Point | None, with_strays: bool = False) -> Floats:
         """By how much each term has changed, both being on today's scaling.
 
         On a stream each row of a stray category moves its term, and that says nothing of the model.
@@ -42,7 +42,7 @@ class Point(NamedTuple):
         moved = np.abs(by_class(now.to_terms, self.theta - before))
         return moved if with_strays else np.where(now.units[IS_STRAY], 0.0, moved)
 
-    def standard_moves(self, earlier: "Point | None", floor: float, moved: Any = None) -> float:
+    def standard_moves(self, earlier: Point | None, floor: float, moved: Any = None) -> float:
         """The largest move of a term, in standard errors. Infinite if the model is another one."""
         if earlier is None or not earlier.has_classes_of(self):
             return np.inf

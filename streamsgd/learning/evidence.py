@@ -90,7 +90,7 @@ class Evidence(State):
         numbers, rest = np.hsplit(rows, [self.sums.core])
         columns = targets, weights, np.full(len(rows), kind), np.count_nonzero(rest, axis=1)
         pairs = np.column_stack((rest.nonzero()[1] + self.sums.core, rest[rest != 0]))
-        self.hold(np.column_stack((*columns, numbers)).ravel(), pairs.ravel())
+        self.hold(np.column_stack((*columns, numbers)).ravel(), pairs.ravel().astype(float))
 
     def hold_levels(self, theta: Floats, layout: Layout) -> None:
         """For a fit that will move far from this theta, about which the tangents were taken."""
@@ -112,7 +112,7 @@ class Evidence(State):
         self.buffer[:, WEIGHT] *= share
         self.rows, self.weight = self.rows * share, self.weight * share
 
-    def take(self, other: "Evidence", move: Move) -> None:
+    def take(self, other: Evidence, move: Move) -> None:
         """Add another's, which has the same core."""
         shifts, ratios = move.shifts(self.sums.core), move.ratios()
         ratios[: self.sums.core] = 1.0

@@ -35,7 +35,7 @@ class Examples:
     def arrays(self) -> Given:
         return self.numbers, self.bounds, self.codes, self.values
 
-    def part(self, start: int, end: int) -> "Examples":
+    def part(self, start: int, end: int) -> Examples:
         if start == 0 and end == len(self.target):
             return self
         return Examples(
@@ -44,7 +44,7 @@ class Examples:
             self.found,
         )  # fmt: skip
 
-    def only(self, is_kept: Flags) -> "Examples":
+    def only(self, is_kept: Flags) -> Examples:
         counts, own = np.diff(self.bounds), slice(*self.bounds[[0, -1]])
         pairs = is_kept.repeat(counts)
         return Examples(
@@ -53,7 +53,7 @@ class Examples:
             self.complete, self.found,
         )  # fmt: skip
 
-    def without(self, columns: Collection[str]) -> "Examples":
+    def without(self, columns: Collection[str]) -> Examples:
         gone = [code for code, (column, _) in self.features.items() if column in columns]
         own = slice(*self.bounds[[0, -1]])
         is_kept = ~np.isin(self.codes[own], gone)
@@ -61,7 +61,7 @@ class Examples:
         codes, values = self.codes[own][is_kept], self.values[own][is_kept]
         return replace(self, bounds=bounds, codes=codes, values=values)
 
-    def placed(self, slots: Ints, terms: int) -> "Rows":
+    def placed(self, slots: Ints, terms: int) -> Rows:
         """Given the slot of each code."""
         own = slice(self.bounds.item(0), self.bounds.item(-1))
         values, scores = self.values[own], np.empty((2, len(self.target)))

@@ -85,7 +85,7 @@ class Factor(State):
         work = np.zeros(len(self.triangle))
         _take_rows(self.triangle, self.places, np.ascontiguousarray(rows), weights, work)
 
-    def add(self, other: "Factor") -> None:
+    def add(self, other: Factor) -> None:
         self.take(*other.as_rows())
         np.maximum(self.largest, other.largest, out=self.largest)
         self.count += other.count

@@ -73,7 +73,7 @@ class Frozen(State):
 
     def as_two_classes(
         self, examples: Examples, places: Ints
-    ) -> tuple[Floats, "Frozen", Examples, Floats]:
+    ) -> tuple[Floats, Frozen, Examples, Floats]:
         """The rows' scores; and a model of whether the likeliest class is right, with its examples
         and scores. So an alarm needs to know nothing of more classes.
         """

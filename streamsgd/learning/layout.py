@@ -191,7 +191,7 @@ class Layout(State):
             for j in np.flatnonzero(is_missing.any(axis=0)).tolist():
                 yield Arrival(int(is_missing[:, j].argmax()), "gap", self.numbers[columns[j]])
 
-    def with_(self, arrivals: Iterable[Arrival]) -> "Layout":
+    def with_(self, arrivals: Iterable[Arrival]) -> Layout:
         new = Layout(**{name: getattr(self, name) for name in Layout.model_fields})
         for _, kind, column, label in arrivals:
             if kind == "dense":

@@ -211,7 +211,7 @@ class Learner(State):
         else:
             self._become(_rebuilt([self], hashed=[overflow.column]))
 
-    def _become(self, other: "Learner") -> None:
+    def _become(self, other: Learner) -> None:
         self.__dict__.update(other.__dict__)
 
     def begin_epoch(self, repeats: bool, dataset_rows: int) -> None:
@@ -225,7 +225,7 @@ class Learner(State):
         self.loss.reopen()
         self.optimizer.go_live()
 
-    def restarted(self, absent: Flags | None = None) -> "Learner":
+    def restarted(self, absent: Flags | None = None) -> Learner:
         """One that goes on with these features, and next to none of the evidence.
 
         Units can have changed, so nothing is left of the dense numbers that are not now `absent`.
@@ -237,13 +237,13 @@ class Learner(State):
         fresh.loss.values[SPREAD:] = 0.0
         return fresh
 
-    def without(self, columns: Collection[str]) -> "Learner":
+    def without(self, columns: Collection[str]) -> Learner:
         """One that has never seen these columns, and may learn them anew."""
         rest = _rebuilt([self.model_copy(update={"dropped": [*self.dropped, *columns]})])
         rest.dropped = [column for column in self.dropped if column not in columns]
         return rest
 
-    def for_more_classes(self, two: Floats, mean_weight: float) -> "Learner":
+    def for_more_classes(self, two: Floats, mean_weight: float) -> Learner:
         """One that goes on from this model of the classes with these ids."""
         many, theta = self.clone(), self.optimizer.theta_source(self.problem())()
         many.optimizer = Multinomial.after(theta, two, mean_weight, many.problem())

@@ -104,7 +104,7 @@ class Optimizer(State):
     def settle(self, problem: Problem) -> None:
         """Finish a merge, whose parts had each taken their rows in at a theta of their own."""
 
-    def for_many_terms(self, problem: Problem) -> "Optimizer":
+    def for_many_terms(self, problem: Problem) -> Optimizer:
         """One that goes on from here at a cost that does not grow with the terms."""
         return self
 
@@ -122,7 +122,7 @@ class Optimizer(State):
     def go_live(self) -> None:
         """Rows that belong to no replay follow."""
 
-    def restarted(self, problem: Problem, lost: Ints) -> "Optimizer":
+    def restarted(self, problem: Problem, lost: Ints) -> Optimizer:
         """One for after a change, which keeps only a weak prior, and nothing of the `lost` slots.
 
         So features that few rows have stay as they were until rows say otherwise.

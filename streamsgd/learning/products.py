@@ -77,7 +77,7 @@ class Products(State):
         core, cells = slice(self.core), self.cells
         _multiply(self._whole(), theta[core], theta[cells], product[core], product[cells])
 
-    def take(self, other: "Products", shifts: Floats) -> None:
+    def take(self, other: Products, shifts: Floats) -> None:
         """Add another's, whose core gains these shifts."""
         self._whole()[:] += other._whole()
         self.packed[self._with_core] += np.outer(other.totals, shifts)

@@ -7,7 +7,7 @@ first rows are all kept, and later ones by importance sampling, with Horvitz-Tho
 
 import math
 from collections.abc import Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -26,7 +26,6 @@ TARGET, WEIGHT, CHANCE, RESPONSE, CURVATURE = range(5)
 # of the rows whose slope has its sign. At a DUE of 1 it is time for a check.
 IS_OPEN, SIZE, DUE, PER_WEIGHT, PER_INFLUENCE, CREDIT = range(6)
 
-Amount = TypeVar("Amount", float, Floats)
 Kept = tuple[Floats, Floats, Floats]  # a sample as kernels take it
 CLOSED: Kept = np.empty((0, 0)), np.empty((0, 0)), np.zeros(1)
 
@@ -107,7 +106,9 @@ def _refilled(room: Floats, kept: Floats) -> Floats:
 
 
 @inlined
-def influence_of(slope: Amount, curvature: Amount, variance: Amount, bend: float) -> Amount:
+def influence_of[Amount: (float, Floats)](
+    slope: Amount, curvature: Amount, variance: Amount, bend: float
+) -> Amount:
     """How far a row pulls theta, now or after a move of its score, in standard errors."""
     influence: Amount = (np.abs(slope) + curvature * bend) * np.sqrt(variance)
     return influence

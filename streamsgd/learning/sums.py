@@ -143,7 +143,7 @@ class Sums(State):
         if self.products:
             self.products.scale(share)
 
-    def take(self, other: "Sums", move: Move, shifts: Floats, ratios: Floats) -> None:
+    def take(self, other: Sums, move: Move, shifts: Floats, ratios: Floats) -> None:
         """Add another's, whose core gains these shifts, and whose pairs grow by these ratios."""
         core, origin = self.core, np.zeros(len(ratios))
         origin[0] = self.offset

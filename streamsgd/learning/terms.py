@@ -77,7 +77,7 @@ class Term(_Fixed):
 
     def prior(self) -> Floats:
         """The precision of its coefficients, in rows."""
-        weighted = map(np.multiply, self.strengths, self.penalties())
+        weighted = map(np.multiply, self.strengths, self.penalties(), strict=False)
         return np.asarray(reduce(np.add, weighted))
 
 

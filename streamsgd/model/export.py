@@ -87,7 +87,7 @@ class Export(BaseModel):
     derived: dict[str, Derivation] = {}  # by the field that they are made from
     terms: FittedTerms | None = None
     means: dict[str, float] = {}  # of what each column and cross adds; the strongest is first
-    classes: dict[str, "Export"] | None = None  # of more than two, the score of each
+    classes: dict[str, Export] | None = None  # of more than two, the score of each
     uncertainty: Uncertainty | None
     state: str  # a checkpoint in base64, to go on learning from
 
@@ -150,7 +150,7 @@ class Export(BaseModel):
     def checkpoint(self) -> Checkpoint:
         try:
             return Checkpoint.from_bytes(base64.b64decode(self.state))
-        except (binascii.Error, CorruptError):
+        except binascii.Error, CorruptError:
             raise CorruptError(
                 "The model file's `state` is damaged, so it cannot be loaded. Export it again."
             ) from None

@@ -139,7 +139,7 @@ class Published:
         labels = (label for checkpoint in self.checkpoints for label in checkpoint.features.classes)
         return {} if self.learner.classes is None else in_order(labels, self.learner.classes)
 
-    def of_class(self, label: str | None) -> "Published":
+    def of_class(self, label: str | None) -> Published:
         """As if that class's score were the only one. Without a label, a score that is always 0."""
         (theta, uncertainty, *_), view = self.estimate, copy(self)
         view.classes = {}

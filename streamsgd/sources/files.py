@@ -78,7 +78,7 @@ def opened(source: Source) -> Iterator[io.BufferedReader]:
                 if re.match(signature, stream.peek()):
                     raise source.error(refusal)
             yield stream
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+    except EOFError, zlib.error, gzip.BadGzipFile:
         raise source.error("the gzip data is damaged or cut short. Copy the file again.") from None
     except OSError as error:
         raise source.error(f"it cannot be read: {error.strerror or error}.") from None

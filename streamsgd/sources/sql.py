@@ -46,13 +46,13 @@ def read(source: Source, query: str, cells: Cells) -> Iterator[pl.DataFrame]:
         raise source.error(f"{printable(cause)}. {remedy}") from None
 
 
-def _url(source: Source) -> "URL":
+def _url(source: Source) -> URL:
     from sqlalchemy import URL, exc, make_url
 
     where = source.location
     try:
         url = make_url(where) if "://" in where else URL.create("sqlite", database=where)
-    except (exc.ArgumentError, ValueError):
+    except exc.ArgumentError, ValueError:
         url = None
     # After a bare @ the rest of a password would pass for the host, and show in the driver's error.
     if url is None or (url.password and where.count("@") > 1 + (url.username or "").count("@")):

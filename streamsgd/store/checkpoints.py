@@ -39,7 +39,7 @@ class Packed:
     body: bytes
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Packed":
+    def of(cls, checkpoint: Checkpoint) -> Packed:
         body, costs = checkpoint.to_bytes(), checkpoint.model.scores.recent_costs()
         head = Head(
             **checkpoint.position.model_dump(include=set(Head.model_fields)),

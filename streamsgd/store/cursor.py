@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
@@ -22,10 +21,7 @@ class CursorPosition(BaseModel):
     topic_id: str  # of the topic whose rows it counts
 
 
-Kind = TypeVar("Kind", bound=CursorPosition)
-
-
-class Cursor(Generic[Kind]):
+class Cursor[Kind: CursorPosition]:
     """A restart resumes, and of two processes the later one takes over.
 
     The topic's name is the transactional id too. One cursor lasts through all outages.

@@ -22,7 +22,7 @@ class ListedVersion(BaseModel):
     rolling_cost: float | None
 
     @classmethod
-    def of(cls, heads: dict[int, Head]) -> "ListedVersion":
+    def of(cls, heads: dict[int, Head]) -> ListedVersion:
         costs = [head.rolling_cost for head in heads.values() if head.rolling_cost is not None]
         return cls(
             model_version=str(version_of(heads)),

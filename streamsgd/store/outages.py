@@ -5,20 +5,18 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from streamsgd.formats.registry.client import RegistryUnavailable
 from streamsgd.kafka.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 PASSING = (Unavailable, RegistryUnavailable)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3.0
 _HEALTHY_AFTER_S = 15.0
 
 
-def outlasting(
+def outlasting[Result](
     attempt: Callable[[], Result],
     stop: threading.Event,
     on_outage: Callable[[Exception], None] = lambda error: None,

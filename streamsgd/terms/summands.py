@@ -47,7 +47,7 @@ class Summand:
         strengths = tuple(float(f"{strength:.3g}") for strength in self.strengths)
         return Term(axes=self.axes, strengths=strengths)
 
-    def inherit(self, coarser: "Summand") -> None:
+    def inherit(self, coarser: Summand) -> None:
         """Strengths that mean the same for the function, on closer knots."""
         pairs = zip(self.axes, coarser.axes, strict=True)
         ratios = np.array([(new.size - 1) / (old.size - 1 or 1) for new, old in pairs if new.knots])

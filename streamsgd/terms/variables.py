@@ -48,7 +48,7 @@ class Numeric:
     @cached_property
     def mean(self) -> float:
         values, counts = self.distinct
-        return float(values @ counts / max(counts.sum(), 1))
+        return float(values @ counts / max(int(counts.sum()), 1))
 
     @property
     def is_unseen(self) -> bool:

@@ -30,7 +30,7 @@ def listen(host: str, port: int, port_option: str = "--port") -> socket.socket:
     try:
         address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
         return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except (socket.gaierror, UnicodeError):
+    except socket.gaierror, UnicodeError:
         raise UsageError(f"{quoted(host)} is no address of this machine.") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:

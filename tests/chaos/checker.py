@@ -19,7 +19,7 @@ class Evidence:
     rejections: list[Rejection]
 
     @classmethod
-    def of(cls, topics: Topics) -> "Evidence":
+    def of(cls, topics: Topics) -> Evidence:
         return cls(checkpoints_of(topics), progress_of(topics), rejections_of(topics))
 
 

@@ -117,11 +117,11 @@ def test_records_of_several_schemas_equal_fastavros(seed, server, decode):
     ids = generator.choices(list(schemas), k=60)
     bodies = [generator.body(schemas[schema_id]) for schema_id in ids]
     for row, schema_id, body in zip(
-        decode(list(map(framed, ids, bodies))), ids, bodies, strict=True
+        decode(list(map(framed, ids, bodies, strict=False))), ids, bodies, strict=True
     ):
         try:
             expected = flatten(fastavro.schemaless_reader(io.BytesIO(body), schemas[schema_id]))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             expected = "the message does not match its Avro schema"
         assert_same(row, expected, body, spelled=True)
 

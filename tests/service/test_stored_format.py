@@ -25,7 +25,7 @@ def holds(whole, part) -> bool:
     if isinstance(part, dict) and isinstance(whole, dict):
         return all(name in whole and holds(whole[name], value) for name, value in part.items())
     if isinstance(part, list) and isinstance(whole, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
+        return len(whole) == len(part) and all(map(holds, whole, part, strict=False))
     return whole == (approx(part, rel=1e-9, abs=1e-12) if isinstance(part, float) else part)
 
 

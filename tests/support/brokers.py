@@ -76,7 +76,7 @@ def _docker_answers() -> bool:
     try:
         with closing(docker.from_env(timeout=3)) as client:
             return client.ping()
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return False
 
 

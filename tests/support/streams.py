@@ -70,7 +70,7 @@ class Topic:
         self._starts = [0] * partitions
         self._now_ms = self._epochs = 0
 
-    def send(self, rows, keys=None) -> "Topic":
+    def send(self, rows, keys=None) -> Topic:
         """`keys` has each row's partition; without it they are dealt in turn."""
         messages = as_messages(rows)
         places = np.arange(len(messages))
@@ -113,12 +113,12 @@ class Topic:
         for sent in self._logs[number]:
             yield from entries_of(sent[(sent.offsets >= start) & (sent.offsets < end)], Decoder())
 
-    def expire(self) -> "Topic":
+    def expire(self) -> Topic:
         """Retention takes all that has been sent."""
         self._starts = self._ends.copy()
         return self
 
-    def replay(self, frame: pl.DataFrame, epochs: int = 1) -> "Topic":
+    def replay(self, frame: pl.DataFrame, epochs: int = 1) -> Topic:
         for _ in range(epochs):
             self._epochs += 1
             for partition, messages in replayed(frame, self._epochs, len(self.partitions)):

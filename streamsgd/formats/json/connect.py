@@ -149,7 +149,7 @@ def _scales(schema: Mapping[str, Any] | None) -> Scales:
             for name, field in _named_fields(schema or {}, prefix="")
             if (is_fixed := field["name"] == _DECIMAL) or field["name"] == _VARIABLE_DECIMAL
         }
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError):
+    except AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError:
         raise UnreadableError('the "schema" of the Kafka Connect message is malformed') from None
 
 
@@ -169,5 +169,5 @@ def _decimal(name: str, value: Cell, scale: Cell) -> float:
     try:
         unscaled = int.from_bytes(binascii.a2b_base64(value, strict_mode=True), signed=True)
         return float(f"{unscaled}e{-int(scale)}")
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UnreadableError(f"{quoted(name)} is {quoted(value)}, not a base64 decimal") from None

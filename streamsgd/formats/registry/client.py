@@ -70,7 +70,7 @@ class Registry:
             referred = self._referred(client, answer, set()) if kind == "AVRO" else []
         return Registered(kind, (*referred, answer["schema"]))
 
-    def _referred(self, client: "httpx.Client", answer: Any, seen: set[str]) -> list[str]:
+    def _referred(self, client: httpx.Client, answer: Any, seen: set[str]) -> list[str]:
         texts = []
         for reference in answer.get("references") or ():
             subject, version = reference["subject"], reference["version"]
@@ -82,7 +82,7 @@ class Registry:
                 texts += [*self._referred(client, inner, seen), inner["schema"]]
         return texts
 
-    def _get(self, client: "httpx.Client", path: str) -> Any:
+    def _get(self, client: httpx.Client, path: str) -> Any:
         response = self._respond(client, path)
         status = response.status_code
         if status in _REFUSED:
@@ -92,7 +92,7 @@ class Registry:
             )
         try:
             answer = dict(response.json())
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             answer = {}
         if status == 200 and isinstance(answer.get("schema"), str):
             return answer
@@ -101,7 +101,7 @@ class Registry:
             return None
         raise self._error(f"does not answer as a Schema Registry does (HTTP status {status})")
 
-    def _respond(self, client: "httpx.Client", path: str) -> "httpx.Response":
+    def _respond(self, client: httpx.Client, path: str) -> httpx.Response:
         """The response of the first server that is up."""
         import httpx
 

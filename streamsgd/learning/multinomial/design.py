@@ -17,7 +17,7 @@ class Pairs(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Pairs":
+    def of(cls, matrix: Floats) -> Pairs:
         rows, width = matrix.shape
         return cls(np.arange(rows + 1) * width, np.tile(np.arange(width), rows), matrix.ravel())
 
@@ -39,7 +39,7 @@ class Pairs(NamedTuple):
         _accumulate(tuple(self), amounts, total)
         return total
 
-    def squared(self) -> "Pairs":
+    def squared(self) -> Pairs:
         return self._replace(values=self.values * self.values)
 
 

@@ -217,7 +217,7 @@ class Memory(State):
         new.rows, new.weight = self.rows, self.weight
         return new
 
-    def add(self, other: "Memory") -> None:
+    def add(self, other: Memory) -> None:
         """Of one with the same slots, units and classes."""
         self.stiffness += other.stiffness
         self.pull += other.pull

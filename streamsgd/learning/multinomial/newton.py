@@ -74,7 +74,7 @@ class Prior:
         return favoured
 
 
-class _Trial(NamedTuple):
+class _Guess(NamedTuple):
     theta: Floats
     cost: float  # of the sample
     chances: Floats
@@ -130,13 +130,13 @@ class SoftmaxFit:
 
         return preconditioned
 
-    def _at(self, theta: Floats) -> _Trial:
-        return _Trial(theta, *self._design.at(theta))
+    def _at(self, theta: Floats) -> _Guess:
+        return _Guess(theta, *self._design.at(theta))
 
     def _stiffened(self, theta: Floats) -> Floats:
         return self._prior.times(theta) + self._memory.stiffness * theta
 
-    def _stepped(self, point: _Trial) -> tuple[_Trial, float]:
+    def _stepped(self, point: _Guess) -> tuple[_Guess, float]:
         """With what the step was expected to gain."""
         pull = self._memory.pull - self._stiffened(point.theta)
         slopes = self._design.pairs.summed(self._design.slopes(point.chances), len(pull))
@@ -151,7 +151,7 @@ class SoftmaxFit:
             step /= 2
         return point, 0.0
 
-    def _newton_step(self, point: _Trial, left: Floats) -> Floats:
+    def _newton_step(self, point: _Guess, left: Floats) -> Floats:
         """By conjugate gradients."""
         preconditioned, step = self._preconditioner(), np.zeros_like(left)
         direction, gained = preconditioned(left), 0.0

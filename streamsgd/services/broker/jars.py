@@ -93,7 +93,7 @@ def _download_all(files: dict[Artifact, Path], title: str) -> None:
 
 
 def _download(
-    client: "httpx.Client",
+    client: httpx.Client,
     repository: str,
     artifact: Artifact,
     file: Path,
