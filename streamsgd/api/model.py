@@ -19,6 +19,7 @@ from streamsgd.engine.settings import Settings, validated
 from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.formats.records import UnreadableError, flatten
 from streamsgd.formats.table import Table
+from streamsgd.join.options import JoinOptions
 from streamsgd.model.export import Export, export_of, require_rows
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.report import Report, report_of
@@ -33,7 +34,9 @@ class Model:
     """
 
     def __init__(self, target: str = "y", **settings: Any) -> None:
-        for name in settings.keys() - Settings.model_fields.keys():
+        for name in settings.keys() - (
+            Settings.model_fields.keys() - JoinOptions.model_fields.keys()
+        ):
             hint = suggestion(name, Settings.model_fields)
             raise UsageError(f"There is no setting {quoted(name)}. {hint}")
         self._begin(Checkpoint.new(validated(Settings, settings | {"target": target})))

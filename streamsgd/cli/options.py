@@ -96,10 +96,31 @@ class ModelOptions:
         Literal["learn", "skip"] | None, Option(help="For Debezium updates that have no `before`.")
     ] = None
 
-    def settings(self) -> Settings:
+    def settings(self, **more: object) -> Settings:
         from streamsgd.engine.settings import Settings, validated
 
-        return validated(Settings, asdict(self))
+        return validated(Settings, asdict(self) | more)
+
+
+@dataclass
+class LabelOptions:
+    labels: Annotated[
+        str | None, Option(help="The topic of labels that come later.", metavar="TOPIC")
+    ] = None
+    key: Annotated[
+        str | None,
+        Option(help="The field that joins them.  [default: the messages' keys]", metavar="FIELD"),
+    ] = None
+    wait: Annotated[
+        str | None, Option(help="The longest that a label may take, such as 30m.", metavar="TIME")
+    ] = None
+    default_label: Annotated[
+        str | None, Option(help="The target of a row that gets no label.  [default: skip the row]")
+    ] = None
+    event_label: Annotated[str | None, Option(help="The target of a label that has none.")] = None
+    label_if: Annotated[
+        str | None, Option(help="Only such messages are labels.", metavar="FIELD=VALUE")
+    ] = None
 
 
 @dataclass

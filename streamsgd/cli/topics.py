@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from streamsgd.cli.options import (
     Epsilon,
     FileOptions,
     KafkaOptions,
+    LabelOptions,
     MaxEpochs,
     ModelOptions,
     OutputOptions,
@@ -62,6 +63,7 @@ def replay(
 def learn(
     topic: Topic,
     model: ModelOptions,
+    join: LabelOptions,
     kafka: KafkaOptions,
     until_idle: Annotated[bool, Option("--until-idle", help="Exit once caught up.")] = False,
     accept_gap: Annotated[
@@ -81,7 +83,11 @@ def learn(
 
     prepare_process()
     job = service.LearnerJob(
-        kafka.topics(topic), model.settings(), until_idle, accept_gap, checkpoint_interval
+        kafka.topics(topic),
+        model.settings(**asdict(join)),
+        until_idle,
+        accept_gap,
+        checkpoint_interval,
     )
     status = service.Status()
     with ExitStack() as ports:

@@ -14,6 +14,8 @@ from streamsgd.engine.settings import Settings
 from streamsgd.engine.tally import Tally
 from streamsgd.errors import StreamsgdError
 from streamsgd.features.plan import Plan
+from streamsgd.join.state import JoinState
+from streamsgd.learning.hindsight import Hindsight
 from streamsgd.learning.learner import Learner
 from streamsgd.learning.scores import Scores
 from streamsgd.learning.state import Array, State
@@ -129,6 +131,7 @@ class ModelState(State):
 
     learner: Learner | None = None
     tracker: Tracker | None = None  # of a live stream
+    hindsight: Hindsight | None = None  # of one whose labels come late
     scores: Scores
     tally: Tally = Field(default_factory=Tally)
     epoch: OpenEpoch | None = None
@@ -154,6 +157,7 @@ class Checkpoint(State):
     position: Position
     features: FeatureState
     model: ModelState
+    join: JoinState | None = None
 
     @classmethod
     def new(cls, settings: Settings, plan: Plan | None = None, **position: Any) -> Self:
@@ -162,7 +166,13 @@ class Checkpoint(State):
             position=Position(**position),
             features=FeatureState(plan=plan),
             model=ModelState(scores=Scores.empty(settings.window)),
+            join=JoinState() if settings.labels else None,
         )
+
+    def keep_decisions(self, later: Checkpoint | None) -> None:
+        """Those of a join, when going back from a later state."""
+        if self.join and later and later.join:
+            self.join.decisions = later.join.decisions.clone()
 
     def to_bytes(self) -> bytes:
         text = self.__pydantic_serializer__.to_json(self)  # as bytes, which spares two copies

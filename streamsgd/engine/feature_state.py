@@ -1,6 +1,7 @@
 """The part of a checkpoint that says what the fields of a message are taken for."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import accumulate
 
 from pydantic import ConfigDict, Field
@@ -9,6 +10,8 @@ from streamsgd.features.columns import Columns
 from streamsgd.features.doubts import Doubts
 from streamsgd.features.plan import Plan, Role
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.table import Cell
+from streamsgd.formats.targets import Targets
 from streamsgd.learning.state import State
 
 _MOST_STRAYS, _MOST_STRAY_BYTES = 256, 1 << 20
@@ -23,16 +26,23 @@ class Held(State):
     offsets: list[int] = []
     timestamps_ms: list[int] = []
     reported: list[int] = []  # offsets that are in the rejected topic already
+    joined_as: tuple[str, str | None] | None = None  # the target and the key, if labels came apart
+    targets: list[tuple[Cell | None, str, int]] = []
 
     def add(self, messages: Messages) -> None:
         self.values.extend(messages.value(row) for row in range(len(messages)))
         self.offsets.extend(messages.offsets.tolist())
         self.timestamps_ms.extend(messages.timestamps_ms.tolist())
+        if targets := messages.targets:
+            self.joined_as = targets.name, targets.key
+            self.targets += targets.rows()
 
     def messages(self) -> Messages:
         messages = Messages.of(self.values)
         messages.offsets[:], messages.timestamps_ms[:] = self.offsets, self.timestamps_ms
-        return messages
+        return replace(
+            messages, targets=self.joined_as and Targets.of(*self.joined_as, self.targets)
+        )
 
 
 class StrayMessages(Held):
@@ -45,7 +55,7 @@ class StrayMessages(Held):
         self.fields += fields[-_MOST_STRAYS:]
         sizes = accumulate(len(value or b"") for value in self.values[: -_MOST_STRAYS - 1 : -1])
         gone = len(self.values) - sum(size <= _MOST_STRAY_BYTES for size in sizes)
-        for kept in (self.values, self.offsets, self.timestamps_ms, self.fields):
+        for kept in (self.values, self.offsets, self.timestamps_ms, self.fields, self.targets):
             del kept[:gone]
 
 

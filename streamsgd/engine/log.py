@@ -15,6 +15,9 @@ from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.json.writing import message_of
 from streamsgd.formats.messages import Messages
 from streamsgd.formats.table import Table
+from streamsgd.join.joiner import Joiner
+from streamsgd.join.reading import Reading
+from streamsgd.join.state import JoinState, Outcomes
 
 _BATCH_BYTES = 12 << 20  # more would leave the cache; fewer would read each label more often
 
@@ -65,6 +68,7 @@ class Batch:
     next_offset: int
     messages: Messages | None = None  # None for rows that never were messages
     ahead: Featurized | None = None  # by what was known of the fields a while ago
+    keys: Ints | None = None  # of rows that are yet to be joined
 
     def offsets(self) -> Ints:
         if self.messages is not None:
@@ -79,7 +83,26 @@ class Batch:
 
     def __getitem__(self, rows: slice) -> Batch:
         messages = None if self.messages is None else self.messages[rows]
-        return Batch(self.table[rows], self.offsets()[rows].item(-1) + 1, messages)
+        keys = None if self.keys is None else self.keys[rows]
+        return Batch(self.table[rows], self.offsets()[rows].item(-1) + 1, messages, keys=keys)
+
+
+def keyed(batch: Batch, reading: Reading) -> Ints:
+    """Its rows' keys, which are worked out only once."""
+    if batch.keys is None:
+        assert batch.messages is not None
+        batch.keys = reading.keys_of_rows(batch.table, batch.messages)
+    return batch.keys
+
+
+def settled(batch: Batch, joiner: Joiner, state: JoinState) -> tuple[Batch | None, Outcomes]:
+    """Its first rows with their labels, as far as they need not wait; and the outcomes then."""
+    assert batch.messages is not None
+    messages, outcomes = joiner.settle(batch.messages, keyed(batch, joiner.reading), state)
+    if not messages.targets:
+        return None, outcomes
+    table = messages.targets.put_in(batch.table[: len(messages)])
+    return Batch(table, messages.offsets.item(-1) + 1, messages), outcomes
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ import numpy as np
 from streamsgd.engine import planning, replanning
 from streamsgd.engine.checkpoint import Checkpoint, Consensus, OpenEpoch, Stream
 from streamsgd.engine.feature_state import Held
-from streamsgd.engine.log import Batch, Control, Entry, EpochEnd, EpochStart, decoded
+from streamsgd.engine.log import (
+    Batch,
+    Control,
+    Entry,
+    EpochEnd,
+    EpochStart,
+    decoded,
+    keyed,
+    settled,
+)
 from streamsgd.engine.planning import GuessSchedule, Sample
 from streamsgd.engine.progress import Output
 from streamsgd.engine.tally import targets_of
@@ -22,6 +31,7 @@ from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.plan import CATEGORY, Plan, decide, late_role_of
 from streamsgd.formats.decoder import Decoder
+from streamsgd.join.joiner import Joiner
 from streamsgd.learning.learner import Learner
 
 
@@ -30,12 +40,21 @@ class Partition:
 
     at a `proposal` until it is told to `adopt` a plan, at a `revision` until it is told to
     `replan`, and at an epoch's end until `resume`. One that is only a preview asks for no revision.
+    With a `joiner` it also stops at a row that has to wait for its label.
     """
 
-    def __init__(self, state: Checkpoint, decoder: Decoder, is_preview: bool = False) -> None:
+    def __init__(
+        self,
+        state: Checkpoint,
+        decoder: Decoder,
+        is_preview: bool = False,
+        joiner: Joiner | None = None,
+    ) -> None:
         self.output = Output()
         self.unread: deque[Entry] = deque()
         self.decoder, self._is_preview = decoder, is_preview
+        self.joiner = joiner
+        self.awaited_row_ms: int | None = None  # the time of the row that waits
         self._begin(state)
 
     def _begin(self, state: Checkpoint) -> None:
@@ -60,7 +79,8 @@ class Partition:
 
     def feed(self, entries: Iterable[Entry] = ()) -> None:
         self.unread.extend(entries)
-        while self.unread and not self.is_blocked:
+        self.awaited_row_ms = None
+        while self.unread and not self.is_blocked and self.awaited_row_ms is None:
             if self._position.rewind:
                 self._rewind(self.unread.popleft())
             else:
@@ -68,7 +88,7 @@ class Partition:
 
     def _take(self, entry: Entry) -> None:
         if isinstance(entry, Batch):
-            (self.learn if self._features.plan else self._hold)(entry)
+            (self._join if self.joiner else self._take_rows)(entry)
             return
         if isinstance(entry, Control) and isinstance(entry.record, EpochEnd):
             self._end_epoch(entry.record)
@@ -81,6 +101,28 @@ class Partition:
                 return
             self._begin_epoch(entry.record)
         self._position.next_offset = max(self._position.next_offset, entry.next_offset)
+
+    def _take_rows(self, batch: Batch) -> None:
+        (self.learn if self._features.plan else self._hold)(batch)
+
+    def _join(self, batch: Batch) -> None:
+        """Take the rows that are settled. Only those that are really taken count as joined."""
+        assert self.joiner and self.state.join and batch.messages
+        joined, outcomes = settled(batch, self.joiner, self.state.join)
+        if joined is None:
+            self.awaited_row_ms, taken = batch.messages.timestamps_ms.item(0), 0
+        else:
+            later, self.unread = self.unread, deque()
+            self._take_rows(joined)
+            self.unread, taken = (
+                later,
+                int(batch.offsets().searchsorted(self._position.next_offset)),
+            )
+            if taken < joined.table.rows:
+                _, outcomes = settled(batch[:taken], self.joiner, self.state.join)
+            self.state.join.outcomes = outcomes
+        if taken < batch.table.rows:
+            self.unread.appendleft(batch[taken:] if taken else batch)
 
     # Before there is a plan
 
@@ -162,6 +204,7 @@ class Partition:
     def replan(self, plan: Plan, log_start: int) -> None:
         """Go on under a plan that replaces its own. The log is then to be fed from its position."""
         self.unread.clear()
+        self.awaited_row_ms = None
         was_disproved, self._features.revision = self.revision, None
         if self._features.plan is None:
             self.adopt(plan)
@@ -188,8 +231,10 @@ class Partition:
 
     def encoded_ahead[AnEntry: Entry](self, entry: AnEntry) -> AnEntry:
         """Any thread may do this for an entry that is to come. It only saves time."""
-        if (encoder := self._encoder) and isinstance(entry, Batch):
-            with suppress(StreamsgdError):  # which is raised again when the batch is due
+        with suppress(StreamsgdError):  # which is raised again when the batch is due
+            if self.joiner and isinstance(entry, Batch):
+                keyed(entry, self.joiner.reading)
+            elif (encoder := self._encoder) and isinstance(entry, Batch):
                 entry.ahead = encoder.by_known_fields(entry.table)
         return entry
 

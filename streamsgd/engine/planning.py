@@ -116,8 +116,8 @@ class Sample:
             ending = f". {suggestion(target, sorted(self._profiles))}"
         elif are_bare and len(reasons) < self._table.rows:
             reason = (
-                "the features and the target arrive in separate messages. Join them upstream: see "
-                '"Joining features and labels" in docs/your-topic.md'
+                "the features and the target arrive in separate messages. Join them with "
+                "--labels TOPIC --key FIELD --wait TIME"
             )
         elif are_bare:
             reason = f"they have the target and no usable feature{unused(self.plan)}"

@@ -49,6 +49,7 @@ class Progress(BaseModel):
 
 
 class Rejection(BaseModel):
+    topic: str | None = None  # of a label; else it is the input
     partition: int
     offset: int
     reason: str
@@ -86,16 +87,18 @@ class Output:
         )
 
     def rejections(self, partition: int) -> Iterator[bytes]:
-        """Each Rejection as JSON, without the price of a model for it."""
         for messages, reasons in self.rejected:
-            data = messages.data.data
-            places = messages.offsets.tolist(), messages.starts.tolist(), messages.lengths.tolist()
-            for reason, offset, start, length in zip(reasons, *places, strict=True):
-                kept = base64.b64encode(data[start : start + min(length, KEPT_BYTES)]).decode()
-                yield orjson.dumps(
-                    {"partition": partition, "offset": offset, "reason": reason}
-                    | {"value_base64": kept, "value_bytes": length}
-                )
+            yield from rejections_of(messages, reasons, partition=partition)
+
+
+def rejections_of(messages: Messages, reasons: list[str], **place: object) -> Iterator[bytes]:
+    """Each Rejection as JSON, without the price of a model for it."""
+    data = messages.data.data
+    spans = messages.offsets.tolist(), messages.starts.tolist(), messages.lengths.tolist()
+    for reason, offset, start, length in zip(reasons, *spans, strict=True):
+        kept = base64.b64encode(data[start : start + min(length, KEPT_BYTES)]).decode()
+        rest = {"offset": offset, "reason": reason, "value_base64": kept, "value_bytes": length}
+        yield orjson.dumps(place | rest)
 
 
 @dataclass

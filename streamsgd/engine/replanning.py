@@ -58,9 +58,11 @@ def begun_again(state: Checkpoint, plan: Plan, log_start: int) -> Checkpoint:
         relabelled = [state.settings.target] * (old.labels != plan.labels)
         way.retyped = sorted({*way.retyped, *_retyped_fields(old, plan), *relabelled})
     kept = {name: getattr(at, name) for name in ("partition", "origin", "generation", "left_out")}
-    return Checkpoint.new(
+    new = Checkpoint.new(
         state.settings, plan, next_offset=start, first_offset=start, rewind=way.at(start), **kept
     )
+    new.keep_decisions(state)
+    return new
 
 
 def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
@@ -88,6 +90,7 @@ def retyped(old: Checkpoint, plan: Plan) -> tuple[Checkpoint, Messages]:
             model.scores.expect_more_classes(ids)
         # Every other learner that it keeps has the old columns, or the old classes.
         model.stream.snapshots, model.tracker, model.consensus = [], None, None
+        model.hindsight = None
         if model.is_consensus or model.epoch:
             model.learner.go_live()
             model.is_consensus, model.epoch = False, None

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns
 from streamsgd.features.plan import Plan
+from streamsgd.join.options import JoinOptions
 from streamsgd.learning.adaptive import Adaptive
 from streamsgd.learning.layout import Layout
 from streamsgd.learning.learner import Learner
@@ -40,7 +41,7 @@ def validated[Options: BaseModel](kind: type[Options], values: Mapping[str, Any]
         raise UsageError(f"{option}{error['msg'].removeprefix('Value error, ')}.") from None
 
 
-class Settings(Columns):
+class Settings(Columns, JoinOptions):
     loss: LossName | None = None
     quantile: Annotated[float, Field(gt=0, lt=1)] | None = None
     optimizer: Literal["second-order", "sgd", "adaptive"] | None = None
@@ -79,6 +80,8 @@ class Settings(Columns):
             resolved.update(loss="quantile", quantile=self.quantile or 0.5)
         if self.target in (*self.features, self.weight):
             raise ValueError(f"the target {quoted(self.target)} can't be a feature or the weight")
+        if self.key == self.target:
+            raise ValueError(f"the target {quoted(self.target)} can't be the --key")
         if both := set(self.categorical) & set(self.numeric):
             raise ValueError(f"{quoted(min(both))} can't be both --categorical and --numeric")
         return self

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamsgd.compiled import Ints
+from streamsgd.compiled import Floats, Ints
 from streamsgd.engine.checkpoint import Change, Checkpoint, OpenEpoch
 from streamsgd.engine.log import Batch, EpochStart
 from streamsgd.engine.progress import Output
@@ -13,8 +13,9 @@ from streamsgd.errors import quoted
 from streamsgd.features.featurizer import Featurized
 from streamsgd.learning import absurd
 from streamsgd.learning.examples import ABSENT, Examples, Rows
+from streamsgd.learning.hindsight import Hindsight
 from streamsgd.learning.learner import Learner
-from streamsgd.learning.tracker import Tracker
+from streamsgd.learning.tracker import Tracker, with_scores
 
 _KEPT_CHANGES = 20
 
@@ -84,8 +85,8 @@ class Training:
                 if model.is_consensus:
                     self._learner.go_live()
                     model.is_consensus = False
-                self._update(
-                    encoded.examples.part(done, upto), encoded.rows[done:upto], lesson, True
+                self._update_live(
+                    encoded.examples.part(done, upto), encoded.rows[done:upto], lesson
                 )
             stream.messages += end - start
             if stream.messages % size == 0:
@@ -93,14 +94,41 @@ class Training:
             start, done = end, upto
         lesson.output.epochs += self._live_epochs.judged()
 
-    def _update(self, examples: Examples, rows: Ints, lesson: _Lesson, is_live: bool) -> None:
+    def _update_live(self, examples: Examples, rows: Ints, lesson: _Lesson) -> None:
+        model, messages = self._model, lesson.batch.messages
+        if not (messages and messages.targets):
+            self._update(examples, rows, lesson, True)
+            return
+        hindsight = model.hindsight = model.hindsight or Hindsight()
+        times_ms, known_ms, done = messages.timestamps_ms[rows], messages.targets.known_ms[rows], 0
+        while done < len(rows):
+            rest, is_restless = (
+                examples.part(done, len(rows)),
+                bool(model.trials and model.trials.cause),
+            )
+            told = hindsight.score(
+                self._learner, rest, times_ms[done:], known_ms[done:], is_restless
+            )
+            self._update(rest.part(0, len(told)), rows[done : done + len(told)], lesson, True, told)
+            done += len(told)
+
+    def _update(
+        self,
+        examples: Examples,
+        rows: Ints,
+        lesson: _Lesson,
+        is_live: bool,
+        told: Floats | None = None,
+    ) -> None:
         model, unvetted = self._model, self._state.features.unvetted(self._state.settings)
 
         def note(scored: Rows) -> None:
             lesson.output.costs.append(model.scores.add(self._learner.loss, scored))
 
         if not is_live or self._learner.optimizer.has_rate:
-            self._learner.learn(examples, unvetted, note)
+            self._learner.learn(
+                examples, unvetted, note if told is None else with_scores(note, told)
+            )
             return
         while len(rows):
             tracker = model.tracker = model.tracker or Tracker()
@@ -110,7 +138,8 @@ class Training:
                 if served is not model.learner:
                     model.learner = served
                     self._note_change(rows.item(0), lesson, tracker.trials.has_amended)
-            taken, found = tracker.learn(self._learner, examples, unvetted, note)
+            taken, found = tracker.learn(self._learner, examples, unvetted, note, told)
+            told = None if told is None else told[taken:]
             if found and tracker.frozen:
                 self._reject(found, tracker.frozen.layout.numbers, rows, lesson)
             examples, rows = examples.part(taken, len(rows)), rows[taken:]

@@ -1,8 +1,12 @@
-"""Integers as binary formats write them, for kernels."""
+"""Integers as binary formats write them, and strings in one buffer, for kernels."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from streamsgd.compiled import Bytes, inlined
+from streamsgd.compiled import Bytes, Ints, inlined
+
+TOMBSTONE = -1  # the length of a null
 
 
 @inlined
@@ -25,3 +29,11 @@ def varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
             return (value >> 1 & 0x7FFFFFFFFFFFFFFF) ^ -(value & 1), at
         shift += 7
     return 0, end + 1
+
+
+def packed(strings: Sequence[bytes | None]) -> tuple[Bytes, Ints, Ints]:
+    """One buffer, and each string's start and length there."""
+    lengths = np.array([TOMBSTONE if s is None else len(s) for s in strings], np.int64)
+    sizes = np.maximum(lengths, 0)
+    data = np.frombuffer(b"".join(s or b"" for s in strings), np.uint8)
+    return data, np.cumsum(sizes) - sizes, lengths

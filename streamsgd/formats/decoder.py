@@ -42,7 +42,8 @@ class Decoder:
                     "the message has a Schema Registry's prefix: if it is Avro, give "
                     f"--schema-registry URL (read as JSON, {fault})"
                 )
-        return table.without(blamed, tombstones) if blamed or tombstones else table
+        table = table.without(blamed, tombstones) if blamed or tombstones else table
+        return messages.targets.put_in(table) if messages.targets else table
 
 
 def _binary(registered: Registered, bodies: Messages) -> Table:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamsgd.compiled import Codes, Floats, Ints, inlined, kernel
-from streamsgd.formats.table import NO_CODES, Cell, Cells, Table, Texts
+from streamsgd.formats.table import NO_CODES, Cell, Cells, MoreTexts, Table
 
 _NO_VALUES = np.empty(0)
 
@@ -57,24 +57,9 @@ class Extension:
         _extend(table.arrays, self._runs, new, bounds, fields, values)
         return replace(
             table, names=tuple(self._names), starts=bounds[:-1], ends=bounds[1:], fields=fields,
-            values=values, texts=_Longer(table, self._texts),
+            values=values, texts=MoreTexts(table, self._texts),
             text_fields=np.concatenate((table.text_fields, np.array(self._text_fields, np.int32))),
         )  # fmt: skip
-
-
-class _Longer(Texts):
-    """The table's own texts are still read only when they are asked for."""
-
-    def __init__(self, table: Table, more: list[str]) -> None:
-        self._own, self._count, self._more = table.texts, len(table.text_fields), more
-
-    @property
-    def all(self) -> list[str]:
-        return self._own.all + self._more
-
-    def take(self, indexes: Ints) -> list[str]:
-        own, count = iter(self._own.take(indexes[indexes < self._count])), self._count
-        return [next(own) if t < count else self._more[t - count] for t in indexes.tolist()]
 
 
 @inlined

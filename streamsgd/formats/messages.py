@@ -7,9 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from streamsgd.compiled import Bytes, Flags, Ints
+from streamsgd.formats.binary import TOMBSTONE, packed
+from streamsgd.formats.targets import Targets
+
+__all__ = ["CONTROL_HEADER", "TOMBSTONE", "Keys", "Messages"]
 
 CONTROL_HEADER = "streamsgd-control"
-TOMBSTONE = -1
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Messages:
     timestamps_ms: Ints
     is_control: Flags  # whether it has the CONTROL_HEADER
     keys: Keys | None = None  # left out where no message has one, so that they cost nothing
+    targets: Targets | None = None  # once they are joined to their labels
 
     @classmethod
     def of(
@@ -43,8 +47,8 @@ class Messages:
         first_offset: int = 0,
         keys: Sequence[bytes | None] | None = None,
     ) -> Self:
-        messages = cls._numbered(*_joined(values), first_offset)
-        return replace(messages, keys=Keys(*_joined(keys))) if keys else messages
+        messages = cls._numbered(*packed(values), first_offset)
+        return replace(messages, keys=Keys(*packed(keys))) if keys else messages
 
     @classmethod
     def of_lines(cls, text: bytes | memoryview, first_offset: int = 0) -> Self:
@@ -72,8 +76,8 @@ class Messages:
             self.is_control,
         )
         starts, lengths, offsets, times, is_control = (column[rows] for column in own)
-        keys = self.keys and self.keys[rows]
-        return type(self)(self.data, starts, lengths, offsets, times, is_control, keys)
+        keys, targets = self.keys and self.keys[rows], self.targets and self.targets[rows]
+        return type(self)(self.data, starts, lengths, offsets, times, is_control, keys, targets)
 
     def only(self, rows: Ints) -> Self:
         """These rows, which are in order. Usually they are all, and nothing is copied."""
@@ -84,13 +88,6 @@ class Messages:
 
     def key(self, row: int) -> bytes | None:
         return _bytes_at(self.keys, row) if self.keys else None
-
-
-def _joined(strings: Sequence[bytes | None]) -> tuple[Bytes, Ints, Ints]:
-    lengths = np.array([TOMBSTONE if s is None else len(s) for s in strings], np.int64)
-    sizes = np.maximum(lengths, 0)
-    data = np.frombuffer(b"".join(s or b"" for s in strings), np.uint8)
-    return data, np.cumsum(sizes) - sizes, lengths
 
 
 def _bytes_at(spans: Messages | Keys, row: int) -> bytes | None:

@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Codes, Floats, Ints, kernel
+from streamsgd.compiled import Bytes, Codes, Floats, Ints, kernel
 from streamsgd.errors import StreamsgdError
+from streamsgd.formats.binary import packed
 from streamsgd.formats.text import spelled
 
 MAX_FRAME_CELLS = 1 << 24
@@ -33,6 +34,25 @@ class Texts:
 
     def take(self, indexes: Ints) -> list[str]:
         return [self._all[t] for t in indexes.tolist()]
+
+    def encoded(self, indexes: Ints) -> tuple[Bytes, Ints, Ints]:
+        """A buffer with those texts in UTF-8, and their starts and lengths there."""
+        return packed([text.encode() for text in self.take(indexes)])
+
+
+class MoreTexts(Texts):
+    """A table's own, which are still read only when they are asked for, and some after them."""
+
+    def __init__(self, table: Table, more: list[str]) -> None:
+        self._own, self._count, self._more = table.texts, len(table.text_fields), more
+
+    @property
+    def all(self) -> list[str]:
+        return self._own.all + self._more
+
+    def take(self, indexes: Ints) -> list[str]:
+        own, count = iter(self._own.take(indexes[indexes < self._count])), self._count
+        return [next(own) if t < count else self._more[t - count] for t in indexes.tolist()]
 
 
 NO_TEXTS = Texts([])
@@ -127,9 +147,9 @@ class Table:
 
     def places(self, name: str) -> Ints:
         """Each row's cell of this name, or NOWHERE."""
-        (rows, places, fields), found = self.cells(), np.full(self.rows, NOWHERE)
-        is_own = fields == (self.names.index(name) if name in self.names else NOWHERE)
-        found[rows[is_own]] = places[is_own]
+        found = np.full(self.rows, NOWHERE)
+        if name in self.names:
+            _place(self.arrays, self.names.index(name), found)
         return found
 
     def marks(self, of_fields: Ints, of_texts: Ints, of_missing: bool = False) -> Ints:
@@ -241,3 +261,14 @@ def _mark(cells: Cells, of_codes: Ints, texts: int, of_missing: bool, marks: Int
             code, value = fields[np.uint64(k)], values[np.uint64(k)]
             bits |= of_codes[np.uint64(texts + code)] * (of_missing | (code < 0) | (value == value))
         marks[row] = bits
+
+
+@kernel
+def _place(cells: Cells, field: int, found: Ints) -> None:
+    starts, ends, fields, values, text_fields = cells
+    for row in range(len(starts)):
+        for k in range(starts[row], ends[row]):
+            code = fields[np.uint64(k)]
+            if text_fields[~code] == field if code < 0 else code == field:
+                found[row] = k if code < 0 or values[k] == values[k] else NOWHERE
+                break

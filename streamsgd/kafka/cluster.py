@@ -114,11 +114,11 @@ class Cluster(Closing):
         with translated("deleting topics", "Delete"):
             _retried(attempt)
 
-    def cleanup_policy(self, topic: str) -> str | None:
-        """Such as "compact" or "compact,delete". None if we may not look."""
+    def setting(self, topic: str, name: str) -> str | None:
+        """Such as that of "cleanup.policy". None if we may not look."""
 
         def attempt() -> str | None:
-            resource = (_TOPIC_RESOURCE, topic, ["cleanup.policy"])
+            resource = (_TOPIC_RESOURCE, topic, [name])
             [result] = self._ask(DescribeConfigsRequest(resources=[resource])).results
             if issubclass(library.for_code(result.error_code), library.AuthorizationError):
                 return None
@@ -128,10 +128,25 @@ class Cluster(Closing):
         with translated(f"reading the settings of {topic}"):
             return _retried(attempt)
 
-    def bounds(self, topic: str, partitions: Iterable[int]) -> dict[int, Bounds]:
-        wanted = [int(partition) for partition in partitions]
+    def bounds(self, topic: str, partitions: Iterable[int] | None = None) -> dict[int, Bounds]:
+        """Of these partitions, or else of all."""
+        wanted = None if partitions is None else [int(partition) for partition in partitions]
         with translated(f"asking for the offsets of {topic}", "Describe", topic=topic):
             return _retried(lambda: self._bounds(topic, wanted))
+
+    def offsets_at(self, topic: str, time_ms: int) -> dict[int, int]:
+        """For each partition, an offset before which no message is stamped so late."""
+
+        def attempt() -> dict[int, int]:
+            found: dict[int, int] = {}
+            for leader, own in self._by_leader(topic, None).items():
+                ends = self._offsets(leader, topic, own, _LATEST, committed=True)
+                firsts = self._offsets(leader, topic, own, max(time_ms, 0), committed=True)
+                found |= {p: firsts[p] if firsts[p] >= 0 else ends[p] for p in own}
+            return found
+
+        with translated(f"asking for the offsets of {topic}", "Describe", topic=topic):
+            return _retried(attempt)
 
     def group_is_active(self, group: str) -> bool:
         return bool(self.group_members(group))
@@ -199,7 +214,7 @@ class Cluster(Closing):
         """Metadata names a leader before that broker is ready, so each is asked something."""
         _retried(lambda: self._bounds(topic, None))
 
-    def _bounds(self, topic: str, partitions: Sequence[int] | None) -> dict[int, Bounds]:
+    def _by_leader(self, topic: str, partitions: Sequence[int] | None) -> dict[int, list[int]]:
         [found] = self._metadata([topic]).topics
         raise_for(found.error_code, topic)
         leaders = {part.partition_index: part.leader_id for part in found.partitions}
@@ -208,8 +223,11 @@ class Cluster(Closing):
             if leaders.get(partition, -1) < 0:
                 raise library.LeaderNotAvailableError(f"partition {partition} has no leader")
             led[leaders[partition]].append(partition)
+        return led
+
+    def _bounds(self, topic: str, partitions: Sequence[int] | None) -> dict[int, Bounds]:
         bounds: dict[int, Bounds] = {}
-        for leader, own in led.items():
+        for leader, own in self._by_leader(topic, partitions).items():
             # In this order, none of the three can overtake the next.
             starts = self._offsets(leader, topic, own, _EARLIEST, committed=False)
             stable_ends = self._offsets(leader, topic, own, _LATEST, committed=True)

@@ -35,6 +35,9 @@ class Reader(Closing):
         for where, offset in starts.items():
             self._following.seek(where, offset)
 
+    def set_paused(self, topic: str, partition: int, paused: bool) -> None:
+        self._following.set_paused(TopicPartition(topic, partition), paused)
+
     def poll(self, timeout_s: float) -> list[Fetched]:
         with translated("reading"):
             return self._following.poll(timeout_s)

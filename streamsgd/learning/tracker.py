@@ -27,6 +27,17 @@ _YOUNG_ROWS, _YOUNG_ROWS_A_TERM = 32, 3
 _PUBLISHING_ROWS = 160  # no server follows a trial's every block
 
 
+def with_scores(note: Note, scores: Floats) -> Note:
+    """One that gives rows these scores in turn, in place of their own."""
+
+    def noted(rows: Rows) -> None:
+        nonlocal scores
+        note(rows._replace(scores=scores[: len(rows.target)]))
+        scores = scores[len(rows.target) :]
+
+    return noted
+
+
 class Screening(NamedTuple):
     """Arrays for some rows, and the steps that fill them."""
 
@@ -49,9 +60,17 @@ class Tracker(State):
     # Within a block
 
     def learn(
-        self, learner: Learner, examples: Examples, unvetted: Collection[str], note: Note
+        self,
+        learner: Learner,
+        examples: Examples,
+        unvetted: Collection[str],
+        note: Note,
+        told: Floats | None = None,
     ) -> tuple[int, dict[int, absurd.Absurdity]]:
-        """Learn rows until a review is due. Returns how many were taken, and the absurd ones."""
+        """Learn rows until a review is due. Returns how many were taken, and the absurd ones.
+
+        `told` has the scores to report, if those are not its own.
+        """
         most = min(self.alarm.due, learner.rows_at_once, MOST_ROWS)
         assert self.frozen
         new = self.frozen.first_of_a_new_class(examples.target[:most])
@@ -67,18 +86,13 @@ class Tracker(State):
             culprits = screening.culprits[:taken]
             found = absurd.described(examples, screening.places, culprits, self.limits)
             examples, scores = examples.only(culprits == ABSENT), scores[culprits == ABSENT]
+            told = None if told is None else told[:taken][culprits == ABSENT]
         reported, steps = self.comparison(examples, scores, partial)
         for step in steps:
             step()
         for rival in self.trials.learners:
             rival.learn(examples, unvetted, lambda rows: None)
-
-        def note_as_served(rows: Rows) -> None:
-            nonlocal reported
-            note(rows._replace(scores=reported[: len(rows.target)]))
-            reported = reported[len(rows.target) :]
-
-        learner.learn(examples, unvetted, note_as_served)
+        learner.learn(examples, unvetted, with_scores(note, reported if told is None else told))
         return taken, found
 
     def screening(self, examples: Examples, bind: Bind) -> Screening:

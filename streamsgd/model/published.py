@@ -274,6 +274,7 @@ class Published:
         plan = self.plan.model_copy(update={"is_final": bool(self.plan.terms)})
         whole.features = FeatureState(plan=plan, late_roles=late, doubts=whole.features.doubts)
         whole.features.classes = [*self.classes]
+        whole.join = whole.model.hindsight = None
         whole.position.partition, whole.model.epoch, whole.position.rewind = 0, None, None
         if len(self.checkpoints) > 1 or self.consensus:
             whole.model.learner = self.learner.clone()

@@ -14,6 +14,7 @@ from streamsgd.learning.metrics import metrics
 from streamsgd.learning.scoring import ScoringTable
 from streamsgd.model.coefficients import Coefficients
 from streamsgd.model.effects import effects_of
+from streamsgd.model.joins import JoinReport, join_report
 from streamsgd.model.published import Published
 from streamsgd.model.verdict import VerdictName
 from streamsgd.terms.text import text_of
@@ -60,6 +61,9 @@ class Report(BaseModel):
     rows_learned: int
     rows_rejected: int
     rows_skipped: int
+    rows_waiting: int
+    labels_unmatched: int
+    join: JoinReport | None
     rolling_cost: float | None
     terms: str | None
     effects: dict[str, float]
@@ -91,7 +95,7 @@ def report_of(model: Published) -> Report:
     last = model.epochs[-1] if model.epochs else None
     scores, baseline_scores = metrics(learner.loss, model.sums)
     recent_scores, recent_baseline_scores = metrics(learner.loss, model.latest_sums())
-    columns = dict(_columns(model))
+    columns, join = dict(_columns(model)), join_report(checkpoints)
     effects = effects_of(learner, ScoringTable(learner).fill(model.estimate.theta))
     return Report(
         verdict=model.verdict.name,
@@ -110,6 +114,9 @@ def report_of(model: Published) -> Report:
         rows_learned=sum(checkpoint.position.rows_learned for checkpoint in checkpoints),
         rows_rejected=sum(checkpoint.position.rows_rejected for checkpoint in checkpoints),
         rows_skipped=sum(checkpoint.position.rows_skipped for checkpoint in checkpoints),
+        rows_waiting=join.rows_waiting if join else 0,
+        labels_unmatched=join.labels_unmatched if join else 0,
+        join=join,
         rolling_cost=model.rolling_cost,
         terms=learner.layout.terms and text_of(learner.layout.terms),
         effects={name: effect.deviation for name, effect in effects.items()},
@@ -131,7 +138,7 @@ def report_of(model: Published) -> Report:
         latest_changes=_latest_changes(model),
         without_forgetting=_without_forgetting(model),
         columns=columns,
-        notes=list(_notes(model, found, columns)),
+        notes=[*(join.advice if join else ()), *_notes(model, found, columns)],
         partitions=[
             PartitionReport.model_validate(c.position, from_attributes=True) for c in checkpoints
         ],

@@ -29,6 +29,7 @@ class Head(BaseModel):
     rows_learned: int
     rolling_cost: float | None
     written_ms: int
+    stuck_at: int = 0  # see `Waiting`
     parts: int
     sha256: str
 
@@ -45,6 +46,7 @@ class Packed:
             **checkpoint.position.model_dump(include=set(Head.model_fields)),
             rolling_cost=costs.mean() if len(costs) else None,
             written_ms=time.time_ns() // 1_000_000,
+            stuck_at=checkpoint.join.waiting.stuck_at if checkpoint.join else 0,
             parts=-(-len(body) // _PART_BYTES),
             sha256=hashlib.sha256(body).hexdigest(),
         )

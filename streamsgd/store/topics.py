@@ -73,7 +73,7 @@ class Topics:
     def create(self, cluster: Cluster) -> None:
         cluster.ensure(self.learner_specs())
         for topic in (self.state, self.commands):
-            if (policy := cluster.cleanup_policy(topic)) not in (None, "compact"):
+            if (policy := cluster.setting(topic, "cleanup.policy")) not in (None, "compact"):
                 raise StreamsgdError(
                     f"Topic {topic} has cleanup.policy={policy}, which would delete an idle "
                     "model. Set it to compact."

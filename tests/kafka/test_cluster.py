@@ -27,8 +27,11 @@ def test_looking_for_a_topic_does_not_create_it(cluster, topic):
 def test_missing_topics_are_created_and_existing_ones_left_alone(cluster, topic):
     cluster.ensure([TopicSpec(topic, 3)])
     cluster.ensure([TopicSpec(topic, 5, COMPACT), TopicSpec(f"{topic}.state", 2, COMPACT)])
-    assert (cluster.describe(topic).partitions, cluster.cleanup_policy(topic)) == (3, "delete")
-    assert cluster.cleanup_policy(f"{topic}.state") == "compact"
+    assert (cluster.describe(topic).partitions, cluster.setting(topic, "cleanup.policy")) == (
+        3,
+        "delete",
+    )
+    assert cluster.setting(f"{topic}.state", "cleanup.policy") == "compact"
 
 
 def test_several_may_create_the_same_topic_at_once(cluster, topic):
@@ -40,7 +43,7 @@ def test_several_may_create_the_same_topic_at_once(cluster, topic):
 def test_refused_segment_settings_are_dropped_but_required_ones_are_not(cluster, topic):
     too_small = {"segment.bytes": "1"}
     cluster.ensure([TopicSpec(topic, configs=COMPACT, optional_configs=too_small)])
-    assert cluster.cleanup_policy(topic) == "compact"
+    assert cluster.setting(topic, "cleanup.policy") == "compact"
     with pytest.raises(StreamsgdError, match=r"refused to create topic .*segment\.bytes"):
         cluster.ensure([TopicSpec(f"{topic}.strict", configs=too_small)])
 

@@ -181,7 +181,7 @@ def test_each_call_on_a_hidden_topic_names_its_acl(secure_broker, topic):
         GroupReader(connection, topic, topic) as member,
         Writer(connection, topic) as writer,
     ):
-        assert cluster.cleanup_policy(topic) is None
+        assert cluster.setting(topic, "cleanup.policy") is None
         writer.begin()
         for acl, call in [
             (f'Describe on topic "{topic}"', lambda: cluster.bounds(topic, [0])),

@@ -69,6 +69,7 @@ def produce(
     *,
     partition: int | None = None,
     keys: Sequence[bytes | None] | None = None,
+    timestamps_ms: Sequence[int] | None = None,
     headers: dict[str, bytes] | None = None,
     compression: str = "none",
     transaction: str | None = None,
@@ -97,7 +98,8 @@ def produce(
     for i, value in enumerate(values):
         data = value if value is None or isinstance(value, bytes) else json.dumps(value).encode()
         to = i % partitions if partition is None else partition
-        producer.produce(topic, data, keys[i] if keys else None, to, headers=headers)
+        key, time_ms = keys[i] if keys else None, timestamps_ms[i] if timestamps_ms else 0
+        producer.produce(topic, data, key, to, timestamp=time_ms, headers=headers)
     assert producer.flush(TIMEOUT_S) == 0
     assert not any(failures), failures
     if transaction == "commit":

@@ -156,6 +156,18 @@ def find_doubtful(data: Bytes, tokens: Ints, is_doubtful: Flags) -> None:
 
 
 @kernel
+def are_literal(data: Bytes, tokens: Ints) -> bool:
+    """Whether none is a list, or has an escape."""
+    is_odd = False
+    for k in range(len(tokens)):
+        at = tokens[k, START]
+        is_odd |= data[at] == _OPEN_LIST
+        for i in range(at, at + tokens[k, LENGTH]):
+            is_odd |= data[np.uint64(i)] == _BACKSLASH
+    return not is_odd
+
+
+@kernel
 def join(data: Bytes, spans: Ints, quoting: bool, text: Bytes, bounds: Ints) -> None:
     """Copy each span to `text`, with a comma after it. If `quoting`, bare words become strings."""
     size = 0

@@ -91,6 +91,14 @@ class _Tokens(Texts):
             texts[j] = list_cell(texts[j])
         return texts
 
+    def encoded(self, indexes: Ints) -> tuple[Bytes, Ints, Ints]:
+        """Most stand in their messages just so, between quotes or without."""
+        spans = self._spans[indexes]
+        if not loop.are_literal(self._data, spans):
+            return super().encoded(indexes)
+        quotes = self._data[spans[:, loop.START]] == ord('"')
+        return self._data, spans[:, loop.START] + quotes, spans[:, loop.LENGTH] - 2 * quotes
+
     @cached_property
     def all(self) -> list[str]:
         return self.take(np.arange(len(self._spans)))

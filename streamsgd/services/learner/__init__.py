@@ -25,8 +25,9 @@ def learn(job: LearnerJob, stop: threading.Event, status: Status | None = None) 
 
     def attempt() -> None:
         with Cluster(job.topics.connection) as cluster:
-            if not _await_input(cluster, job, stop, status):
-                return
+            for option, topic in (("--topic", job.topics.input), ("--labels", job.settings.labels)):
+                if topic and not _await_topic(cluster, topic, option, job, stop, status):
+                    return
             job.topics.create(cluster)
         with ExitStack() as closing:
             Session(job, status, closing).run(stop)
@@ -38,14 +39,21 @@ def learn(job: LearnerJob, stop: threading.Event, status: Status | None = None) 
     outlasting(attempt, stop, on_outage)
 
 
-def _await_input(cluster: Cluster, job: LearnerJob, stop: threading.Event, status: Status) -> bool:
-    if cluster.describe(job.topics.input):
+def _await_topic(
+    cluster: Cluster,
+    topic: str,
+    option: str,
+    job: LearnerJob,
+    stop: threading.Event,
+    status: Status,
+) -> bool:
+    if cluster.describe(topic):
         return True
     if job.until_idle:
-        raise StreamsgdError(f"There is no topic {job.topics.input}. Check --topic.")
-    log.warning("There is no topic %s yet. Waiting for it.", job.topics.input)
+        raise StreamsgdError(f"There is no topic {topic}. Check {option}.")
+    log.warning("There is no topic %s yet. Waiting for it.", topic)
     while not stop.wait(_LOOK_FOR_TOPIC_S):
         status.alive_s = time.monotonic()
-        if cluster.describe(job.topics.input):
+        if cluster.describe(topic):
             return True
     return False

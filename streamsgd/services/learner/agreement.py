@@ -37,10 +37,14 @@ class Agreement:
 
     @property
     def is_begun(self) -> bool:
-        """Whether there is a model: until some message can be learned, nothing is committed."""
+        """Whether there is a model: nothing is committed until a row is learnable or waits."""
         if not (self._commands.proposal or self._commands.enrolled or self._has_learnable):
             holding = (o.partition for o in self._owners.values() if o.state.features.held.values)
             self._has_learnable = any(p.sample(SAMPLE_MESSAGES).is_learnable for p in holding)
+            self._has_learnable |= any(
+                o.state.join and o.join.waiting.rows and o.partition.awaited_row_ms
+                for o in self._owners.values()
+            )
             return self._has_learnable
         return True
 

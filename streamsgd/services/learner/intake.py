@@ -42,8 +42,7 @@ class Intake(Closing):
 
     def _fetch(self, timeout_s: float) -> None:
         for number, owner in self._owners.items():
-            # What a waiting partition can't learn yet is left in Kafka, and not in memory.
-            if owner.partition.is_blocked and owner.partition.unread:
+            if owner.is_full:
                 self._group.pause(number)
             else:
                 self._group.resume(number)

@@ -4,15 +4,17 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
 from streamsgd.engine.checkpoint import Checkpoint, Position, time_of
-from streamsgd.engine.log import Entry
+from streamsgd.engine.log import Batch, Entry
 from streamsgd.engine.partition import Partition, with_plan
-from streamsgd.engine.progress import Output, Progress
+from streamsgd.engine.progress import Output, Progress, rejections_of
 from streamsgd.errors import printable
 from streamsgd.formats.messages import Messages
+from streamsgd.join.state import JoinState
 from streamsgd.kafka.reader import GroupReader
 from streamsgd.kafka.writer import Writer
 from streamsgd.store import commands
@@ -25,6 +27,7 @@ _REFRESH_S = 60.0  # of an idle checkpoint, so that it stays near the end of the
 _HISTORY_S = 60.0
 _HISTORY_AFTER_PAUSE_S = 2.0  # where a feed has ended is a likely place to return to
 _WARN_S = 10.0
+_MOST_WAITING_BATCHES, _MOST_WAITING_OFFSETS, _MOST_WAITING_BYTES = 64, 50_000, 4 << 20
 
 
 class Decoding(NamedTuple):
@@ -44,7 +47,19 @@ def _fingerprint(state: Checkpoint) -> tuple[object, ...]:
     """Whatever else changes in a state, one of these changes with it."""
     at = state.position
     phase = state.features.plan is None, state.model.awaited is None, at.rewind is None
-    return at.next_offset, at.generation, at.origin, state.settings, state.features.revision, phase
+    join = state.join and (
+        state.join.waiting.clone(),
+        sum(state.join.decisions.audit.next_offsets.values()),
+    )
+    return (
+        at.next_offset,
+        at.generation,
+        at.origin,
+        state.settings,
+        state.features.revision,
+        phase,
+        join,
+    )
 
 
 class Owner:
@@ -80,6 +95,29 @@ class Owner:
         return self.state.position
 
     @property
+    def join(self) -> JoinState:
+        assert self.state.join
+        return self.state.join
+
+    @property
+    def fetched_offset(self) -> int:
+        unread = self.partition.unread
+        return unread[-1].next_offset if unread else self.position.next_offset
+
+    @property
+    def is_full(self) -> bool:
+        """Whether more of what it can't learn yet is better left in Kafka than in memory."""
+        partition = self.partition
+        if partition.awaited_row_ms is None:
+            return partition.is_blocked and bool(partition.unread)
+        held = [e.messages for e in partition.unread if isinstance(e, Batch) and e.messages]
+        return (
+            len(held) >= _MOST_WAITING_BATCHES
+            or self.fetched_offset - self.position.next_offset >= _MOST_WAITING_OFFSETS
+            or sum(int(messages.lengths.sum()) for messages in held) >= _MOST_WAITING_BYTES
+        )
+
+    @property
     def is_caught_up(self) -> bool:
         return self.end_offset is not None and self.position.next_offset >= self.end_offset
 
@@ -108,12 +146,20 @@ class Owner:
     def gather_rejections(self) -> None:
         """Copy them out of their fetches, each of which one bad message would keep in memory."""
         output = self.partition.output
-        records = list(output.rejections(self.number))
-        self._rejections += records
-        self.rejected_bytes += sum(map(len, records))
-        self._warn_of(output)
+        self._keep(output.rejections(self.number))
+        self._warn_of(self._topics.input, self.number, output.rejected)
         self._tell_changes(output)
         output.rejected.clear()
+
+    def reject(self, topic: str, partition: int, labels: Messages, reasons: list[str]) -> None:
+        """Messages of another topic."""
+        self._keep(rejections_of(labels, reasons, topic=topic, partition=partition))
+        self._warn_of(topic, partition, [(labels, reasons)])
+
+    def _keep(self, rejections: Iterable[bytes]) -> None:
+        records = list(rejections)
+        self._rejections += records
+        self.rejected_bytes += sum(map(len, records))
 
     def commit(self, reader: GroupReader, senders: Executor) -> None:
         """Publish the state as it is now. Learning goes on while it is being sent."""
@@ -186,14 +232,16 @@ class Owner:
             features.held.reported.extend(messages.offsets.tolist())
         return preview.output.rejected
 
-    def _warn_of(self, output: Output) -> None:
-        first = next(((m, reasons) for m, reasons in output.rejected if reasons), None)
+    def _warn_of(
+        self, topic: str, partition: int, rejected: list[tuple[Messages, list[str]]]
+    ) -> None:
+        first = next(((m, reasons) for m, reasons in rejected if reasons), None)
         if first and time.monotonic() - self._warned_s > _WARN_S:
             self._warned_s = time.monotonic()
-            others = sum(len(reasons) for _, reasons in output.rejected) - 1
+            others = sum(len(reasons) for _, reasons in rejected) - 1
             log.warning(
                 "%s[%d] offset %d: %s. Sent to %s%s.",
-                self._topics.input, self.number, first[0].offsets[0], printable(first[1][0]),
+                topic, partition, first[0].offsets[0], printable(first[1][0]),
                 self._topics.rejected, f", with {others:,} more" * bool(others),
             )  # fmt: skip
 

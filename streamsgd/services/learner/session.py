@@ -17,6 +17,7 @@ from streamsgd.services.learner.agreement import Agreement
 from streamsgd.services.learner.idle import IdleCheck
 from streamsgd.services.learner.intake import Intake
 from streamsgd.services.learner.job import LearnerJob, Status
+from streamsgd.services.learner.labels.joining import Joining
 from streamsgd.services.learner.owner import Owner
 from streamsgd.services.learner.takeover import Takeover
 from streamsgd.store.following import decoder_for
@@ -45,7 +46,13 @@ class Session:
         self._group = closing.enter_context(
             GroupReader(topics.connection, topics.prefix, topics.input)
         )
-        self._takeover = closing.enter_context(Takeover(job, self._store, decoder, self._senders))
+        self._joining = None
+        if job.settings.labels:
+            self._joining = closing.enter_context(Joining(job, self._store, decoder, self._owners))
+        joiner = self._joining.joiner if self._joining else None
+        self._takeover = closing.enter_context(
+            Takeover(job, self._store, decoder, self._senders, joiner)
+        )
         self._intake = closing.enter_context(Intake(self._group, decoder, self._owners))
         self._agreement = Agreement(job.settings, self._store, decoder, self._owners)
         self._idle = IdleCheck(self._store, self._owners)
@@ -60,6 +67,8 @@ class Session:
             self._follow_commands()
             self._intake.deliver(self._patience_s())
             self._learn()
+            if self._joining:
+                self._joining.step()
             self._commit_those_due()
         self._save(self._owners.values())
 
@@ -109,6 +118,8 @@ class Session:
             self._group.seek(owner.number, owner.position.next_offset)
             place = f"{self._job.topics.input}[{owner.number}]"
             log.info("Learning %s from offset %d.", place, owner.position.next_offset)
+        if owners and self._joining:
+            self._joining.welcome(owners)
         if owners:
             self._status.owners, self._status.outage = dict(self._owners), None
 
@@ -116,8 +127,11 @@ class Session:
 
     def _patience_s(self) -> float:
         """How long to wait for messages, which is not long if something else is about to happen."""
+        if self._joining and self._joining.is_behind:
+            return 0.0
         is_expecting = any(o.state.model.awaited or o.has_news for o in self._owners.values())
         is_expecting &= self._agreement.is_begun
+        is_expecting |= bool(self._joining and self._job.until_idle)
         return _SHORT_WAIT_S if is_expecting or self._takeover.is_pending else _IDLE_WAIT_S
 
     def _learn(self) -> None:
@@ -158,9 +172,14 @@ class Session:
         """Longer than asked with a backlog, or where checkpoints are dear. Zero is obeyed."""
         asked_s, owners = self._job.checkpoint_interval_s, self._owners.values()
         cost_s = sum(owner.packing_s + _SENDING_S for owner in owners if owner.has_news)
-        if all(owner.is_caught_up for owner in owners):
+        if all(owner.is_caught_up or self._is_waiting(owner) for owner in owners):
             return asked_s and max(asked_s, cost_s / _SHARE_CAUGHT_UP)
         return asked_s and max(asked_s, _BEHIND_S, cost_s / _SHARE_BEHIND)
+
+    def _is_waiting(self, owner: Owner) -> bool:
+        """For labels that are yet to come, which is no backlog."""
+        is_read = bool(self._joining and self._joining.has_read_all)
+        return is_read and owner.partition.awaited_row_ms is not None
 
     def _save(self, owners: Collection[Owner], archive: bool = True) -> None:
         """Commit and wait. To `archive` is to leave each state in the history too."""
@@ -178,6 +197,8 @@ class Session:
 
     def _is_finished(self) -> bool:
         if not self._job.until_idle or self._takeover.is_pending:
+            return False
+        if self._joining and not self._joining.is_idle:
             return False
         if not self._idle.is_reached_here() or self._choose_terms(at_once=True):
             return False

@@ -14,6 +14,7 @@ from concurrent.futures import Executor
 from streamsgd.engine.checkpoint import Checkpoint, Origin
 from streamsgd.engine.partition import Partition
 from streamsgd.formats.decoder import Decoder
+from streamsgd.join.joiner import Joiner
 from streamsgd.kafka.closing import Closing
 from streamsgd.kafka.writer import Writer
 from streamsgd.services.learner.gaps import bridge_gap
@@ -27,8 +28,14 @@ from streamsgd.store.model_store import ModelStore
 
 class Takeover(Closing):
     def __init__(
-        self, job: LearnerJob, store: ModelStore, decoder: Decoder, threads: Executor
+        self,
+        job: LearnerJob,
+        store: ModelStore,
+        decoder: Decoder,
+        threads: Executor,
+        joiner: Joiner | None,
     ) -> None:
+        self._joiner = joiner
         self._job, self._store, self._decoder, self._threads = job, store, decoder, threads
         self._writers: dict[int, Writer] = {}
         self._claimed: set[int] = set()
@@ -99,6 +106,7 @@ class Takeover(Closing):
             bases = history.bases(store, rollback.to, behind)
             for p in behind:
                 starts[p] = rollback.applied_to(bases[p].checkpoint if p in bases else new(p))
+                starts[p].keep_decisions(states[p])
         owners = []
         for p, start in starts.items():
             state = self._under_our_settings(start)
@@ -112,7 +120,10 @@ class Takeover(Closing):
         return owners
 
     def _under_the_plan(self, state: Checkpoint, log_start: int) -> Partition:
-        commands, partition = self._store.commands, Partition(state, self._decoder)
+        commands, partition = (
+            self._store.commands,
+            Partition(state, self._decoder, joiner=self._joiner),
+        )
         state.position.generation = commands.generation
         if commands.proposal and commands.plan and commands.plan != state.features.plan:
             self._job.settings.check_continues(commands.proposal.settings, commands.plan)
@@ -121,6 +132,18 @@ class Takeover(Closing):
 
     def _under_our_settings(self, stored: Checkpoint) -> Checkpoint:
         settings, state = self._job.settings, stored.clone()
+        has_only_waited = stored.join and not (
+            stored.join.outcomes.matches.counts or stored.features.plan
+        )
+        if has_only_waited and settings != stored.settings:  # perhaps by a wrong key
+            at = stored.position
+            return Checkpoint.new(
+                settings,
+                partition=at.partition,
+                origin=at.origin,
+                next_offset=at.first_offset,
+                first_offset=at.first_offset,
+            )
         settings.check_continues(stored.settings, self._store.commands.plan or stored.features.plan)
         state.settings = settings.model_copy(update={"loss": settings.loss or stored.settings.loss})
         return state

@@ -1,0 +1,1 @@
+"""The labels' topic, as a learner reads it ahead of the rows."""
