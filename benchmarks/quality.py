@@ -88,7 +88,7 @@ class Design(NamedTuple):
         x = np.where(np.isin(self.x, (0, 1)).all(axis=0), self.x, self.standardised)
         if not self.is_logistic:
             return self.loss(LinearRegression(tol=1e-14).fit(x, self.y).predict(x))
-        model = LogisticRegression(C=100, solver="newton-cholesky", tol=1e-10).fit(x, self.y)
+        model = LogisticRegression(alpha=0.01, solver="newton-cholesky", tol=1e-10).fit(x, self.y)
         return self.loss(model.decision_function(x))
 
 

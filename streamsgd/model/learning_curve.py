@@ -46,7 +46,7 @@ class LearningCurve:
     def as_merged(self, sums: Floats) -> Floats:
         """`sums` are of the latest rows, as the parts scored them."""
         traits, rows, sums = self._merge.loss.traits, sums.item(ROWS), sums.copy()
-        if not (self._fit and self._fit.deviance > 0 and sums[SCORED]):
+        if not (self._fit and self._fit.deviance > 0 and rows and sums[SCORED]):
             return sums
         place, baseline = (OWN_MODEL, OWN_BASELINE) if traits.link == "exp" else (MODEL, BASELINE)
         unit = 2.0 if traits.has_classes else 1.0

@@ -33,7 +33,7 @@ def test_an_estimator_passes_scikit_learn_s_checks(estimator):
         (Regressor(), LinearRegression(), Y),
         (
             Classifier(l2=0),
-            LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10),
+            LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10),
             LABELS,
         ),
     ],
@@ -152,7 +152,7 @@ def test_a_sparse_matrix_may_be_far_too_wide_to_fill_in(how):
 def test_class_weights_are_scikit_learn_s(class_weight):
     labels = np.where(Y > 1, "yes", "no")
     theirs = LogisticRegression(
-        C=np.inf, solver="newton-cholesky", tol=1e-10, class_weight=class_weight
+        alpha=0, solver="newton-cholesky", tol=1e-10, class_weight=class_weight
     )
     ours = Classifier(l2=0, class_weight=class_weight).fit(X, labels)
     np.testing.assert_allclose(ours.intercept_, theirs.fit(X, labels).intercept_, 1e-5)

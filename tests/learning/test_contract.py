@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from streamsgd.engine.settings import Settings
+from streamsgd.join.options import JoinOptions
 from tests.support.streams import Topic, as_messages, fit, generated, live, replayed
 
 LOSSES = ["squared", "logistic", "poisson", "huber", "quantile"]
@@ -107,12 +108,14 @@ VARIATIONS = {
     "window": 10,
     "max_terms": 4,
     "max_categories": 2,
+    "terms": "curve(x0)",
 }
 
 
-@pytest.mark.parametrize(
-    "option", sorted(Settings.model_fields.keys() - {"sparse", "updates", "forgetting"})
-)
+TESTED_ELSEWHERE = {"sparse", "updates", "forgetting", "timezone", *JoinOptions.model_fields}
+
+
+@pytest.mark.parametrize("option", sorted(Settings.model_fields.keys() - TESTED_ELSEWHERE))
 def test_every_setting_changes_the_result(option):
     frame = generated("squared", 1100).with_columns(
         w=1 + pl.int_range(1100) % 3, shop_id=pl.int_range(1100) % 5

@@ -93,7 +93,7 @@ def main() -> None:
         if name == "second-order":
             export_of(Published([states["live"]])).save(folder / "export.json")
     for name, (rows_of, options) in KINDS.items():
-        state = Topic(window=10, **options).send(rows_of(600)).partitions[0].state
+        state = Topic(window=10, **options).send(rows_of(1200)).partitions[0].state
         (folder / f"{name}-live.json.zst").write_bytes(state.to_bytes())
         reports[f"{name}-live"] = {field: told_by(state)[field] for field in REPORTED}
         export_of(Published([state])).save(folder / f"export-{name}.json")
