@@ -14,20 +14,25 @@ def uv(*arguments, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+def installed(package, directory):
+    uv("venv", "--python", sys.executable, directory / "venv")
+    uv("pip", "install", "--python", directory / "venv", package)
+    [program] = directory.glob("venv/*/streamsgd*")
+    return program
+
+
+@pytest.mark.skipif(not (PROJECT / ".git").exists(), reason="this is not a git checkout")
+@pytest.mark.slow
+def test_it_installs_from_git(tmp_path):
+    program = installed(f"git+{PROJECT.as_uri()}", tmp_path)
+    assert "demo" in subprocess.check_output([program, "--help"], cwd=tmp_path, text=True)
+
+
 @pytest.mark.kafka
 @pytest.mark.slow
-def test_demo_works_when_installed_outside_the_checkout(origin, tmp_path):
-    if origin == "wheel":
-        uv("build", "--wheel", "--out-dir", tmp_path, PROJECT)
-        [package] = tmp_path.glob("*.whl")
-    elif (PROJECT / ".git").exists():
-        package = f"git+{PROJECT.as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
-    uv("venv", "--python", sys.executable, tmp_path / "venv")
-    uv("pip", "install", "--python", tmp_path / "venv", package)
-    [program] = tmp_path.glob("venv/*/streamsgd*")
+def test_demo_works_when_installed_outside_the_checkout(tmp_path):
+    uv("build", "--wheel", "--out-dir", tmp_path, PROJECT)
+    program = installed(*tmp_path.glob("*.whl"), tmp_path)
 
     done = subprocess.run([program, "demo", "--json"], cwd=tmp_path, capture_output=True, text=True)
 

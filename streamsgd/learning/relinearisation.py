@@ -116,9 +116,10 @@ class Relinearisation:
                 break
             reach = self._reach(theta, step, *prior)
             theta += reach * step
-            if steps == _MOST_STEPS:  # the whole step, which would be served, may be wild
+            if steps == _MOST_STEPS or not reach:  # the whole step, to be served, may be wild
                 responses -= (1 - reach) * moves
                 fresh = self._factor_of(responses, weights)
+                break
         if np.isfinite(fresh.triangle).all():
             fresh.drop_rounding()
             self._factor.triangle[:] = fresh.triangle

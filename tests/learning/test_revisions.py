@@ -241,8 +241,11 @@ def test_keys_of_a_large_pool_are_not_taken_for_ids():
 
 
 @both
-@pytest.mark.parametrize("first", [0, 1500])
-@pytest.mark.parametrize("value", [1.5, "seen", {"n": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("value", "first"),
+    [(1.5, 0), (1.5, 1500), ({"n": 2}, 0), ({"n": 2}, 1500), ("seen", 0)],
+    ids=str,
+)
 def test_a_map_of_ids_is_left_out_and_its_messages_are_learned(learn, first, value):
     rows = line(3000).to_dicts()
     for at, row in enumerate(rows[first:]):

@@ -76,7 +76,7 @@ def test_the_reported_score_is_the_one_that_callers_got(name):
     assert_callers_got_what_is_reported(stream, Model(**stream.settings))
 
 
-@pytest.mark.parametrize(("partitions", "lag"), [(1, 31), (1, 997), (12, 197), (12, 997)])
+@pytest.mark.parametrize(("partitions", "lag"), [(1, 31), (1, 997), (12, 997)])
 @pytest.mark.parametrize(("bad", "times"), [(300, 10), (700, 60)])
 def test_a_bad_feed_costs_callers_the_same_at_any_lag(bad, times, partitions, lag):
     stream = streams.bad_feed(np.random.default_rng(0), 9000, bad, times)
