@@ -15,16 +15,16 @@ class Decoder:
     """Safe to call from several threads."""
 
     def __init__(self, registry: Registry | None = None) -> None:
-        self._registry = registry
+        self.registry = registry
 
     def decode(self, messages: Messages) -> Table:
         """A bad message raises nothing, though the registry may."""
         bodies, schema_ids = unframe(messages)
         is_json = messages.lengths != TOMBSTONE
         tombstones, parts, unknown_ids = np.flatnonzero(~is_json).tolist(), [], set()
-        if self._registry:
+        if self.registry:
             for schema_id, rows in rows_by_schema(schema_ids):
-                if (registered := self._registry.lookup(schema_id)) is None:
+                if (registered := self.registry.lookup(schema_id)) is None:
                     unknown_ids.add(schema_id)
                 elif registered.format != "JSON":
                     is_json[rows] = False
@@ -37,7 +37,7 @@ class Decoder:
         for row, fault in table.faults.items():
             if (schema_id := schema_ids.item(row)) in unknown_ids:
                 blamed[row] = f"the Schema Registry knows no schema with the id {schema_id}"
-            elif schema_id != UNFRAMED and not self._registry:
+            elif schema_id != UNFRAMED and not self.registry:
                 blamed[row] = (
                     "the message has a Schema Registry's prefix: if it is Avro, give "
                     f"--schema-registry URL (read as JSON, {fault})"

@@ -31,6 +31,7 @@ from streamsgd.learning.scoring import (
 )
 from streamsgd.learning.terms import Term, Terms
 from streamsgd.model.effects import effects_of
+from streamsgd.model.joins import first_wait
 from streamsgd.model.published import Published
 from streamsgd.model.uncertainty import Known, Uncertainty, known_of
 from streamsgd.sources.source import Notation
@@ -160,7 +161,8 @@ def require_rows(model: Published) -> Published:
     """A model that has learned nothing, as after a rollback to the start, would only say 0."""
     if not model.learner.rows:
         raise StreamsgdError(
-            f"Version {model.version} has learned no row, so it can't predict. Send it messages, "
+            first_wait(model.checkpoints)
+            or f"Version {model.version} has learned no row, so it can't predict. Send it messages, "
             "or roll back to a version that `streamsgd history` lists."
         )
     return model

@@ -31,6 +31,8 @@ class JoinReport(BaseModel):
     labels_before_rows: int
     labels_unmatched: int
     labels_rejected: int
+    recent_share_unmatched: float | None = None  # of the labels, once there are enough to tell
+    is_wait_short: bool = False
     delays_s: dict[str, float]
     is_silent: bool
     last_label_time: str | None  # while it is silent
@@ -73,7 +75,12 @@ def join_report(checkpoints: Sequence[Checkpoint]) -> JoinReport | None:
     )
     spans = [span for own in states for span in own.outcomes.matches.counts if span < end]
     last = max(spans, default=0) + 1
-    report.advice = [*_advice(report, delays, *_labels(states, max(last - _RECENT_SPANS, 1), end))]
+    labels, unmatched = _labels(states, max(last - _RECENT_SPANS, 1), end)
+    if labels >= _FEWEST_LABELS:
+        report.recent_share_unmatched = unmatched / labels
+        are_near_the_end = delays[:2].sum() > _MANY_NEAR_THE_END * delays.sum()
+        report.is_wait_short = bool(are_near_the_end and unmatched > _MANY_UNMATCHED * labels)
+    report.advice = [*_advice(report)]
     return report
 
 
@@ -96,12 +103,22 @@ def silence(topic: str, last_label_time: str | None) -> str:
     return f"No label has come to {topic} {since}, though rows go on. Learning waits for labels."
 
 
-def _advice(report: JoinReport, delays: Ints, labels: int, unmatched: int) -> Iterator[str]:
+def first_wait(checkpoints: Sequence[Checkpoint]) -> str | None:
+    """Why a model has learned nothing, if that is for want of labels."""
+    if not (report := join_report(checkpoints)) or not report.rows_waiting:
+        return None
+    return (
+        f"Nothing is learned yet: {report.rows_waiting:,} rows wait for their labels in "
+        f"{report.topic}, for up to {checkpoints[0].settings.wait} each."
+    )
+
+
+def _advice(report: JoinReport) -> Iterator[str]:
     if report.is_silent:
         yield silence(report.topic, report.last_label_time)
-    if labels >= _FEWEST_LABELS and unmatched > _MANY_UNMATCHED * labels:
-        lately = f"Lately {unmatched / labels:.0%} of the labels were taken by no row"
-        if delays[:2].sum() > _MANY_NEAR_THE_END * delays.sum():
+    if (unmatched := report.recent_share_unmatched or 0) > _MANY_UNMATCHED:
+        lately = f"Lately {unmatched:.0%} of the labels were taken by no row"
+        if report.is_wait_short:
             yield (
                 f"{lately}, and many others only just came in time, so --wait "
                 f"{spelled_duration(round(report.wait_s * 1000))} cuts some off. Begin another "

@@ -22,6 +22,7 @@ from streamsgd.learning.optimizer import Estimate, Problem
 from streamsgd.learning.rival import Rival
 from streamsgd.learning.tracker import Tracker
 from streamsgd.learning.trials import Trials, win_together
+from streamsgd.model.joins import first_wait
 from streamsgd.model.leaks import likely_leak
 from streamsgd.model.learning_curve import LearningCurve
 from streamsgd.model.recent import recent_sums
@@ -247,6 +248,8 @@ class Published:
         return vetted(self._convergence(), faults, self.leak)
 
     def _convergence(self) -> Verdict:
+        if not self.learner.rows and (reason := first_wait(self.checkpoints)):
+            return Verdict("learning", reason)
         if not self.knows_loss:
             return Verdict("learning", "The target has had one value so far. Name the --loss.")
         if not self.is_live:

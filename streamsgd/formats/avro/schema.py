@@ -50,6 +50,9 @@ class Schema:
         return table.without(faults) if faults else table, irregular
 
     def fields(self, body: bytes) -> Fields:
+        return flatten(self.record(body))
+
+    def record(self, body: bytes) -> dict[str, Any]:
         stream = io.BytesIO(body)
         try:
             record = self._read(stream, self._record)
@@ -59,7 +62,7 @@ class Schema:
             raise UnreadableError(_mismatch(unread))
         if not isinstance(record, dict):
             raise UnreadableError("the message is a bare Avro value, not a record")
-        return flatten(record)
+        return record
 
 
 schema_of = lru_cache(maxsize=256)(Schema)
