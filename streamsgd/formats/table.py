@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from streamsgd.compiled import Bytes, Codes, Floats, Ints, kernel
+from streamsgd.compiled import Bytes, Codes, Flags, Floats, Ints, kernel
 from streamsgd.errors import StreamsgdError
 from streamsgd.formats.binary import packed
 from streamsgd.formats.text import spelled
@@ -38,6 +38,10 @@ class Texts:
     def encoded(self, indexes: Ints) -> tuple[Bytes, Ints, Ints]:
         """A buffer with those texts in UTF-8, and their starts and lengths there."""
         return packed([text.encode() for text in self.take(indexes)])
+
+    def were_strings(self, indexes: Ints) -> Flags | None:
+        """Rather than booleans, long integers or lists. None where that is no longer known."""
+        return None
 
 
 class MoreTexts(Texts):

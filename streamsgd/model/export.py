@@ -162,8 +162,8 @@ def require_rows(model: Published) -> Published:
     if not model.learner.rows:
         raise StreamsgdError(
             first_wait(model.checkpoints)
-            or f"Version {model.version} has learned no row, so it can't predict. Send it messages, "
-            "or roll back to a version that `streamsgd history` lists."
+            or f"Version {model.version} has learned no row, so it can't predict. Send it "
+            "messages, or roll back to a version that `streamsgd history` lists."
         )
     return model
 

@@ -96,8 +96,11 @@ class _Tokens(Texts):
         spans = self._spans[indexes]
         if not loop.are_literal(self._data, spans):
             return super().encoded(indexes)
-        quotes = self._data[spans[:, loop.START]] == ord('"')
+        quotes = self.were_strings(indexes)
         return self._data, spans[:, loop.START] + quotes, spans[:, loop.LENGTH] - 2 * quotes
+
+    def were_strings(self, indexes: Ints) -> Flags:
+        return np.asarray(self._data[self._spans[indexes, loop.START]] == ord('"'))
 
     @cached_property
     def all(self) -> list[str]:
