@@ -153,8 +153,11 @@ class Model:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """In the order of `predict_many`'s columns, if there are more than two."""
-        return (self._origin or self._stream.scorer()).classes
+        """Of two, the negative and the positive; of more, as in `predict_many`'s columns."""
+        if many := (self._origin or self._stream.scorer()).classes:
+            return many
+        plan = self._stream.state.features.plan or self._stream.published().plan
+        return plan.labels or ()
 
     @property
     def settings(self) -> Settings:

@@ -12,6 +12,7 @@ from streamsgd.engine.progress import Curves
 from streamsgd.errors import printable
 from streamsgd.model.published import Published
 from streamsgd.model.report import Fit, Report, report_of
+from streamsgd.terms.text import LINEAR, parsed
 
 log = logging.getLogger("streamsgd")
 
@@ -75,14 +76,11 @@ def _effects(report: Report, predicted: str) -> Iterable[str]:
     def kind(name: str) -> str:
         if (column := report.columns.get(name)) and column.categories:
             return f"{column.categories:,} {'labels' if column.kind == 'bag' else 'categories'}"
-        return (
-            "line"
-            if name in next(iter(_fits(report).values())).coefficients
-            else "curve"
-            if column
-            else "cross"
-        )
+        if name in next(iter(_fits(report).values())).coefficients:
+            return "line"
+        return "curve" if (name,) in terms else "crossed" if column else "cross"
 
+    terms = {term.columns for term in parsed(report.terms or LINEAR)}
     rows = [
         [name, f"{float(f'{effect:.3g}'):,g}", kind(name)]
         for name, effect in report.effects.items()

@@ -2,6 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,33 +14,50 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from streamsgd.engine.progress import Curves
+from streamsgd.errors import printable
 from streamsgd.learning.scores import CURVE_ROWS
-from streamsgd.model.export import export_of
-from streamsgd.model.pictures import Curve, HeatMap, pictures_of
+from streamsgd.model.export import Export, export_of
+from streamsgd.model.pictures import MOST_CLASSES, Curve, HeatMap, pictures_of
 from streamsgd.model.predictor import Predictor
 from streamsgd.model.published import Published
 
 _SMALLEST, _LARGEST = 1e-16, 1e100  # a logarithmic axis has no zero, and Matplotlib's has an end
-_ACROSS, _MOST_PANELS, _LONGEST_TEXT = 3, 90, 48
+_ACROSS, _MOST_PANELS, _MOST_FOR_CLASSES, _LONGEST_TEXT = 3, 90, 18, 36
+Panel = tuple[list[str], Callable[[Axes], None]]  # the lines of its title, and what draws it
 
 
 @rc_context({"axes.spines.top": False, "axes.spines.right": False})
 def draw(curves: Curves, model: Published, path: Path) -> None:
-    pictures = pictures_of(Predictor(export_of(model, False))) if model.plan.terms else []
-    panels = [(p, title) for p in pictures for title in getattr(p, "slices", [""])][:_MOST_PANELS]
+    most = _MOST_FOR_CLASSES if model.classes else _MOST_PANELS
+    panels = [*islice(_panels(export_of(model, False)), most)] if model.plan.terms else []
     rows = math.ceil(len(panels) / _ACROSS)
     figure = Figure(figsize=(11, 4 + 3 * rows), layout="constrained")
     grid = figure.add_gridspec(1 + bool(rows), height_ratios=[4, 3 * rows][: 1 + bool(rows)])
     _progress(figure.add_subfigure(grid[0]), curves, model.epsilon)
     terms = figure.add_subfigure(grid[1]) if rows else figure
-    for place, (picture, title) in enumerate(panels, start=1):
+    for place, (title, paint) in enumerate(panels, start=1):
         axes = terms.add_subplot(rows, _ACROSS, place)
-        axes.set_title("\n".join(map(_plain, filter(None, (picture.name, title)))), fontsize=10)
+        axes.set_title("\n".join(map(_plain, filter(None, title))), fontsize=9)
         axes.tick_params(labelsize=8)
-        _curve(axes, picture) if isinstance(picture, Curve) else _heat_map(axes, picture, title)
+        paint(axes)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # of a script that the font lacks
         figure.savefig(path, dpi=130)
+
+
+def _panels(export: Export) -> Iterator[Panel]:
+    """Classes share a curve's panel. Their crosses, which take one each, come after the curves."""
+    scores = dict(islice((export.classes or {"": export}).items(), MOST_CLASSES))
+    terms = [*zip(*(pictures_of(Predictor(own)) for own in scores.values()), strict=True)]
+    terms.sort(key=lambda own: len(own) > 1 and isinstance(own[0], HeatMap))
+    for own in terms:
+        pictures = dict(zip(map(printable, scores), own, strict=True))
+        if curves := {label: one for label, one in pictures.items() if isinstance(one, Curve)}:
+            yield [own[0].name], partial(_curves, curves)
+        for label, one in pictures.items():
+            if isinstance(one, HeatMap):
+                for title in islice(one.slices, 1 if label else None):
+                    yield [one.name, label, title], partial(_heat_map, one, title)
 
 
 def _plain(text: str, most: int = _LONGEST_TEXT) -> str:
@@ -45,16 +65,19 @@ def _plain(text: str, most: int = _LONGEST_TEXT) -> str:
     return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
 
 
-def _curve(axes: Axes, curve: Curve) -> None:
+def _curves(curves: dict[str, Curve], axes: Axes) -> None:
+    for curve in curves.values():
+        axes.plot(curve.x, curve.y)
+        if curve.reach:
+            ends = np.subtract(curve.y, curve.reach), np.add(curve.y, curve.reach)
+            axes.fill_between(curve.x, *ends, alpha=0.2, linewidth=0)
+    if len(curves) > 1:
+        axes.legend(axes.lines, [_plain(label, 16) for label in curves], fontsize=7, frameon=False)
     axes.axhline(0, color="gray", linewidth=0.6)
-    axes.plot(curve.x, curve.y)
-    if curve.reach:
-        ends = np.subtract(curve.y, curve.reach), np.add(curve.y, curve.reach)
-        axes.fill_between(curve.x, *ends, alpha=0.2, linewidth=0)
     axes.set(xlabel=_plain(curve.name), ylabel="effect")
 
 
-def _heat_map(axes: Axes, heat: HeatMap, title: str) -> None:
+def _heat_map(heat: HeatMap, title: str, axes: Axes) -> None:
     largest = np.abs(np.nan_to_num([*heat.slices.values()])).max() or 1.0
     cells = axes.pcolormesh(heat.slices[title], cmap="RdBu", vmin=-largest, vmax=largest)
     axes.figure.colorbar(cells).ax.tick_params(labelsize=8)

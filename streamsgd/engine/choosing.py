@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamsgd.compiled import Flags, Floats, Ints
 from streamsgd.engine.log import EpochStart
 from streamsgd.engine.planning import Sample
 from streamsgd.engine.sampling import Log, have, head_of, head_of_replay, opening
@@ -21,6 +22,7 @@ from streamsgd.features.encoder import Encoder
 from streamsgd.features.plan import Plan, decide
 from streamsgd.formats.table import Table, stacked
 from streamsgd.learning.examples import Examples, Feature
+from streamsgd.learning.terms import Terms
 from streamsgd.terms.sample import TermSample
 
 log = logging.getLogger("streamsgd")
@@ -36,7 +38,8 @@ class _Stage(NamedTuple):
     ends: dict[int, int]
     plan: Plan | None  # without terms
     examples: Examples | None
-    is_final: bool
+    starts: list[int]  # each partition's first example
+    is_largest: bool
 
 
 class Chooser:
@@ -61,29 +64,30 @@ class Chooser:
             return None
         while stage := self._stage(plan, logs):
             if stage.plan and stage.examples and len(stage.examples) >= _FEWEST_EXAMPLES:
-                chosen = self._chosen(plan, stage.plan, stage.examples, len(logs))
-                return chosen.model_copy(update={"sampled": stage.size, "is_final": stage.is_final})
-            self._tried = 0 if stage.is_final else stage.size
-            self._starts |= stage.ends if stage.is_final else {}
+                chosen, is_enough = self._chosen(plan, stage)
+                is_final = is_enough or stage.is_largest
+                return chosen.model_copy(update={"sampled": stage.size, "is_final": is_final})
+            self._tried = 0 if stage.is_largest else stage.size
+            self._starts |= stage.ends if stage.is_largest else {}
             if not stage.ends:
                 break
         return None
 
     def _stage(self, present: Plan | None, logs: Sequence[Log]) -> _Stage | None:
-        """The first sample that is enough, or else the largest; if that is not the last one."""
+        """The first sample that may be enough, or else the largest; if that is not the last one."""
         logs = [own.since(self._starts.get(p, 0)) for p, own in enumerate(logs)]
         size = max(2 * present.sampled if present else 0, 2 * self._tried, _FIRST_MESSAGES)
         while have(logs, size):
             head = head_of(logs, size)
-            is_final = size >= MOST_MESSAGES or head.is_all
-            is_last = is_final or not have(logs, 2 * size)
+            is_largest = size >= MOST_MESSAGES or head.is_all
+            is_last = is_largest or not have(logs, 2 * size)
             if is_last or size >= _ENOUGH_EXAMPLES:
                 table = stacked(head.tables)
                 plan = self._guessed(table, present)
-                examples = _examples(table, plan, self._settings) if plan else None
-                is_final |= bool(plan and examples and _is_enough(examples, plan))
-                if is_last or is_final:
-                    return _Stage(size, head.ends, plan, examples, is_final)
+                examples, rows = _examples(table, plan, self._settings) if plan else (None, ())
+                if is_last or (plan and examples and _is_enough(examples.target, plan)):
+                    starts = np.searchsorted(rows, head.starts).tolist()
+                    return _Stage(size, head.ends, plan, examples, starts, is_largest)
             size *= 2
         return None
 
@@ -95,16 +99,20 @@ class Chooser:
                 return sample.plan
         return present
 
-    def _chosen(
-        self, present: Plan | None, plan: Plan, examples: Examples, partitions: int
-    ) -> Plan:
+    def _chosen(self, present: Plan | None, stage: _Stage) -> tuple[Plan, bool]:
+        """And whether its steady rows were enough. They are not while a partition ends upset."""
+        plan, examples, starts = stage.plan, stage.examples, stage.starts
+        assert plan and examples
         try:
-            return _with_terms(plan, examples, self._settings, partitions)
+            terms, is_steady = _choice(plan, examples, self._settings, len(starts), starts)
         except UsageError as error:
             if not (present and present.terms):
                 raise
             log.warning("The terms stay as they are. %s", error)
-            return present
+            return present, _is_enough(examples.target, plan)
+        ends_steady = is_steady[np.subtract(starts, 1)].all()
+        is_enough = bool(ends_steady) and _is_enough(examples.target[is_steady], plan)
+        return plan.model_copy(update={"terms": terms}), is_enough
 
 
 def _contradicts(guess: Plan, present: Plan) -> bool:
@@ -121,32 +129,33 @@ def plan_for_dataset(record: EpochStart, tables: Sequence[Table], settings: Sett
     settings.check_against(record.columns)
     plan, _ = decide(record.columns, settings, settings.loss, whole=True)
     table = stacked(tables)
-    chosen = _with_terms(plan, _examples(table, plan, settings), settings, record.partitions)
-    return chosen.model_copy(update={"sampled": table.rows, "is_final": True})
+    terms, _ = _choice(plan, _examples(table, plan, settings)[0], settings, record.partitions)
+    return plan.model_copy(update={"terms": terms, "sampled": table.rows, "is_final": True})
 
 
-def _is_enough(examples: Examples, plan: Plan) -> bool:
-    rarer = min(examples.target.sum(), (1 - examples.target).sum()) if plan.labels else np.inf
-    return len(examples) >= _ENOUGH_EXAMPLES and rarer >= _ENOUGH_OF_A_CLASS
+def _is_enough(target: Floats, plan: Plan) -> bool:
+    rarer = min(target.sum(), (1 - target).sum()) if plan.labels else np.inf
+    return len(target) >= _ENOUGH_EXAMPLES and rarer >= _ENOUGH_OF_A_CLASS
 
 
-def _examples(table: Table, plan: Plan, settings: Settings) -> Examples:
-    """With one code for each feature, though it came in several batches."""
-    examples = Encoder(settings, plan, {}, plan.numbers).encode(table).examples
-    firsts: dict[Feature, int] = {}
+def _examples(table: Table, plan: Plan, settings: Settings) -> tuple[Examples, Ints]:
+    """With one code for each feature, though it came in several batches; and each one's row."""
+    found = Encoder(settings, plan, {}, plan.numbers).encode(table)
+    examples, firsts = found.examples, dict[Feature, int]()
     codes = np.zeros(max(examples.features, default=0) + 1, np.int64)
     codes[[*examples.features]] = [firsts.setdefault(f, c) for c, f in examples.features.items()]
-    return (
-        replace(examples, codes=codes[examples.codes[: examples.bounds[-1]]])
-        if firsts
-        else examples
-    )
+    if firsts:
+        examples = replace(examples, codes=codes[examples.codes[: examples.bounds[-1]]])
+    return examples, found.rows
 
 
-def _with_terms(plan: Plan, examples: Examples, settings: Settings, partitions: int) -> Plan:
+def _choice(
+    plan: Plan, examples: Examples, settings: Settings, partitions: int, starts: Sequence[int] = ()
+) -> tuple[Terms, Flags]:
     from streamsgd.terms.choosing import choose  # with SciPy, which is slow to import
 
     assert settings.terms
+    plan.check_terms(settings.named_in_terms or ())
     # Each partition keeps the square of them, and a server holds all partitions.
     most_cells = settings.max_terms or int(
         _MOST_COEFFICIENTS * min(_FEW_PARTITIONS / partitions, 1) ** 0.5
@@ -164,5 +173,7 @@ def _with_terms(plan: Plan, examples: Examples, settings: Settings, partitions: 
         plan.cycles,
         most_cells,
         settings.quantile or 0.5,
+        times=[name for name, role in plan.roles.items() if role.derived and role.derived.form],
+        starts=starts,
     )
-    return plan.model_copy(update={"terms": choose(given, settings.terms)})
+    return choose(given, settings.terms)

@@ -48,6 +48,7 @@ class Log(NamedTuple):
 
 class StreamHead(NamedTuple):
     tables: list[Table]
+    starts: list[int]  # each partition's first row among all of theirs
     ends: dict[int, int]  # the offset after each partition's part
     is_all: bool  # whether more would be too much, or only repeat a replay's rows
 
@@ -62,8 +63,9 @@ def head_of(logs: Sequence[Log], size: int) -> StreamHead:
     """At most so many offsets in all, shared out as evenly as the partitions allow."""
     sizes = np.array([own.size for own in logs])
     share = bisect_right(range(1, size + 1), size, key=lambda each: sizes.clip(max=each).sum())
-    batches, ends, repeats = list[Batch](), dict[int, int](), False
+    batches, starts, ends, repeats = list[Batch](), list[int](), dict[int, int](), False
     for partition, own in enumerate(logs):
+        starts.append(sum(batch.table.rows for batch in batches))
         datasets = set[str]()
         for entry in own.first(share):
             if record := _start_in(entry):
@@ -76,7 +78,7 @@ def head_of(logs: Sequence[Log], size: int) -> StreamHead:
     values = sum(int((batch.table.ends - batch.table.starts).sum()) for batch in batches)
     size_bytes = sum(int(batch.messages.lengths.sum()) for batch in batches if batch.messages)
     is_all = repeats or values >= ENOUGH_VALUES or size_bytes >= _ENOUGH_BYTES
-    return StreamHead([batch.table for batch in batches], ends, is_all)
+    return StreamHead([batch.table for batch in batches], starts, ends, is_all)
 
 
 def opening(logs: Sequence[Log]) -> EpochStart | None:

@@ -38,7 +38,8 @@ def validated[Options: BaseModel](kind: type[Options], values: Mapping[str, Any]
     except ValidationError as errors:
         error = errors.errors()[0]
         option = f"--{str(error['loc'][0]).replace('_', '-')}: " if error["loc"] else ""
-        raise UsageError(f"{option}{error['msg'].removeprefix('Value error, ')}.") from None
+        told = error["msg"].removeprefix("Value error, ")
+        raise UsageError(option + told + "." * (told[-1] not in ".?")) from None
 
 
 class Settings(Columns, JoinOptions):

@@ -18,7 +18,6 @@ from streamsgd.features.plan import (
     CATEGORY,
     FEW_NUMBERS,
     FEW_WORDS,
-    KEEPS_COMING,
     MAP,
     MAP_ROWS,
     NEW_KEYS,
@@ -28,10 +27,11 @@ from streamsgd.features.plan import (
     Plan,
     Role,
     as_float,
+    keeps_coming,
     label_key,
     objects_of,
 )
-from streamsgd.features.profile import MAX_MAGNITUDE, is_key_name
+from streamsgd.features.profile import MAX_MAGNITUDE, MOST_CLASSES, is_key_name
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.table import Cell
 from streamsgd.formats.text import is_marker
@@ -55,12 +55,12 @@ class Strays(State):
 
     count: int = 0
     judged_at: int = 0  # the rows that had come when they were last judged
-    leader: str = ""  # of a target: the commonest so far, by Boyer and Moore's majority vote
-    lead: int = 0
+    values: dict[str, int] = {}  # of a target: the commonest, as Misra and Gries (1982) count them
 
     def vote(self, label: str) -> None:
-        self.leader = self.leader if self.lead else label
-        self.lead += 1 if label == self.leader else -1
+        self.values[label] = self.values.get(label, 0) + 1
+        if len(self.values) > MOST_CLASSES:
+            self.values = {value: count - 1 for value, count in self.values.items() if count > 1}
 
     def are_too_many(self, share: float, rows: int) -> bool:
         """Whether they are over this share of all rows, or of the latest."""
@@ -138,12 +138,13 @@ class Inquiry:
             if (name := fault.field) and self.is_stray(fault):
                 strays = self._doubts.strays[name] = self._doubts.strays.get(name, Strays()).clone()
                 strays.count += 1
-                share = _tolerated(fault.value, rarer_share)
-                if name == self._columns.target and not self._plan.guesses_classes:
-                    share = STRAY_CLASSES * rarer_share
+                if is_class := name == self._columns.target and not self._plan.guesses_classes:
                     strays.vote(label_key(str(fault.value)))
-                is_due = _is_due(strays.count)
-                if is_due and (strays.are_too_many(share, rows) or strays.lead >= KEEPS_COMING):
+                if _is_due(strays.count) and (
+                    keeps_coming(max(strays.values.values(), default=0), rarer_share * rows)
+                    if is_class
+                    else strays.are_too_many(_tolerated(fault.value, rarer_share), rows)
+                ):
                     disproved.append(name)
         target = self._columns.target if self._columns.target in disproved else None
         roles = {name: CATEGORY for name in disproved if name != target}

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from functools import lru_cache
 from itertools import chain
@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from streamsgd.errors import StreamsgdError, quoted
+from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns, covers
 from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
 from streamsgd.features.profile import (
@@ -21,7 +21,7 @@ from streamsgd.features.profile import (
     is_date_name,
     is_key_name,
 )
-from streamsgd.features.times import Times, form_of
+from streamsgd.features.times import SMALLEST_TIME, Times, form_of
 from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.learning.terms import Terms
 from streamsgd.sources.source import Notation
@@ -29,10 +29,13 @@ from streamsgd.sources.source import Notation
 _OPPOSITES = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
 _FEW_CATEGORIES = 10  # so few are never taken for ids, however short the table
 FEW_WORDS, FEW_NUMBERS = 3, 20  # so few words, among more distinct numbers, stand for a lack of one
-STRAY_WORDS = 0.05  # the share of a numeric column that may be words
+STRAY_WORDS = (
+    0.05  # the share of a numeric column that may be words, or of a target that may be no class
+)
 MAP_ROWS, NEW_KEYS = 100, 0.97  # a map of ids is in so many rows, and so many of its keys are new
 STRAY_CLASSES = 0.01  # the values of a target that may be neither class, for each of the rarer
-KEEPS_COMING = 100  # the rows that make a third value a class, however rare it is
+_FEWEST_OF_A_RARER = 10  # rows of the rarer class, beside which a value can be a stray
+_FEWEST_OF_A_CLASS, _SURELY_A_CLASS = 4, 100  # rows of a third value
 FIRST_TEXT_ID = 2.0**60  # of a class; its numbers are taken to lie below
 
 
@@ -88,6 +91,14 @@ class Role(BaseModel):
         remedy = (_REMEDIES_WITH_TERMS if has_terms else _REMEDIES).get(self.reason)
         return f"{quoted(name)} {told}." + (f" {remedy}." if remedy else "")
 
+    def objection(self) -> str:
+        """Why a time, or a field that is left out, can't be in a term."""
+        if self.kind == "time" or self.reason is Reason.DATE:
+            return "is a time. Use its hour(), weekday() or season()."
+        if self.reason in (Reason.TEXT_ID, Reason.INTEGER_ID):
+            return f"is left out as {self.reason}. Name it in --numeric or --categorical to use it."
+        return f"is left out ({self.reason})."
+
 
 TEXT_ID = Role(kind="ignored", reason=Reason.TEXT_ID)
 CATEGORY = Role(kind="category")
@@ -103,6 +114,7 @@ class Plan(BaseModel):
     has_many_classes: bool = False  # and then no `labels`, as each partition meets them itself
     roles: dict[str, Role]
     is_guess: bool = False  # made from a stream's first messages, which later ones may disprove
+    third_class: str | None = None  # without which it would have had two, and a few strays
     guesses_classes: bool = False  # whether a target of numbers is merely taken for two classes
     revised: tuple[str, ...] = ()  # the fields, and the target, of which a guess was disproved
     terms: Terms | None = None  # once they are chosen, for a model with --terms
@@ -129,6 +141,24 @@ class Plan(BaseModel):
     @property
     def maps(self) -> list[str]:
         return [name for name, role in self.roles.items() if role.reason is Reason.MAP]
+
+    def check_terms(self, named: Iterable[str]) -> None:
+        """Refuse a term of a field that the model has, but not as that term needs it."""
+        made = derived_columns(self.roles)
+        for column in named:
+            part, _, name = column.removesuffix(")").partition("(")
+            if (role := self.roles.get(column)) and role.kind in ("ignored", "time"):
+                why = role.objection()
+            elif part in TIME_PARTS and name in self.roles and column not in {*made, *self.roles}:
+                column, role = name, self.roles[name]
+                why = (
+                    role.objection()
+                    if role.kind == "ignored"
+                    else f"is no time, so it has no {part}."
+                )
+            else:
+                continue
+            raise UsageError(f"In the terms, {quoted(column)} {why}")
 
     def revised_by(self, roles: Mapping[str, Role], target: str | None = None) -> Plan:
         """With these roles and, if the target is named, for a number or for more classes."""
@@ -173,7 +203,7 @@ def decide(
     values = math.inf if target.common is None else len(target.common)
     wants_classes = loss is not None and TRAITS[loss].has_classes
     wants_numbers = loss is not None and not wants_classes
-    labels = _labels(target, wants_classes)
+    labels, third = _labels(target, wants_classes)
     are_numbers = all(as_float(label) is not None for label in labels or [""])
     guesses_classes = loss is None and are_numbers and not whole
     has_many = labels is None and values > 2 and (wants_classes or not (loss or is_numeric))
@@ -200,6 +230,7 @@ def decide(
         loss=loss,
         labels=labels,
         has_many_classes=has_many,
+        third_class=third if has_many else None,
         roles=roles,
         is_guess=not whole,
         guesses_classes=guesses_classes,
@@ -296,16 +327,20 @@ def _role_under_terms(name: str, found: Profile, columns: Columns, whole: bool) 
     written = columns.named_in_terms
     asked = [part for part in (*TIME_PARTS, *BAGS) if f"{part}({name})" in (written or ())]
     bag = next((part for part in asked if part in BAGS), None if asked else found.bag)
-    is_named = name in (written or ())
+    is_named, is_text_time = name in (written or ()), found.times and not _is_numeric(found)
+    if asked and not (bag or found.times) and found.numbers and abs(found.mean) < SMALLEST_TIME:
+        return None  # an amount, of which `check_terms` refuses an hour
     # Whole texts that keep coming, such as titles, may each have an effect of their own.
     is_category = (is_named and not _is_numeric(found)) or (bag == "words" and found.are_names)
     if asked or (written is None and (bag or found.times)):
         if not bag:
             return _time_role(name, found, asked, columns, whole)
         return Role(kind="category" if is_category else bag, derived=Derivation(parts=(bag,)))
+    if is_named and is_text_time and found.distinct > MOST_CLASSES:
+        return Role(kind="ignored", reason=Reason.DATE)
     if is_category:
         return CATEGORY
-    if bag or (found.times and not _is_numeric(found)):
+    if bag or is_text_time:
         return Role(kind="number") if is_named else Role(kind="ignored", reason=Reason.NOT_IN_TERMS)
     if found.distinct == found.sampled or _is_unique(found):
         return None
@@ -377,20 +412,34 @@ def objects_of(name: str) -> list[str]:
     return [name[:end] for end, letter in enumerate(name) if letter == "."] if "." in name else []
 
 
-def _labels(target: Profile, are_wanted: bool) -> tuple[str, str] | None:
-    """The two classes, negative first, if all but a stray few of the values are one of two."""
+def keeps_coming(rows: int, rarer: float) -> bool:
+    """Whether a third value is a class, given its rows and those of the rarer of two."""
+    return rows >= _SURELY_A_CLASS or (rows >= _FEWEST_OF_A_CLASS and rows > STRAY_CLASSES * rarer)
+
+
+def _labels(target: Profile, are_wanted: bool) -> tuple[tuple[str, str] | None, str | None]:
+    """The two classes, if all but a stray few values are one of two; or the third that is none."""
+    are_classes = are_wanted or not _is_numeric(target)
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
-    for value, count in Counter(target.common or {}).most_common():
+    known = Counter(target.common or (target.leading if are_classes else {}))
+    blanks = known.pop("", 0)
+    for value, count in known.most_common():
         counts[spellings.setdefault(label_key(value), value)] += count
     if len(counts) < 2:
-        return None
-    (first, _), (second, rarer), *others = counts.most_common(3)
-    if others and others[0][1] >= KEEPS_COMING and (are_wanted or not _is_numeric(target)):
-        return None
-    strays = counts.total() - counts[first] - rarer
-    if strays > max(rarer * STRAY_CLASSES, rarer >= 10):
-        return None
+        return None, None
+    (first, _), (second, rarer), (third, rows), *_ = *counts.most_common(3), (None, 0)
+    total = counts.total() if target.common else target.sampled - blanks
+    tolerated = total * STRAY_WORDS if are_classes else rarer * STRAY_CLASSES
+    if total - counts[first] - rarer > max(tolerated, 1) * (rarer >= _FEWEST_OF_A_RARER):
+        return None, None
+    if are_classes and keeps_coming(rows, rarer):
+        return None, third
+    return _in_order(first, second, are_wanted, total), None
+
+
+def _in_order(first: str, second: str, are_wanted: bool, rows: int) -> tuple[str, str] | None:
+    """The negative class first, unless these are amounts."""
     if as_float(first) is None or as_float(second) is None:
         first, second = sorted((first, second), key=label_key)
         return first, second
@@ -400,7 +449,7 @@ def _labels(target: Profile, are_wanted: bool) -> tuple[str, str] | None:
     # Classes are numbered, as 1 and 2 or as 200 and 404. Nothing or 500 is an amount.
     low, high = float(first), float(second)
     are_codes = low.is_integer() and high.is_integer() and (low * high != 0 or high - low < 10)
-    return (first, second) if are_codes and counts.total() >= 10 else None
+    return (first, second) if are_codes and rows >= 10 else None
 
 
 def as_float(text: str) -> float | None:

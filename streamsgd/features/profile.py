@@ -31,7 +31,10 @@ _NO_WORDS = pl.Series(dtype=pl.String)
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _WORDED_DAY = rf"\d\d?\.?[- ]{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}}"
-_DATE = rf"(?i)^\s*(([a-z]+,? )?({_DAY}|{_WORDED_DAY})([ T,].*)?|\d\d?:\d\d:\d\d.*)\s*$"
+_OTHER_DAY = rf"{_MONTH} +\d\d? \d\d:\d\d.* \d{{4}}|\d{{4}}年\d\d?月\d\d?日\S*"
+_DATE = (
+    rf"(?i)^\s*(([a-z]+,? )?({_DAY}|{_WORDED_DAY}|{_OTHER_DAY})([ T,].*)?|\d\d?:\d\d:\d\d.*)\s*$"
+)
 _BASE64 = r"^([A-Za-z0-9+/]{4}){0,2}([A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)$"
 _ENDING = r"(?:^|[^a-zA-Z]|(?<=[a-z])(?=[A-Z]))(?i:{})$"
 _KEY_NAME = re.compile(
@@ -65,6 +68,7 @@ class Profile(BaseModel):
     deviation: float = 0.0
     reach: float | None = None  # from the mean, if some values are beyond it and so absurd
     common: dict[str, int] | None = {}  # every value with its count, or None if there are many
+    leading: dict[str, int] = {}  # of many, the commonest in the sample, if two make up most of it
     is_varied: bool = False  # whether its first values already have too many to be classes
     # The rest is known for text, and for numbers under a name such as an id has.
     sampled: int = 0
@@ -238,6 +242,8 @@ class _Survey:
             found.is_integer = distinct.str.contains(r"^\s*-?\d+\s*$").all()
             found.is_ascending = found.is_integer and as_numbers(sample)[0].is_sorted()
             found.looks_like = _likeness(distinct)
+            if found.common is None and found.distinct < found.sampled / 2:
+                found.leading = _leading(sample)
             if self._for_terms and found.numbers < found.present / 2:
                 self._probe(sample.gather_every(len(sample) // _PROBES + 1).to_list())
         if self._probes and found.numbers >= found.present / 2 and not is_key_name(self._name):
@@ -253,6 +259,15 @@ class _Survey:
             is_varied = found.distinct > min(found.sampled / 2, _PROBES / 8)
             found.bag = "words" if is_varied and not found.times and is_prose(texts) else None
             found.are_names = found.distinct <= found.sampled / 4 or are_names(texts)
+
+
+def _leading(sample: pl.Series) -> dict[str, int]:
+    counted = sample.alias("value").value_counts().top_k(_MOST_COMMON, by=["count", "value"])
+    counts = Counter[str]()
+    for value, count in counted.iter_rows():
+        counts[label_of(value)] += count
+    are_most = sum(count for _, count in counts.most_common(2)) > len(sample) / 2
+    return dict(sorted(counts.items())) if are_most else {}
 
 
 def _likeness(distinct: pl.Series) -> str | None:

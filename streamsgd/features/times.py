@@ -19,7 +19,7 @@ Form = Literal[
     "epoch",  # seconds since 1970; or milliseconds, microseconds or nanoseconds, by magnitude
     "days",  # since 1970
     "spreadsheet",  # days since 1899-12-30, and their fraction
-    "yyyymmdd",
+    "yyyymmdd",  # and perhaps hhmm or hhmmss
     "day-first",
     "month-first",
     "clock",  # only the time of day is known: there is no date, or it could be read either way
@@ -37,6 +37,10 @@ _WRITTEN = re.compile(
     (?:(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)?\s*(?:([ap])\.?m\.?)?
         \s*([a-z]{1,4})?\s*(?:([-+]\d\d?):?(\d\d)?)?(?:\[[\w/+-]+\])?)?""",
     re.VERBOSE | re.ASCII,
+)
+_REWRITINGS = (
+    (re.compile(r"^([a-z]{3},? [a-z]{3} \d\d?) (\d\d:.*) (\d{4})$"), r"\1 \3 \2"),  # C's ctime
+    (re.compile(r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일] ?"), r"\1-\2-\3 "),
 )
 _EITHER_WAY = re.compile(r"\D*\d\d?[-/]\d\d?[-/]")
 # Of a name's words. One word such as "placed" also says "time".
@@ -90,7 +94,8 @@ def _counted(number: float, form: Form, zone: tzinfo | None) -> datetime | None:
     if not number:  # as programs write "never"
         return None
     if form == "yyyymmdd":
-        return datetime.fromisoformat(f"{number:.15g}")
+        digits = f"{number:.15g}"
+        return datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}")
     for unit in (1, 1e3, 1e6, 1e9):
         if _FEWEST_SECONDS <= abs(number) / unit < _MOST_SECONDS:
             return datetime.fromtimestamp(number // unit, zone or UTC)
@@ -100,7 +105,10 @@ def _counted(number: float, form: Form, zone: tzinfo | None) -> datetime | None:
 def _of_text(text: str, form: Form, zone: tzinfo | None) -> datetime | None:
     if is_marker(text) or text in _NO_TIMES:
         return None
-    if found := _WRITTEN.fullmatch(" ".join(text.lower().split())):
+    plain = " ".join(text.lower().split())
+    for unusual, usual in _REWRITINGS:
+        plain = unusual.sub(usual, plain)
+    if found := _WRITTEN.fullmatch(plain.rstrip()):
         return _written(found.groups(), form)
     try:
         number = float(text)
@@ -181,7 +189,7 @@ def counted_times(name: str, numbers: Sequence[float]) -> Times | None:
         rises = sum(a <= b for a, b in pairwise(numbers)) >= _MOST * len(numbers)
         is_likely = is_named or rises or median(numbers) > _MOST_SECONDS
     else:
-        is_likely = is_named
+        is_likely = is_named or median(numbers) > _MOST_SECONDS
     years = range(1900 if form == "yyyymmdd" else 1990, 2100) if is_named else range(2010, 2040)
     found = [at for at in _moments(numbers, form) if at.year in years] if is_likely else []
     if len(found) < _MOST * len(numbers):
@@ -193,7 +201,8 @@ def form_of(usual: float) -> Form:
     """Of times that are numbers of this size. Day 30,000 is in 2052, or a spreadsheet's 1982."""
     if usual < _FEWEST_SECONDS:
         return "days" if usual < 30_000 else "spreadsheet" if usual < 1e6 else "yyyymmdd"
-    return "epoch"
+    has_clock = 1.9e11 < usual < 2.1e11 or 1.9e13 < usual < 2.1e13  # as epochs, 1976 or 2600
+    return "yyyymmdd" if has_clock else "epoch"
 
 
 def _moments(cells: Sequence[Cell], form: Form) -> list[datetime]:

@@ -22,6 +22,7 @@ from streamsgd.learning.scaler import COUNT
 # A model with terms also has each number's LOW and HIGH, beyond which it is flat.
 VALUE, FILL, REQUIRED, ABSENT_EFFECT, LOW, HIGH = range(6)
 LIMIT = FILL, 0  # of a score; the intercept is never missing, so its place is free
+_REACH = 0.5  # of the range that was learned: how far a plain line goes on past each end of it
 _ROWS_AT_ONCE = 1024  # that are given their cells
 
 
@@ -48,8 +49,17 @@ class ScoringTable:
             limit = self._score_limit(learner.largest_target, rows)
         self._tabulate(self._coordinates.to_terms(theta), limit)
         if (ends := learner.scaler.ends) is not None:
-            self.table[LOW:, : ends.shape[1]] = np.nan_to_num(ends)
+            low, high = np.nan_to_num(ends)
+            beyond = (high - low) * self._reaches
+            self.table[LOW:, : len(low)] = low - beyond, high + beyond
         return self.table
+
+    @cached_property
+    def _reaches(self) -> Floats:
+        """A line that a curve or cross may partly undo means nothing past their knots."""
+        layout = self._learner.layout
+        bent = layout.basis.numbers if layout.basis else ()
+        return np.array([0.0, *(_REACH * (name not in bent) for name in layout.numbers)])
 
     def refresh(self) -> Floats:
         """Fill it by the learner as it is now, which may since have learned live rows."""

@@ -18,6 +18,7 @@ from streamsgd.learning.posterior import Posterior
 from streamsgd.learning.scoring import FILL, VALUE
 from streamsgd.learning.terms import Axis, Term
 
+_ALL = 1 - 1e-6  # of the rows, but for rounding
 _RIDGE = 0.01  # so that columns which move together get no huge parts that cancel
 
 
@@ -93,10 +94,17 @@ def effects_of(learner: Learner, table: Floats) -> dict[str, Effect]:
     for name, portions in portions_of(layout, shares[layout.cells], values).items():
         mean = sum(float(p.mean) for p in portions) + (effects[name].mean if name in effects else 0)
         portions.sort(key=lambda portion: -len(portion.values))
+        finest, elsewhere = portions[0], 0.0
         if name in effects:  # its line or its categories join the finest portion
-            whole = portions[0].values + _plain(layout, table, portions[0].axes[0])
-            portions[0] = portions[0]._replace(values=whole)
-        effects[name] = Effect(mean, _deviation(portions, curvature, layout.cells.start))
+            plain = _plain(layout, table, finest.axes[0], effects[name].mean)
+            portions[0] = finest._replace(values=finest.values + plain)
+            # They also act in the rows that it leaves out, as a cross does the rarer labels.
+            if finest.shares.sum() < _ALL:
+                own = plain[finest.at]
+                within = float(finest.shares @ own**2 - (finest.shares @ own) ** 2)
+                elsewhere = max(effects[name].deviation ** 2 - within, 0.0)
+        deviation = _deviation(portions, curvature, layout.cells.start)
+        effects[name] = Effect(mean, math.hypot(deviation, math.sqrt(elsewhere)))
     return _ranked(effects)
 
 
@@ -111,11 +119,11 @@ def _of_categories(values: Floats, shares: Floats, missing: float) -> Effect:
     return Effect(mean, np.hypot.reduce((values - mean) * np.sqrt(shares)))
 
 
-def _plain(layout: Layout, table: Floats, axis: Axis) -> Floats:
-    """What a column's line or categories add along an axis, less what its absence does."""
+def _plain(layout: Layout, table: Floats, axis: Axis, usual: float) -> Floats:
+    """What a column's line or categories add along an axis, less what they do on average."""
     if axis.labels:
         slots = [layout.slot((axis.column, label)) for label in axis.labels]
-        return np.asarray(table[VALUE, slots] - table[FILL, layout.unseen_places[axis.column]])
+        return np.asarray(table[VALUE, slots] - usual)
     slope, mean = table[[VALUE, FILL], layout.number_slots[axis.column]]
     return np.asarray(slope * (np.append(axis.knots, mean)[: axis.size] - mean))
 

@@ -16,7 +16,7 @@ from streamsgd.model.predictor import Predictor
 from streamsgd.model.uncertainty import NORMAL
 
 _FAR = 0.001  # the share of the rows at either end of a curve, which would squeeze the rest
-_POINTS, _MOST_LABELS, _SLICES, _MOST_CLASSES = 16, 24, 4, 6
+_POINTS, _MOST_LABELS, _SLICES, MOST_CLASSES = 16, 24, 4, 6
 
 
 @dataclass
@@ -52,7 +52,7 @@ def pictures_of(predictor: Predictor) -> list[Curve | HeatMap]:
                 replace(one, name=f"{one.name}: {printable(label)}")
                 for one in pictures_of(Predictor(classes[label]))
             ]
-            for label in islice(classes, _MOST_CLASSES)
+            for label in islice(classes, MOST_CLASSES)
         ]
         return [picture for of_a_term in zip(*each, strict=True) for picture in of_a_term]
     layout, table, export = predictor.layout, predictor.table, predictor.export

@@ -220,6 +220,11 @@ def _notes(
         )
     if model.plan.revised:
         yield f"A guess was wrong, so there is a new plan: {'; '.join(model.plan.revisions())}."
+    if third := model.plan.third_class:
+        yield (
+            f"{quoted(settings.target)} has more than two classes, since {quoted(third)} keeps "
+            "coming. If that is a mistake in the data, correct it or leave its rows out."
+        )
     if len(model.roles) >= MAX_FIELDS and not settings.sparse:
         yield f"The model has its limit of {MAX_FIELDS:,} fields, and further ones are left out."
     if learner.optimizer.name == "adaptive" != settings.optimizer and not settings.terms:

@@ -1,12 +1,16 @@
 """From a sample, and "auto" or a written text, to the terms that a plan commits."""
 
+import logging
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from streamsgd.compiled import Flags
 from streamsgd.errors import UsageError, quoted, suggestion
+from streamsgd.learning.losses import TRAITS
 from streamsgd.learning.terms import Terms
 from streamsgd.terms.batch import BatchFit
 from streamsgd.terms.response import Response
@@ -14,32 +18,55 @@ from streamsgd.terms.sample import TermSample
 from streamsgd.terms.search import CYCLE_KNOTS, Candidate, Selection, candidate_for, given_summand
 from streamsgd.terms.summands import Summand
 from streamsgd.terms.text import AUTO, LINEAR, Written, columns_in, parsed
+from streamsgd.terms.upsets import upset
 from streamsgd.terms.variables import Labelled, Numeric, Variable, Variables
 
-_MOST_LINES = 512
+log = logging.getLogger(__name__)
+
+_MOST_LINES, _MOST_SEARCHES = 512, 4
 _WORTHWHILE, _WORTHWHILE_A_ROW = 3.0, 0.001  # of evidence, to give up the linear model
 
 
-def choose(sample: TermSample, text: str) -> Terms:
-    """The same sample gives the same terms. Without any, the model is linear."""
-    text, summands = text.strip(), []
+class Choice(NamedTuple):
+    terms: Terms  # without any, the model is linear
+    is_steady: Flags  # for each example, whether it is in no bad stretch and no other regime
+
+
+def choose(sample: TermSample, text: str) -> Choice:
+    """The same sample gives the same choice."""
+    text, summands, is_steady = text.strip(), list[Summand](), np.ones(len(sample.examples), bool)
     if sample.classes:  # each has its own coefficients
         sample = replace(sample, most_cells=int(sample.most_cells * (2 / sample.classes) ** 0.5))
     if text != LINEAR:
         # NumPy's threads and SciPy's would spin in each other's way, and change the rounding.
         with threadpool_limits(1, "blas"):
-            variables = Variables(sample, columns_in(text))
-            summands = (
-                _found(sample, variables) if text == AUTO else _fitted(sample, variables, text)
-            )
+            summands, is_steady = _of_steady_rows(sample, text, is_steady)
     terms = sorted(
         (summand.term() for summand in summands if summand.axes), key=lambda t: len(t.axes)
     )
-    return Terms(terms=tuple(terms), bags=tuple(sample.bags), cycles=tuple(sample.cycles))
+    chosen = Terms(terms=tuple(terms), bags=tuple(sample.bags), cycles=tuple(sample.cycles))
+    return Choice(chosen, is_steady)
 
 
-def _found(sample: TermSample, variables: Variables) -> list[Summand]:
-    fit = _linear_fit(sample, variables)
+def _of_steady_rows(sample: TermSample, text: str, is_steady: Flags) -> tuple[list[Summand], Flags]:
+    """A stream's sample is searched again for as long as that shows rows to leave out."""
+    bounds = np.array([*sample.starts, len(is_steady)])
+    has_classes = bool(sample.classes) or TRAITS[sample.loss].has_classes
+    for _ in range(_MOST_SEARCHES):
+        variables = Variables(sample, columns_in(text), is_steady)
+        fit = _linear_fit(sample, variables)
+        summands = (
+            _found(sample, variables, fit)
+            if text == AUTO
+            else _fitted(sample, variables, fit, text)
+        )
+        if not (sample.starts and (is_upset := upset(variables, fit, bounds, has_classes)).any()):
+            break
+        is_steady = is_steady & ~is_upset
+    return summands, is_steady
+
+
+def _found(sample: TermSample, variables: Variables, fit: BatchFit) -> list[Summand]:
     selection = Selection(variables, fit, sample.most_cells)
     if cycles := [number for number in variables.numbers if number.period]:
         knots = min(CYCLE_KNOTS, max(sample.most_cells // 2 // len(cycles), 4))
@@ -56,7 +83,7 @@ def _found(sample: TermSample, variables: Variables) -> list[Summand]:
     return fit.summands
 
 
-def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Summand]:
+def _fitted(sample: TermSample, variables: Variables, fit: BatchFit, text: str) -> list[Summand]:
     written = [term for term in parsed(text) if _has_cells(term, variables)]
     if not written:
         return []
@@ -68,7 +95,6 @@ def _fitted(sample: TermSample, variables: Variables, text: str) -> list[Summand
             f"The terms need {cells:,} coefficients, and the model can have {sample.most_cells:,}. "
             "Leave some out, or raise --max-terms."
         )
-    fit = _linear_fit(sample, variables)
     selection = Selection(variables, fit, sample.most_cells)
     selection.insist(grids)
     selection.place_knots()
@@ -90,7 +116,12 @@ def _has_cells(term: Written, variables: Variables) -> bool:
             raise UsageError(f"{name} is not a number, so it can't have a curve. Name it alone.")
         if isinstance(variable, Labelled) and variable.is_bag and is_grid:
             raise UsageError(f"{name} has several labels in a row, so it can't be crossed.")
-    return all(_varies(variables.named.get(column), is_grid) for column in term.columns)
+    flat = [column for column in term.columns if not _varies(variables.named.get(column), is_grid)]
+    if flat and is_grid:
+        log.warning(
+            "In the terms, %s has not varied, so it gets no curve or cross.", quoted(flat[0])
+        )
+    return not flat
 
 
 def _varies(variable: Variable | None, is_grid: bool) -> bool:

@@ -1,6 +1,6 @@
 """What terms are chosen from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from streamsgd.learning.examples import Examples
@@ -17,3 +17,5 @@ class TermSample:
     cycles: Mapping[str, float] = field(default_factory=dict)  # each one's period
     most_cells: int = 1500
     quantile: float = 0.5
+    times: Collection[str] = ()  # numbers that are times too, and so will leave any knots behind
+    starts: Sequence[int] = ()  # each partition's first example, if they are in a stream's order

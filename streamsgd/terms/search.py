@@ -91,7 +91,9 @@ class Selection:
             self._candidates += self._finer(candidate, summand)
 
     def find_curves(self) -> None:
-        numbers = [n for n in self._variables.numbers if n.levels > 2 and not n.period]
+        numbers = [
+            n for n in self._variables.numbers if n.levels > 2 and not (n.period or n.is_time)
+        ]
         self._rivals[1] = len(numbers)
         if len(numbers) > _CURVES:
             scores = Screen(numbers).alone(self._fit)

@@ -49,6 +49,8 @@ def text_of(terms: Terms) -> str:
             parts.append(f"curve({part})")
         else:
             (parts if _CALL.fullmatch(column) else implied).append(part)
+    listed = {term.axes[0].column for term in terms.terms}
+    parts += [_spelled(bag) for bag in terms.bags if bag not in listed]  # no label is frequent
     return " + ".join(parts or implied) or LINEAR
 
 
@@ -107,7 +109,11 @@ class _Words:
         return f"{function}({name})"
 
     def _name(self) -> str:
-        name = self._peek()
+        if (name := self._peek()) in (AUTO, LINEAR):
+            raise self._mistake(
+                f"{name} can only be the whole text. To add to the chosen terms, copy them from "
+                "the report. A column of that name goes in double quotes"
+            )
         if not re.fullmatch(_BARE, name):
             try:
                 name = str(json.loads(name, strict=False))

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy import sparse
 
-from streamsgd.compiled import Codes, Floats, Ints
+from streamsgd.compiled import Codes, Flags, Floats, Ints
 from streamsgd.features.derived import WEEKDAYS
 from streamsgd.learning import absurd
 from streamsgd.learning.examples import Examples
@@ -20,6 +20,7 @@ Shares = tuple[Codes, Floats]  # one or two cells for each example, and its shar
 _MOST_VALUES = 3_000_000
 _MOST_COLUMNS, _MOST_CATEGORIES, _MOST_OF_A_BAG = 40, 100, 300  # that get cells
 _FEWEST_ROWS = 3  # that are worth a cell
+_FEWEST_TO_CROSS, _LEAST_SHARE_TO_CROSS = 50, 0.05  # of the rows; either will do
 _TAIL = 0.002  # of the rows, which lie beyond the knots so that no outlier stretches them
 
 
@@ -28,6 +29,7 @@ class Numeric:
     name: str
     values: Floats
     period: float | None
+    is_time: bool = False
 
     def __post_init__(self) -> None:
         """The slope between knots that have nearly underflowed would overflow."""
@@ -59,7 +61,8 @@ class Numeric:
 
     @property
     def can_be_crossed(self) -> bool:
-        return self.levels > 1 and not self.is_unseen
+        is_varied = _is_varied(self.distinct[1], len(self.values))
+        return self.levels > 1 and is_varied and not (self.is_unseen or self.is_time)
 
     def line(self) -> Floats:
         centred = np.nan_to_num(self.values - self.mean)
@@ -126,7 +129,8 @@ class Labelled:
 
     @property
     def can_be_crossed(self) -> bool:
-        return self.levels > 1 and not (self.is_bag or self.is_unseen)
+        is_varied = _is_varied(self.frequent, self.matrix.shape[0])
+        return self.levels > 1 and is_varied and not (self.is_bag or self.is_unseen)
 
     def axis(self, count: int) -> Axis:
         return Axis(column=self.name, labels=tuple(self.labels[: min(count, self.levels)]))
@@ -145,11 +149,12 @@ class Variables:
 
     MOST_ROWS = 32_000
 
-    def __init__(self, sample: TermSample, wanted: Collection[str]) -> None:
-        examples = _thinned(sample)
+    def __init__(self, sample: TermSample, wanted: Collection[str], is_steady: Flags) -> None:
+        is_kept = _thinned(sample, is_steady)
+        examples, self.rows = sample.examples.only(is_kept), np.flatnonzero(is_kept)
         self.target, self.weight = examples.target, examples.weight / examples.weight.mean()
         self.numbers = [
-            Numeric(name, values, sample.cycles.get(name))
+            Numeric(name, values, sample.cycles.get(name), name in sample.times)
             for name, values in zip(sample.numbers, examples.numbers.T.copy(), strict=True)
         ]
         pairs, places = _pairs_of(examples)
@@ -184,6 +189,12 @@ class Variables:
         return sparse.csr_array((shares.T.ravel(), cells.T.ravel(), bounds), (rows, size))
 
 
+def _is_varied(counts: Ints, rows: int) -> bool:
+    """A cross with a column that is nearly always the same, or missing, is the other's curve."""
+    unusual = rows - counts.max(initial=rows - counts.sum())
+    return bool(unusual >= min(_FEWEST_TO_CROSS, _LEAST_SHARE_TO_CROSS * rows))
+
+
 def _is_weekday(column: str) -> bool:
     return column.startswith("weekday(")
 
@@ -213,16 +224,17 @@ def _share_out(cells: int, columns: list[Labelled], wanted: Collection[str]) -> 
         cells -= column.levels
 
 
-def _thinned(sample: TermSample) -> Examples:
+def _thinned(sample: TermSample, is_steady: Flags) -> Flags:
     """And without the rows that hold an absurd value, which the learner will set aside."""
     examples = sample.examples
     width = len(sample.numbers) + (examples.bounds[-1] - examples.bounds[0]) // len(examples)
     most = min(Variables.MOST_ROWS // (2 if sample.classes else 1), _MOST_VALUES // max(width, 1))
-    examples = examples.only(np.random.default_rng(0).permutation(len(examples)) < most)
-    is_kept = examples.weight > 0
+    is_drawn = is_steady.copy()
+    is_drawn[is_steady] = np.random.default_rng(0).permutation(is_steady.sum()) < most
+    is_kept = is_drawn & (examples.weight > 0)
     has_magnitude = not (TRAITS[sample.loss].has_classes or sample.classes)
     for values in [*examples.numbers.T, *[examples.target] * has_magnitude]:
-        known = np.flatnonzero(~np.isnan(values))
+        known = np.flatnonzero(is_drawn & ~np.isnan(values))
         if len(known) and (is_absurd := absurd.among(values[known])) is not None:
             is_kept[known[is_absurd]] = False
-    return examples.only(is_kept)
+    return is_kept

@@ -81,6 +81,13 @@ def test_the_classifier_is_scikit_learns_given_its_penalty():
     assert (live.predict(x) == theirs.predict(x)).mean() > 0.9
 
 
+def test_a_model_names_two_classes_too():
+    model = Model()
+    assert model.classes == ()
+    model.learn_many({"x": [0.5, 1.5] * 20, "y": ["yes", "no"] * 20})
+    assert model.classes == ("no", "yes")
+
+
 def test_the_classifier_takes_no_class_for_a_stray():
     y = np.append(np.arange(299) % 2, 2)
     x = np.column_stack((y == 2, np.arange(300) % 7))

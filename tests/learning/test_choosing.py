@@ -166,3 +166,52 @@ def test_awkward_numbers_keep_what_a_line_learns():
     assert error_of(model, frame) < 0.6
     assert model.report().columns["order"].kind == "ignored"
     assert np.isfinite(model.predict_one(frame.row(0, named=True) | {"response_time": 5e7}))
+
+
+@pytest.mark.slow
+def test_a_sample_that_a_change_cut_short_is_not_the_last(monkeypatch):
+    monkeypatch.setattr(choosing, "_ENOUGH_EXAMPLES", 900)
+    frame = bent(2100).with_columns(y=pl.col("y") * (pl.int_range(2100) - 499.5).sign())
+    backlog, trickle = (Topic(partitions=2, terms="auto") for _ in range(2))
+    backlog.send(frame)
+    for part in frame.iter_slices(700):
+        trickle.send(part)
+    assert (plan_of(backlog).sampled, plan_of(backlog).is_final) == (2000, True)
+    assert trickle.stored() == backlog.stored()
+    assert "x*zone" in backlog.report().terms
+
+
+@pytest.mark.parametrize("name", ["age", "created_at"])
+def test_a_trend_goes_on_for_a_while_and_no_further(name):
+    day = np.linspace(0, 200, 1600)
+    frame = bent(1600).with_columns(
+        pl.Series(name, 1.76e9 + day * 86_400), y=pl.col("y") + day / 10
+    )
+    frame = frame.with_columns(pl.col(name) - 1.76e9 * (name == "age"))
+    model = Model.of(export_of(fitting(frame[:1200], terms="auto")[0]))
+    assert error_of(model, frame[1200:]) < 0.8
+    assert model.predict_one({name: 4e9, "x": 0, "zone": "a"}) < 25
+
+
+@pytest.mark.parametrize(
+    ("text", "mistake"),
+    [
+        ("hour(km)", '"km" is no time, so it has no hour.$'),
+        ("curve(at)", r'"at" is a time. Use its hour\(\)'),
+        ("order_id*km", '"order_id" is left out as an id.* --numeric'),
+        ("km +", "missing at the end[.]$"),
+    ],
+)
+def test_a_term_of_the_wrong_kind_of_field_says_what_the_field_is(text, mistake):
+    at = [f"2026-03-01T{i % 24:02}:{i // 24:02}:00" for i in range(300)]
+    frame = bent(300).with_columns(at=pl.Series(at), km=pl.col("x") + 9, order_id=pl.int_range(300))
+    with pytest.raises(UsageError, match=mistake):
+        Model(terms=text).learn_many(frame)
+
+
+def test_an_effect_counts_the_rows_that_a_cross_leaves_out():
+    shop = np.arange(1500) % 150
+    frame = bent(1500).with_columns(shop=pl.Series(shop).cast(str) + "s")
+    frame = frame.with_columns(y=4 * pl.col("x") + np.cos(shop) * 3 + pl.col("y") / 10)
+    effects = Topic(terms="x*shop").replay(frame).report().effects
+    assert (effects["x"], effects["shop"]) == pytest.approx((4, 3 / 2**0.5), rel=0.1)

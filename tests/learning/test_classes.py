@@ -119,6 +119,23 @@ def test_one_stray_third_is_rejected_and_one_that_keeps_coming_is_a_class():
     assert any("has more than two classes" in note for note in report.notes)
 
 
+@pytest.mark.parametrize("typos", [8, 40])
+def test_one_off_values_stay_strays(typos):
+    frame, row = of_classes(1500, 2), pl.int_range(1500)
+    is_typo = (row % 36 == 35) & (row < 36 * typos)
+    frame = frame.with_columns(y=pl.when(is_typo).then(pl.format("typo {}", row)).otherwise("y"))
+    for report in fit(frame), Topic().send(frame).report(), Topic().send(frame.reverse()).report():
+        assert (report.labels, report.rows_rejected) == (("c0", "c1"), typos * (report.epochs or 1))
+    report = fit(frame.with_columns(y=pl.when(row < 20).then(pl.lit("maybe")).otherwise("y")))
+    assert "maybe" in report.labels and any('"maybe" keeps coming' in n for n in report.notes)
+
+
+def test_many_classes_that_are_each_rare_are_no_strays():
+    frame, row = of_classes(200, 2), pl.int_range(200)
+    frame = frame.with_columns(y=pl.when(row < 40).then(pl.format("k{}", row // 2)).otherwise("y"))
+    assert len(fit(frame).labels) == 22
+
+
 def test_a_files_two_classes_can_be_joined_by_a_third_from_the_stream():
     frame = of_classes(3000, 3)
     topic = Topic(partitions=2).replay(frame.filter(pl.col("y") != "c2"), epochs=2)

@@ -70,11 +70,18 @@ def read(values, cell, name="f", **options):
         "%Y-%m-%dT%H:%M:%S+05:30", "%Y-%m-%d %H:%M:%S.%f", "%Y%m%dT%H%M%SZ", "%m/%d/%Y %H:%M",
         "%d/%m/%y %I:%M:%S %p", "%d.%m.%Y %H:%M", "%d %b %Y, %H:%M", "%B %d, %Y at %I:%M%p",
         "%a, %d %b %Y %H:%M:%S GMT", "%d/%b/%Y:%H:%M:%S -0700", "%Y/%m/%d %H:%M", "%F %T UTC",
+        "%a %b %d %H:%M:%S %Y", "%a %b %d %T +0000 %Y", "%Y年%m月%d日 %H:%M",
     ],
 )  # fmt: skip
 def test_a_time_is_read_as_people_and_programs_write_it(form):
     texts = [at.strftime(form) for at in MOMENTS]
     assert read(texts, texts[-1]) == read(texts, LAST.isoformat()) == LAST_PARTS
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d%H%M%S", "%Y%m%d%H%M"])
+def test_the_digits_of_a_date_and_its_clock_are_a_time(form):
+    numbers = [int(at.strftime(form)) for at in MOMENTS]
+    assert read(numbers, numbers[-1]).items() >= LAST_PARTS.items()
 
 
 @pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])

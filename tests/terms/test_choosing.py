@@ -5,7 +5,7 @@ import pytest
 
 from streamsgd.errors import UsageError
 from streamsgd.learning.examples import Examples
-from streamsgd.terms.choosing import choose
+from streamsgd.terms import choosing
 from streamsgd.terms.sample import TermSample
 from streamsgd.terms.summands import Summand
 from streamsgd.terms.text import text_of
@@ -30,6 +30,10 @@ def sample_of(columns, target, loss="squared", **options):
     features, weights = dict(enumerate(codes)), np.ones(len(target))
     given = np.array(bounds), found.astype(np.int64), values, features, 1.0 * target, weights
     return TermSample(Examples(dense, *given, complete=False), numbers, loss, **options)
+
+
+def choose(sample, text):
+    return choosing.choose(sample, text).terms
 
 
 def chosen(sample, text="auto"):
@@ -120,9 +124,10 @@ def test_the_terms_fit_the_budget_and_a_text_gives_them_again(columns, score, ra
         choose(replace(sample, most_cells=30), text_of(terms))
 
 
-def test_a_text_gets_just_what_it_names(columns, score):
+def test_a_text_gets_just_what_it_names(columns, score, caplog):
     sample = sample_of(columns | {"same": np.ones(ROWS)}, score)
     assert chosen(sample, "curve(d) + c*d*zone + a + curve(same)") == {"curve(d)", "c*d*zone"}
+    assert '"same" has not varied' in caplog.text
     assert chosen(sample, "a + b") == chosen(sample, "linear") == {"linear"}
 
 
@@ -179,3 +184,50 @@ def test_the_search_and_the_learner_have_the_same_prior(columns, score):
         summand = Summand(np.empty((0, term.size)), term.axes)
         summand.strengths = np.array(term.strengths)
         np.testing.assert_allclose(summand.prior(), term.prior(), atol=1e-9 * term.prior().max())
+
+
+@pytest.mark.parametrize("text", ["auto", "curve(a) + b*zone"])
+@pytest.mark.parametrize("rows", [4, 150])
+def test_a_bad_stretch_is_left_out(rows, text, columns, score, random):
+    target = 30 + score + random.normal(0, 0.5, ROWS)
+    target[500 : 500 + rows] *= 8
+    terms, is_steady = choosing.choose(sample_of(columns, target, starts=[0]), text)
+    assert set(text_of(terms).split(" + ")) >= {"curve(a)", "b*zone"}
+    assert not is_steady[500 : 500 + rows].any() and is_steady.sum() > ROWS - rows - 10
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_what_came_before_a_change_is_left_out_in_each_partition(loss, columns, random):
+    is_old = np.arange(ROWS) % 750 < 375
+    score = 3 * columns["a"] * np.sign(columns["b"]) * np.where(is_old, -1, 1)
+    target = score + random.logistic(size=ROWS)
+    sample = sample_of(columns, target > 0 if loss == "logistic" else target, loss, starts=[0, 750])
+    terms, is_steady = choosing.choose(sample, "auto")
+    assert "a*b" in text_of(terms)
+    assert is_steady[is_old].mean() < 0.02 and is_steady[~is_old].mean() > 0.85
+
+
+@pytest.mark.parametrize("kind", ["heavy", "sorted", "sorted labels", "sorted feature", "keyed"])
+def test_heavy_tails_sorted_rows_and_unlike_partitions_are_kept(kind, columns, score, random):
+    noise = random.normal(size=ROWS)
+    target = {
+        "heavy": score + np.exp(2.5 * noise),
+        "sorted labels": 1.0 * (score > noise),
+        "keyed": score + noise + 5 * (np.arange(ROWS) < 750),
+    }.get(kind, np.exp(score + noise / 4))
+    by = {"sorted": target, "sorted labels": target, "sorted feature": columns["a"]}
+    order = np.argsort(by.get(kind, np.arange(ROWS)), kind="stable")
+    loss = "logistic" if kind == "sorted labels" else "squared"
+    columns = {name: column[order] for name, column in columns.items()}
+    sample = sample_of(columns, target[order], loss, starts=[0, 750])
+    assert choosing.choose(sample, "auto").is_steady.all()
+
+
+def test_neither_a_time_nor_a_nearly_empty_column_is_crossed(columns, random):
+    columns["d"][19:] = np.nan
+    target = (
+        np.abs(columns["a"]) * (1 + columns["b"]) + 9 * np.nan_to_num(columns["d"]) * columns["c"]
+    )
+    found = chosen(sample_of(columns, target + random.normal(size=ROWS), times=["a"]))
+    assert not {"a", "d"} & {name for term in found for name in term.split("*")}
+    assert "curve(a)" not in found

@@ -33,6 +33,7 @@ def test_categories_go_without_saying():
     )
     assert text_of(terms) == "curve(km) + hour(at) + km*zone"
     assert text_of(Terms(terms=(term("zone"),))) == "zone"
+    assert text_of(Terms(bags=("items(tags)",))) == "items(tags)"
     assert text_of(Terms()) == "linear"
 
 
@@ -58,6 +59,7 @@ def test_any_name_is_read_back(name):
         ("km*km", "crossed with itself"),
         ("curve(km)*zone", "a cross is of columns"),
         ("zone*curve(km)", "a term by itself"),
+        ("auto + km*zone", "auto can only be the whole text"),
         ("a*b*c*d*e", "can have 4 columns"),
     ],
 )
