@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from benchmarks.deliveries import by_hand, deliveries
+from benchmarks.deliveries import by_hand
 from benchmarks.quality import TARGETS, table
 from benchmarks.streams import log_loss
 from streamsgd import Model
 from streamsgd.compiled import Floats
 from streamsgd.model.export import export_of
 from streamsgd.model.published import Published
+from streamsgd_producer.demo import deliveries
 from tests.support.streams import Topic, fitting
 
 TABLES = [

@@ -67,6 +67,36 @@ tests:
             exp_annotations:
               summary: The lag of partition 0 is large and not shrinking.
 
+  - name: labels that have stopped, once for each job, and not a short lull
+    interval: 1m
+    input_series:
+      - {series: 'streamsgd_labels_silent{job="a", partition="0"}', values: 1x60}
+      - {series: 'streamsgd_labels_silent{job="a", partition="1"}', values: 0x60}
+      - {series: 'streamsgd_labels_silent{job="b", partition="0"}', values: 0x57 1 1 1}
+      - {series: 'streamsgd_model_labels_silent{job="c"}', values: 1x60}
+    alert_rule_test:
+      - alertname: StreamsgdLabelsStopped
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations: &stopped
+              summary: No label comes, though rows go on. Learning waits until labels come again.
+          - exp_labels: {severity: critical, job: c}
+            exp_annotations: *stopped
+
+  - name: many labels unmatched, and not a few
+    interval: 1m
+    input_series:
+      - {series: 'streamsgd_model_recent_share_unmatched{job="a"}', values: 0.2x60}
+      - {series: 'streamsgd_model_recent_share_unmatched{job="b"}', values: 0.01x60}
+    alert_rule_test:
+      - alertname: StreamsgdLabelsUnmatched
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: Over 10% of the recent labels were taken by no row. The dashboard has the likely cause.
+
   - name: many rejections, and not a few
     interval: 1m
     input_series:

@@ -31,12 +31,27 @@ groups:
         annotations:
           summary: No learner has written the model for ten minutes.
 
+      # Rows that wait for their labels are no lag.
       - alert: StreamsgdFallingBehind
         expr: streamsgd_lag_offsets > 100000 and deriv(streamsgd_lag_offsets[10m]) >= 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "The lag of partition {{ $labels.partition }} is large and not shrinking."
+
+      - alert: StreamsgdLabelsStopped
+        expr: max by (job) (streamsgd_labels_silent or streamsgd_model_labels_silent) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No label comes, though rows go on. Learning waits until labels come again.
+
+      - alert: StreamsgdLabelsUnmatched
+        expr: max by (job) (streamsgd_model_recent_share_unmatched) > 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of the recent labels were taken by no row. The dashboard has the likely cause.
 
       - alert: StreamsgdRejectingMessages
         expr: |

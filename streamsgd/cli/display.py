@@ -10,6 +10,8 @@ from streamsgd.cli.options import OutputOptions
 from streamsgd.engine.checkpoint import EpochSummary
 from streamsgd.engine.progress import Curves
 from streamsgd.errors import printable
+from streamsgd.join.options import spelled_duration
+from streamsgd.model.joins import JoinReport
 from streamsgd.model.published import Published
 from streamsgd.model.report import Fit, Report, report_of
 from streamsgd.terms.text import LINEAR, parsed
@@ -67,6 +69,19 @@ def compared(scores: Mapping[str, float], baseline: Mapping[str, float]) -> str:
     return ", ".join(f"{n} {score:.4g} (baseline {baseline[n]:.4g})" for n, score in scores.items())
 
 
+def joined(join: JoinReport) -> str:
+    facts = [f"{join.rows_waiting:,} rows waiting"]
+    if join.share_matched is not None:
+        facts.append(f"{join.share_matched:.1%} matched")
+    facts += [f"{name} delay {_duration(seconds)}" for name, seconds in join.delays_s.items()]
+    lost = {"unmatched": join.labels_unmatched, "rejected": join.labels_rejected}
+    return ", ".join(facts + [f"{count:,} labels {fate}" for fate, count in lost.items() if count])
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2g}s" if seconds < 60 else spelled_duration(round(seconds) * 1000, 2)
+
+
 def _fits(report: Report) -> Mapping[str, Fit | Report]:
     """By the heading of its column: the model's, or those of its first classes."""
     return dict(islice((report.classes or {}).items(), _SHOWN_CLASSES)) or {"coefficient": report}
@@ -114,6 +129,22 @@ def _first(most: int, header: list[str], rows: list[list[str]]) -> Iterable[str]
 
 
 def _describe(report: Report) -> Iterable[str]:
+    join = report.join
+    is_empty = report.rows_waiting and not report.rows_learned
+    notes = join.advice if join and is_empty else report.notes
+    if join and join.is_silent:
+        silence, *notes = notes
+        yield from (f"THE LABELS HAVE STOPPED. {silence}", "")
+    yield from [report.advice] if is_empty else _learned(report)
+    if join:
+        yield f"labels from {join.topic}: {joined(join)}"
+    yield from notes
+    for change in report.latest_changes:
+        when = f", {change.time}" if change.time else ""
+        yield f"A change at offset {change.offset} of partition {change.partition}{when}."
+
+
+def _learned(report: Report) -> Iterable[str]:
     yield f"{report.verdict} after {report.epochs} epochs. {report.advice}"
     yield ""
     two = None if report.classes else report.labels
@@ -131,7 +162,3 @@ def _describe(report: Report) -> Iterable[str]:
         yield "all rows: " * report.live + compared(report.scores, report.baseline_scores)
     if report.terms:
         yield f"terms: {report.terms}"
-    yield from report.notes
-    for change in report.latest_changes:
-        when = f", {change.time}" if change.time else ""
-        yield f"A change at offset {change.offset} of partition {change.partition}{when}."

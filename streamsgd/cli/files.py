@@ -16,7 +16,7 @@ from streamsgd.cli.options import (
     OutputOptions,
     ScheduleOptions,
 )
-from streamsgd.cli.serve import dashboard_of
+from streamsgd.cli.serve import lasting_dashboard_of
 from streamsgd.errors import UsageError
 from streamsgd.process import prepare_process
 
@@ -44,8 +44,18 @@ def demo(
     output: OutputOptions,
     alpha: Annotated[float, typer.Option(help="The learning rate.")] = 0.0001,
     epsilon: Annotated[float, typer.Option(help="The largest drift that converges.")] = 0.0001,
+    live: Annotated[
+        bool, typer.Option("--live", help="Learn from orders and their late labels, until Ctrl-C.")
+    ] = False,
 ) -> None:
-    """Watch plain SGD learn weight from height, through Kafka."""
+    """Watch plain SGD learn weight from height, through Kafka; or with --live, a live stream."""
+    if live:
+        from streamsgd.cli.live_demo import run_live
+
+        if output != OutputOptions() or schedule != ScheduleOptions():
+            raise UsageError("--live has no epochs and no final report. Leave their options out.")
+        run_live(kafka, where.topic)
+        return
     from streamsgd_producer.dataset import Dataset
     from streamsgd_producer.demo import heights_and_weights
 
@@ -145,7 +155,6 @@ def _run(
     output: OutputOptions,
 ) -> None:
     from streamsgd.cli.display import announce, deliver
-    from streamsgd.services.broker import LocalBroker
     from streamsgd.services.fit import check_learnable
     from streamsgd.services.run import fresh_topic, run_through_kafka
     from streamsgd.store.following import curves_of
@@ -154,13 +163,9 @@ def _run(
     check_learnable(dataset, settings)
     prepare_process()
     with ExitStack() as closing:
-        if not kafka.bootstrap_servers and not kafka.kafka_config:
-            broker = closing.enter_context(LocalBroker())
-            log.info("Started Apache Kafka on %s.", broker.bootstrap_servers)
-            kafka = replace(kafka, bootstrap_servers=broker.bootstrap_servers)
-        topics = kafka.topics(where.topic or fresh_topic())
+        topics = kafka.or_local(closing).topics(where.topic or fresh_topic())
         if where.dashboard:
-            closing.enter_context(dashboard_of(topics))
+            closing.enter_context(lasting_dashboard_of(topics))
         model = run_through_kafka(
             dataset, settings, epochs, topics, stop_on_signal(),
             on_epoch=lambda learned: announce(learned.epochs[-1], learned.epsilon),

@@ -1,9 +1,10 @@
 """Options that several commands share, and the settings that they stand for."""
 
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+import logging
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from typer import Argument, Option
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from streamsgd.sources import Source
     from streamsgd.store.topics import Topics
     from streamsgd_producer.dataset import Schedule
+
+log = logging.getLogger("streamsgd")
 
 
 def _names(help: str) -> Any:
@@ -155,6 +158,16 @@ class KafkaOptions:
 
         connection = Connection.load(self.bootstrap_servers, self.kafka_config)
         return Topics(connection, topic, self.name, self.schema_registry)
+
+    def or_local(self, closing: ExitStack) -> Self:
+        """If no cluster is named, start a broker until `closing` ends."""
+        from streamsgd.services.broker import LocalBroker
+
+        if self.bootstrap_servers or self.kafka_config:
+            return self
+        broker = closing.enter_context(LocalBroker())
+        log.info("Started Apache Kafka on %s.", broker.bootstrap_servers)
+        return replace(self, bootstrap_servers=broker.bootstrap_servers)
 
 
 @dataclass

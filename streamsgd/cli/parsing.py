@@ -6,7 +6,7 @@ from typer.core import TyperCommand
 
 from streamsgd.errors import UsageError
 
-_LISTS = ("features", "ignore", "categorical", "numeric", "alphas")
+_LISTS = ("features", "ignore", "categorical", "numeric", "alphas", "keep")
 _RIVALS = (("model", "topic"), ("epochs", "until_converged"), ("alpha", "alphas"))
 _STRENGTHS = {"DEFAULT_MAP": 1, "ENVIRONMENT": 2, "COMMANDLINE": 3}
 

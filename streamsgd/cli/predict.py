@@ -37,9 +37,21 @@ class PredictOptions:
     impute: Annotated[
         bool, Option("--impute", help="Use the mean for a feature that learning always had.")
     ] = False
+    keep: Annotated[
+        str,
+        Option(
+            help="Copy these fields into each answer. Of a file, write only these columns.",
+            metavar="A,B",
+            show_default=False,
+        ),
+    ] = ""
     from_topic: Annotated[str | None, Option(help="Score this topic, and not a file.")] = None
     to_topic: Annotated[str | None, Option(help="Where its predictions go.")] = None
     until_idle: Annotated[bool, Option("--until-idle", help="Exit once caught up.")] = False
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, map(str.strip, self.keep.split(",")))))
 
 
 @command
@@ -77,7 +89,7 @@ def _score_file(file: FileOptions, predictor: Predictor, options: PredictOptions
     from streamsgd.model.scored import as_csv
 
     try:
-        asked = options.intervals, options.impute, options.explain
+        asked = options.intervals, options.impute, options.explain, options.kept
         for text in as_csv(file.source(), predictor, *asked):
             sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
@@ -90,7 +102,7 @@ def _score_topic(source: str, to: str, options: PredictOptions, kafka: KafkaOpti
     from streamsgd.services.scorer import Scorer, ScorerJob
 
     model = kafka.topics(options.topic) if options.topic else _predictor(options, kafka)
-    asked = options.intervals, options.impute, options.until_idle, options.explain
+    asked = options.intervals, options.impute, options.until_idle, options.explain, options.kept
     job = ScorerJob(kafka.topics(source), to, model, *asked)
     prepare_process()
     if done := Scorer(job).run(stop_on_signal()):

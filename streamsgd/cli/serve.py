@@ -16,6 +16,7 @@ from streamsgd.errors import UsageError
 
 if TYPE_CHECKING:
     from streamsgd.store.topics import Topics
+    from streamsgd.web.feed import Feed
 
 log = logging.getLogger("streamsgd")
 
@@ -55,8 +56,8 @@ def serve(
 
 
 @contextmanager
-def dashboard_of(topics: Topics) -> Iterator[None]:
-    """Show a run in the browser. Once the run has ended well, the page stays until Ctrl-C."""
+def dashboard_of(topics: Topics, failed: threading.Event) -> Iterator[Feed]:
+    """Show a model in the browser while the block runs."""
     import webbrowser
 
     from streamsgd.web.feed import Following
@@ -64,16 +65,24 @@ def dashboard_of(topics: Topics) -> Iterator[None]:
     from streamsgd.web.listening import listen, url_of
     from streamsgd.web.server import serving
 
-    failed = threading.Event()
-    with listen(LOOPBACK, 0) as listener, serving(Following(topics), listener, Access(), failed):
+    following = Following(topics)
+    with listen(LOOPBACK, 0) as listener, serving(following, listener, Access(), failed):
         url = url_of(listener)
         log.info("The dashboard is at %s/", url)
         # Some browsers return only when they are closed.
         threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        yield following.feed
+
+
+@contextmanager
+def lasting_dashboard_of(topics: Topics) -> Iterator[None]:
+    """Once the block has ended well, the page stays until Ctrl-C."""
+    failed = threading.Event()
+    with dashboard_of(topics, failed):
         yield
         sys.stdout.flush()  # whoever reads the report should not wait for Ctrl-C
         stop = stop_on_signal()
-        log.info("The dashboard stays at %s/ until Ctrl-C.", url)
+        log.info("The dashboard stays until Ctrl-C.")
         _wait_for(stop, failed)
 
 

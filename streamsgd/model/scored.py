@@ -1,13 +1,14 @@
 """Predictions as the columns that `predict` writes, to CSV or to a topic."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
 
-from streamsgd.errors import UsageError, quoted
+from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.formats.debezium import unwrapped_frame
+from streamsgd.formats.kept import has_field
 from streamsgd.formats.lists import with_lists_written
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export
@@ -43,7 +44,12 @@ def columns_of(
 
 
 def as_csv(
-    source: Source, predictor: Predictor, intervals: bool, impute: bool, explain: bool = False
+    source: Source,
+    predictor: Predictor,
+    intervals: bool,
+    impute: bool,
+    explain: bool = False,
+    keep: Sequence[str] = (),
 ) -> Iterator[str]:
     """The rows with their predictions, chunk by chunk, under the first chunk's columns.
 
@@ -64,9 +70,9 @@ def as_csv(
             added[-1].scatter(places, [reasons[row] for row in places])
             first = first or f"row {rows + places[0] + 1:,}: {reasons[places[0]]}"
         if not rows:
-            names = chunk.columns
+            names = _kept_columns(chunk.columns, keep, source)
             yield _csv([pl.Series([name]) for name in _header(names, [c.name for c in added])])
-        for name in sorted(set(chunk.columns) - {*names, *left_out}):
+        for name in () if keep else sorted(set(chunk.columns) - {*names, *left_out}):
             left_out.add(name)
             log.warning("%s first appears after the header, so it is not written.", quoted(name))
         given = typed.to_dict() | cells.others(chunk).to_dict()
@@ -75,6 +81,15 @@ def as_csv(
     summary = f"no prediction for {refused:,} of {rows:,} rows. The first is {first} "
     if problem := summary * bool(refused) + cells.doubt:
         raise UsageError(f"{source.name}: {problem.rstrip()}")
+
+
+def _kept_columns(columns: list[str], keep: Sequence[str], source: Source) -> list[str]:
+    """An object's name covers its fields."""
+    for name in keep:
+        if not has_field(columns, name):
+            hint = suggestion(name, columns)
+            raise UsageError(f"--keep: {source.name} has no column {quoted(name)}. {hint}")
+    return [*dict.fromkeys(c for name in keep for c in columns if has_field([c], name))] or columns
 
 
 def _with_features(source: Source, export: Export) -> Source:

@@ -18,8 +18,8 @@ from streamsgd_producer.replay import Replay
 log = logging.getLogger(__name__)
 
 
-def fresh_topic() -> str:
-    return f"streamsgd-{uuid.uuid4().hex[:8]}"
+def fresh_topic(stem: str = "streamsgd") -> str:
+    return f"{stem}-{uuid.uuid4().hex[:8]}"
 
 
 def run_through_kafka(

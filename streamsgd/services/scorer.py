@@ -12,9 +12,12 @@ import numpy as np
 import polars as pl
 
 from streamsgd.engine.progress import Output
-from streamsgd.errors import StreamsgdError, UsageError
-from streamsgd.formats.json.writing import messages_of
+from streamsgd.errors import StreamsgdError, UsageError, quoted, suggestion
+from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.json.writing import messages_with
+from streamsgd.formats.kept import has_field, kept
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.table import Table
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
 from streamsgd.kafka.errors import OffsetGap
 from streamsgd.kafka.reader import Fetched, Reader
@@ -30,7 +33,7 @@ from streamsgd.store.topics import Topics, compacted
 log = logging.getLogger(__name__)
 
 _POLL_S, _LOOK_FOR_PARTITIONS_S = 0.2, 5.0
-_MOST_KEY_BYTES = 900_000  # so that a record batch has room for the answer too
+_MOST_COPIED_BYTES = 900_000  # so that a record batch has room for the answer too
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class ScorerJob:
     impute: bool = False
     until_idle: bool = False
     explain: bool = False
+    keep: tuple[str, ...] = ()  # fields of the messages, for their answers
 
     @property
     def own(self) -> Topics:
@@ -65,6 +69,7 @@ class Scorer:
         topic = job.own.transactional_id("position")
         self._cursor = Cursor(job.source.connection, topic, ScorerPosition, lost)
         self._has_warned = False
+        self._fields: set[str] | None = set()  # of the first messages, until --keep is checked
 
     def run(self, stop: threading.Event) -> ScorerPosition | None:
         """Until `stop` is set or, if the job says so, until it has caught up."""
@@ -97,6 +102,7 @@ class Scorer:
                     if stop.wait(_POLL_S):
                         return position  # this poll is not committed, so the next run scores it
                 if scored := [(f, *self._score(f, predictor)) for f in news if len(f.messages)]:
+                    self._check_kept(is_first=not position.rows_scored)
                     with self._cursor.transaction(position) as writer:
                         for fetched, answers, rejections in scored:
                             writer.send_many(job.destination, answers, fetched.partition % outlets)
@@ -136,7 +142,8 @@ class Scorer:
         messages = fetched.messages[~fetched.messages.is_control]
         if not len(messages):
             return messages, messages
-        predictions, errors = predictor.try_table(self._decoder.decode(messages), job.impute)
+        table = self._decoder.decode(messages)
+        predictions, errors = predictor.try_table(table, job.impute)
         reasons = {error.row: str(error) for error in errors}
         is_scored = predictions.is_scored
         columns = columns_of(predictions, export, job.intervals, job.explain)
@@ -145,9 +152,13 @@ class Scorer:
             offset=messages.offsets,
             model_version=pl.lit(export.model_version),
         )
-        if messages.keys:
-            too_long = np.flatnonzero(is_scored & (messages.keys.lengths > _MOST_KEY_BYTES))
-            reasons |= dict.fromkeys(too_long, f"Its key has over {_MOST_KEY_BYTES:,} bytes.")
+        values = self._kept(table, messages, answers.columns)
+        if messages.keys or values:
+            keys = [messages.keys.lengths] if messages.keys else []
+            sizes = np.sum([*keys, *(value.str.len_bytes().to_numpy() for value in values)], axis=0)
+            too_long = np.flatnonzero(is_scored & (sizes > _MOST_COPIED_BYTES))
+            what = "Its key and kept fields have" if values else "Its key has"
+            reasons |= dict.fromkeys(too_long, f"{what} over {_MOST_COPIED_BYTES:,} bytes.")
             is_scored[too_long] = False
         rejected = messages[np.array(list(reasons), np.int64)]
         if reasons and not self._has_warned:
@@ -158,8 +169,32 @@ class Scorer:
                 next(iter(reasons.values())), job.own.rejected,
             )  # fmt: skip
         output = Output(rejected=[(rejected, [*reasons.values()])])
-        keyed = replace(messages_of(answers.filter(is_scored)), keys=messages[is_scored].keys)
+        written = messages_with([v.filter(is_scored) for v in values], answers.filter(is_scored))
+        keyed = replace(written, keys=messages[is_scored].keys)
         return keyed, Messages.of([*output.rejections(fetched.partition)])
+
+    def _kept(self, table: Table, messages: Messages, taken: list[str]) -> list[pl.Series]:
+        if not (names := self._job.keep):
+            return []
+        for name in filter(taken.__contains__, names):
+            raise UsageError(
+                f"--keep: each answer has its own {quoted(name)}. Leave that name out."
+            )
+        table = unwrapped(table, None)
+        if self._fields is not None:
+            self._fields.update(filter(None, table.names))
+        return [kept(name, table, messages, self._decoder) for name in names]
+
+    def _check_kept(self, is_first: bool) -> None:
+        """Answers can't be taken back, so a misspelling stops before the first of them."""
+        if not (fields := sorted(self._fields or ())):
+            return
+        for name in (name for name in self._job.keep if not has_field(fields, name)):
+            problem = f"--keep: no message in {self._job.source.input} has had {quoted(name)}"
+            if is_first:
+                raise UsageError(f"{problem}. {suggestion(name, fields)}")
+            log.warning("%s since this start. Answers have null where it is absent.", problem)
+        self._fields = None
 
     def _predictors(self, closing: ExitStack) -> Callable[[], Predictor | None]:
         """A function that gives the newest predictor, or None while the model has no rows."""

@@ -29,4 +29,4 @@ def served_by(feed: Feed) -> Served:
     if served := feed.served:
         return served
     detail = f"There is no model yet. `streamsgd learn --topic {feed.name}` makes one."
-    raise RefusedError(503, detail, {"Retry-After": "1"})
+    raise RefusedError(503, feed.waiting or detail, {"Retry-After": "1"})

@@ -14,6 +14,7 @@ from streamsgd.web.served import Served
 
 _PREVIEW_BYTES = 240
 _DRAWN_OTHERWISE = {
+    "join",
     "theta",
     "coefficients",
     "classes",
@@ -31,6 +32,8 @@ def state_of(feed: Feed) -> dict[str, Any]:
         "kafka_reachable": feed.kafka_reachable,
         "problem": feed.problem,
         "model": _model(served) if served else None,
+        "join": feed.join and feed.join.model_dump(),
+        "waiting": feed.waiting,
         "costs": [{"partition": p, "points": points} for p, points in feed.sketch.costs.items()],
         "drifts": _drifts(feed),
         "rates": _rates(feed),
@@ -90,6 +93,7 @@ def _rejection(rejection: Rejection) -> dict[str, Any]:
     start = base64.b64decode(rejection.value_base64[: _PREVIEW_BYTES // 3 * 4])
     text = printable(start.decode(errors="backslashreplace"))
     return {
+        "topic": rejection.topic and printable(rejection.topic),
         "partition": rejection.partition,
         "offset": rejection.offset,
         "reason": printable(rejection.reason),

@@ -8,14 +8,17 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.progress import Rejection
 from streamsgd.errors import StreamsgdError
 from streamsgd.kafka.cluster import Cluster
 from streamsgd.kafka.errors import Denied
+from streamsgd.model.joins import JoinReport, first_wait, join_report
 from streamsgd.store.following import Follower
 from streamsgd.store.outages import outlasting
 from streamsgd.store.topics import Topics
 from streamsgd.web.curves import Sketch, sketch_of
+from streamsgd.web.joins import lag_of
 from streamsgd.web.served import Served
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,8 @@ class Feed:
 
     name: str  # of the topic or the file
     served: Served | None = None
+    join: JoinReport | None = None  # known even while there is nothing to serve
+    waiting: str | None = None  # why there is not, if that is for want of labels
     answer_due_s: float | None = None  # by when Kafka must next answer; None for a file
     problem: str | None = None  # why the model is not being kept up to date
     sketch: Sketch = field(default_factory=Sketch)
@@ -58,6 +63,7 @@ class Following:
         Cluster(topics.connection).close()  # a wrong address is an error, and no outage
         self.feed = Feed(topics.input, answer_due_s=math.inf)
         self._topics = topics
+        self._checkpoints: list[Checkpoint] = []
         self._counts: deque[Count] = deque(maxlen=_KEPT_COUNTS)
         self._rebuilds_s = deque([0.0], maxlen=4)  # what the latest ones cost
 
@@ -105,11 +111,11 @@ class Following:
         served = Served.of(model, (follower.written_ms or 0) / 1000) if model.learner.rows else None
         if served and not feed.served:
             log.info("Serving version %s, and each one after it.", model.version)
-        feed.served = served
+        self._checkpoints, feed.join = model.checkpoints, join_report(model.checkpoints)
+        feed.served, feed.waiting = served, None if served else first_wait(model.checkpoints)
 
     def _measure(self, cluster: Cluster) -> None:
-        checkpoints = self.feed.served.model.checkpoints if self.feed.served else []
-        rows = sum(c.position.rows_learned for c in checkpoints)
+        rows = sum(c.position.rows_learned for c in self._checkpoints)
         self._counts.append(Count(time.monotonic(), rows))
         self.feed.counts = tuple(self._counts)
         try:
@@ -117,8 +123,8 @@ class Following:
         except Denied:
             return  # serving needs no right to the input topic, and can do without the lag
         bounds = cluster.bounds(self._topics.input, range(topic.partitions)) if topic else {}
-        reached = {c.position.partition: c.position.next_offset for c in checkpoints}
-        self.feed.lag = {
-            partition: max(log_of.stable_end - reached.get(partition, log_of.start), 0)
-            for partition, log_of in bounds.items()
-        }
+        lag = {p: max(log_of.stable_end - log_of.start, 0) for p, log_of in bounds.items()}
+        for checkpoint in self._checkpoints:
+            if log_of := bounds.get((at := checkpoint.position).partition):
+                lag[at.partition] = lag_of(checkpoint, max(log_of.stable_end - at.next_offset, 0))
+        self.feed.lag = lag

@@ -10,9 +10,11 @@ from prometheus_client.core import Metric
 from starlette.responses import Response
 from starlette.routing import Route, Router
 
+from streamsgd.model.joins import join_report
 from streamsgd.services.learner import Status
 from streamsgd.web.answers import answer
 from streamsgd.web.guard import Guard
+from streamsgd.web.joins import join_metrics, lag_of
 from streamsgd.web.listening import listen, url_of
 from streamsgd.web.metrics import CONTENT_TYPE, labelled, metric, registry_of
 from streamsgd.web.server import server_of
@@ -62,5 +64,8 @@ def _metrics(status: Status) -> Iterator[Metric]:
         )  # fmt: skip
     yield labelled(
         "lag_offsets", "Offsets that are yet to be learned.", by,
-        {(p,): owner.lag for p, owner in owners.items()},
+        {(p,): lag_of(owner.state, owner.lag) for p, owner in owners.items()},
     )  # fmt: skip
+    reports = {p: join_report([owner.state]) for p, owner in owners.items()}
+    if any(reports.values()):
+        yield from join_metrics("", by, {(p,): join for p, join in reports.items() if join})

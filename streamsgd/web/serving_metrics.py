@@ -7,8 +7,10 @@ from typing import get_args
 from prometheus_client import Histogram, generate_latest
 from prometheus_client.core import Metric
 
+from streamsgd.model.joins import JoinReport
 from streamsgd.model.verdict import VerdictName
 from streamsgd.web.feed import Feed
+from streamsgd.web.joins import join_metrics
 from streamsgd.web.metrics import labelled, metric, registry_of
 from streamsgd.web.served import Served
 
@@ -52,6 +54,18 @@ class ServingMetrics:
         )  # fmt: skip
         if served:
             yield from _of_model(served)
+        if feed.join:
+            yield from _of_join(feed.join)
+
+
+def _of_join(join: JoinReport) -> Iterator[Metric]:
+    yield from join_metrics("model_", (), {(): join})
+    for name, help in {
+        "labels_unmatched": "Labels that came too late, twice or for no row.",
+        "recent_share_unmatched": "Their share of the labels of the last 24 waits.",
+    }.items():
+        yield metric(f"model_{name}", help, getattr(join, name))
+    yield metric("model_wait_too_short", "Whether --wait cuts off many labels.", join.is_wait_short)
 
 
 def _of_model(served: Served) -> Iterator[Metric]:

@@ -10,12 +10,14 @@ import polars as pl
 import pytest
 
 from streamsgd import Model
-from streamsgd.errors import StreamsgdError
+from streamsgd.errors import StreamsgdError, UsageError
 from streamsgd.kafka.errors import Unavailable
 from streamsgd.kafka.writer import Writer
 from streamsgd.model.export import Export
 from streamsgd.model.predictor import Predictor
+from streamsgd.model.scored import as_csv
 from streamsgd.services.scorer import Scorer, ScorerJob
+from streamsgd.sources import Source
 from streamsgd.store.topics import Topics
 from tests.api.support import COMMAND, rows_for, streamsgd
 from tests.support.clients import consume, eventually, produce
@@ -116,7 +118,7 @@ def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
     produce(bootstrap_servers, topic, ROWS[100:200], partitions=2, transaction="commit")
     streamsgd(
         "predict", "--from-topic", topic, "--to-topic", out, "--model", files[1], "--until-idle",
-        "--explain", "--bootstrap-servers", bootstrap_servers,
+        "--explain", "--keep", "zone, a", "--bootstrap-servers", bootstrap_servers,
     )  # fmt: skip
     sent = {(m.partition(), m.offset()): m.value() for m in consume(bootstrap_servers, topic)}
     answers, rejected = (answers_in(bootstrap_servers, name) for name in (out, job.own.rejected))
@@ -126,8 +128,31 @@ def test_each_message_is_answered_once_through_a_failed_commit_and_a_restart(
     scored = [json.loads(sent[place]) for place in places[: len(answers)]]
     expected = Model.load(files[1]).predict_many(scored).tolist()
     assert [answer["prediction"] for answer in answers] == expected
+    assert all(answers[-1][name] == scored[-1][name] for name in ("zone", "a"))
     parts = Model.load(files[1]).explain(scored[-1])
     assert {name: answers[-1][f"contribution_{name}"] for name in parts} == parts
+
+
+def test_a_kept_name_that_is_misspelt_or_taken_stops_before_any_answer(
+    files, bootstrap_servers, connection, topic
+):
+    out, predictor = f"{topic}.out", Predictor(Export.load(files[1]))
+    produce(bootstrap_servers, topic, [ROWS[0] | {"id": 2**63 - 1}, {"id": 1}, ROWS[1]])
+    job = ScorerJob(Topics(connection, topic), out, predictor, until_idle=True)
+    for name, cause in ("idd", 'Did you mean "id"'), ("offset", 'its own "offset"'):
+        with pytest.raises(UsageError, match=cause):
+            Scorer(replace(job, keep=(name,))).run(threading.Event())
+    Scorer(replace(job, keep=("id",))).run(threading.Event())
+    assert [answer["id"] for answer in answers_in(bootstrap_servers, out)] == [2**63 - 1, None]
+
+
+def test_of_a_file_only_the_kept_columns_are_written(files):
+    source, predictor = Source(location=str(files[0])), Predictor(Export.load(files[1]))
+    assert next(as_csv(source, predictor, False, False, keep=["zone", "a"])).startswith(
+        "zone,a,pred"
+    )
+    with pytest.raises(UsageError, match='Did you mean "zone"'):
+        next(as_csv(source, predictor, False, False, keep=["zome"]))
 
 
 def test_scoring_follows_the_live_model(bootstrap_servers, connection, topic):

@@ -11,6 +11,7 @@ import zstandard
 from streamsgd.kafka.errors import Denied
 from streamsgd.store.topics import Topics
 from tests.support.clients import consume, produce
+from tests.support.joins import MINUTE, ago, trips
 from tests.support.learners import learn_until_idle, report, rows
 from tests.support.secure_broker import PASSWORD
 
@@ -31,6 +32,23 @@ def test_k15_a_read_only_input_is_learned_into_topics_that_exist(secure_broker, 
     assert report(topics).rows_learned == 1500
     with pytest.raises(Denied):
         learn_until_idle(replace(topics, name=None))
+
+
+def test_labels_need_only_to_be_read(secure_broker, topic):
+    user, labels = secure_broker.new_user(), f"labels-{topic}"
+    topics = Topics(secure_broker.connection("mTLS", user), topic)
+    for name, events in zip((topic, labels), trips(200, ago(600 * MINUTE)), strict=True):
+        times, values = zip(*events, strict=True)
+        produce(secure_broker.bootstrap_servers, name, values, timestamps_ms=times)
+    secure_broker.grant(user, "Read", "topic", topic)
+    secure_broker.grant(user, "Read,Write,Create", "topic", topics.prefix, prefixed=True)
+    secure_broker.grant(user, "Read", "group", topics.prefix)
+    secure_broker.grant(user, "Write", "transactional id", topics.prefix, prefixed=True)
+    with pytest.raises(Denied, match=labels):
+        learn_until_idle(topics, labels=labels, key="id", wait="3h")
+    secure_broker.grant(user, "Read", "topic", labels)
+    learn_until_idle(topics, labels=labels, key="id", wait="3h")
+    assert report(topics).rows_learned == 200
 
 
 def test_no_secret_shows_in_logs_reports_or_topics(secure_broker, topic):

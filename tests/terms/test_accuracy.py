@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.deliveries import NOISE, deliveries
 from benchmarks.terms import TARGET, Split, as_a_file, boosted_trees
+from streamsgd_producer.demo import NOISE, deliveries
 
 pytestmark = pytest.mark.slow
 

@@ -5,12 +5,18 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import httpx
 import numpy as np
 
+from streamsgd.web.feed import Following
+from streamsgd.web.guard import Access
+from streamsgd.web.listening import listen, url_of
+from streamsgd.web.server import serving
 from tests.support.clients import eventually
 
 STREAMSGD = [sys.executable, "-m", "streamsgd"]
@@ -92,6 +98,14 @@ class Running:
     def end(self, signal):
         self.process.send_signal(signal)
         return self.process.wait(PATIENCE_S)
+
+
+@contextmanager
+def served(topics):
+    """The feed and URL of a server in this process, which is quicker to start."""
+    following = Following(topics)
+    with listen("127.0.0.1", 0) as port, serving(following, port, Access(), threading.Event()):
+        yield following.feed, url_of(port)
 
 
 def line(slope, rows, seed=0):

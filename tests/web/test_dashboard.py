@@ -9,9 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 from streamsgd import Model
-from tests.support.clients import produce
+from streamsgd.store.topics import Topics
+from tests.support.clients import create_topic, produce
+from tests.support.joins import MINUTE, Event, ago, send_events, trips
+from tests.support.learners import learn_until_idle
 from tests.web.browser import CHROMIUM, chromium
-from tests.web.processes import FORMULA, PATIENCE_S, SCRIPT, Running
+from tests.web.processes import FORMULA, PATIENCE_S, SCRIPT, Running, samples, served
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on PATH")
 expect.set_options(timeout=PATIENCE_S * 1000)
@@ -118,6 +121,32 @@ def test_the_page_waits_for_a_model_and_copes_with_1000_features(bootstrap_serve
         page.get_by_label("Find a feature").fill("F999")
         expect(terms).to_have_count(1)
     expect(page.locator("#link")).to_have_text("disconnected")
+
+
+def test_a_join_is_shown_from_before_its_first_label(connection, topic, page):
+    topics, labels = Topics(connection, topic), f"{topic}-labels"
+    rows, late = trips(2000, ago(600 * MINUTE), step_ms=5000)
+    send_events(topics, topic, rows)
+    create_topic(connection.bootstrap_servers, labels)
+    learn_until_idle(topics, labels=labels, key="id", wait="20m")
+    with served(topics) as (_, url):
+        page.goto(url)
+        expect(page.locator("#advice")).to_contain_text("2,000 rows wait for their labels")
+        expect(page.locator("#silence")).to_be_visible()
+        assert "2,000 rows wait" in page.request.get(f"{url}/model").json()["detail"]
+
+        send_events(topics, labels, [*late, Event(late[-1].time_ms, SCRIPT.encode())])
+        learn_until_idle(topics, labels=labels, key="id", wait="20m")
+        expect(page.locator("#labels-advice")).to_contain_text("--wait 20m cuts some off")
+        expect(page.locator("#silence")).to_be_hidden()
+        expect(page.locator("#rejections")).to_contain_text(f"label in {labels}")
+        found = samples(page.request.get(f"{url}/metrics").text())
+        share = found[("streamsgd_model_share_matched",)]
+        expect(page.locator("#labels")).to_contain_text(f"{100 * share:.3g}%")
+        assert found[("streamsgd_model_recent_share_unmatched",)] == pytest.approx(
+            1 - share, abs=0.01
+        )
+        assert found["streamsgd_model_label_delay_seconds", "0.5"] == pytest.approx(480, rel=0.1)
 
 
 def test_the_token_opens_the_page_and_bars_compare_across_units(file_server, page):

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 import orjson
 import polars as pl
@@ -19,6 +20,20 @@ def messages_of(frame: pl.DataFrame, first_offset: int = 0) -> Messages:
     text = io.BytesIO()
     frame.write_ndjson(text)
     return Messages.of_lines(text.getbuffer().toreadonly(), first_offset)
+
+
+def messages_with(values: Sequence[pl.Series], frame: pl.DataFrame) -> Messages:
+    """The same, each with these fields first, whose values are JSON already."""
+    if not (values and frame.height):
+        return messages_of(frame)
+    lines = pl.Series([messages_of(frame).data.tobytes()[1:-1].decode()]).str.split("\n{")[0]
+    parts = [
+        part
+        for j, value in enumerate(values)
+        for part in (pl.lit(f"{',' if j else '{'}{orjson.dumps(value.name).decode()}:"), value)
+    ]
+    whole = pl.select(pl.concat_str(*parts, pl.lit(","), lines, pl.lit("\n")).str.join())
+    return Messages.of_lines(whole.item().encode())
 
 
 def message_of(table: Table, row: int) -> bytes:

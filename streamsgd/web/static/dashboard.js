@@ -1,7 +1,7 @@
 // Asks the server for its state every second, and shows the view that fits the answer.
 
 import { byId, fill } from "./dom.js";
-import { isFile, PANELS } from "./panels.js";
+import { EARLY_PANELS, isFile, PANELS } from "./panels.js";
 import { drawPictures } from "./pictures.js";
 import { drawTerms } from "./terms.js";
 
@@ -30,7 +30,9 @@ function draw() {
   document.body.classList.toggle("from-file", isFile(state));
   fill("name", state.name);
   fill("start", `streamsgd learn --topic ${state.name} --target COLUMN`);
-  show(state.model ? main : byId("waiting"));
+  show(state.model || state.waiting ? main : byId("waiting"));
+  main.classList.toggle("unlearned", !state.model);
+  for (const panel of EARLY_PANELS) panel(state);
   if (!state.model) return;
   for (const panel of PANELS) panel(state);
   drawPictures(state.model, showAllPictures);

@@ -16,13 +16,20 @@ export function number(value, digits = 4) {
   return text.replace(/^-/, "−");
 }
 
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
+const unitOf = (seconds) => UNITS.find(([, length]) => seconds >= 2 * length);
+
+export function duration(seconds) {
+  const [unit, length] = unitOf(seconds) ?? UNITS.at(-1);
+  return Number.isFinite(seconds) ? `${number(seconds / length, 3)} ${unit}` : "–";
+}
+
 export function ago(seconds) {
-  const units = [
-    ["d", 86400],
-    ["h", 3600],
-    ["min", 60],
-    ["s", 1],
-  ];
-  const [unit, length] = units.find(([, length]) => seconds >= 2 * length) ?? [];
+  const [unit, length] = unitOf(seconds) ?? [];
   return unit ? `${Math.floor(seconds / length)} ${unit} ago` : "just now";
 }

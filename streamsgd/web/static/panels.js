@@ -2,7 +2,7 @@
 
 import { lineChart } from "./chart.js";
 import { byId, element, empty, fill, placed } from "./dom.js";
-import { ago, compact, count, number, plural } from "./format.js";
+import { ago, compact, count, duration, number, plural } from "./format.js";
 
 const VERDICTS = {
   learning: ["Learning", "busy"],
@@ -26,9 +26,10 @@ const SCORES = {
 };
 const SHARES = ["coverage", "accuracy", "auc", "average_precision"];
 const HARMLESS_LAG_S = 10;
+const RATE_SECONDS = 5;
 const NOT_IN_A_FILE = "A model file keeps no history.";
 
-const percent = (share) => `${number(100 * share, 3)}%`;
+const percent = (share) => (Number.isFinite(share) ? `${number(100 * share, 3)}%` : "–");
 export const isFile = (state) => state.kafka_reachable === null;
 
 // A live stream is judged by its recent rows.
@@ -42,24 +43,49 @@ const scoresOf = (model) =>
 const withOptions = (text) =>
   text.split(/(--[a-z][a-z-]*)/).map((part, i) => (i % 2 ? element("code", "option", part) : part));
 
+const figure = (name, value, remark) =>
+  element(
+    "div",
+    "",
+    element("dt", "", name),
+    element("dd", "figure", value),
+    element("dd", "muted", remark),
+  );
+
+function judge(title, tone, advice) {
+  byId("summary").className = `card early ${tone}`;
+  fill("verdict", title);
+  fill("advice", ...withOptions(advice));
+}
+
+function labels({ join, waiting }) {
+  byId("labels").hidden = !join;
+  byId("silence").hidden = !join?.is_silent;
+  if (!join) return;
+  if (waiting) judge("Waiting for labels", "busy", waiting);
+  const { median, p90, p99 } = join.delays_s;
+  const advice = [...join.advice];
+  fill("silence-about", join.is_silent ? advice.shift() : "");
+  fill("labels-about", `from ${join.topic}, with a wait of ${duration(join.wait_s)}`);
+  fill(
+    "labels-figures",
+    figure("Rows waiting", count(join.rows_waiting), "for a label, or behind such a row"),
+    figure("Rows matched", percent(join.share_matched), `${count(join.rows_unlabelled)} got none`),
+    figure("Median delay", duration(median), "from a row to its label"),
+    figure("99% within", duration(p99), `90% within ${duration(p90)}`),
+    figure("Labels unmatched", count(join.labels_unmatched), `${count(join.labels_rejected)} rejected`),
+  );
+  fill("labels-advice", ...advice.map((text) => element("p", "", ...withOptions(text))));
+}
+
 function summary({ model }) {
   const [title, tone] = VERDICTS[model.verdict];
   const classes = model.labels?.length ?? 0;
   const which = classes > 2 ? `, one of ${classes} classes` : classes ? ` = ${model.labels[1]}` : "";
   const predicted = model.target + which;
   const [scores, baseline] = scoresOf(model);
-  const figure = (name, value, remark) =>
-    element(
-      "div",
-      "",
-      element("dt", "", name),
-      element("dd", "figure", value),
-      element("dd", "muted", remark),
-    );
 
-  byId("summary").className = `card ${tone}`;
-  fill("verdict", title);
-  fill("advice", ...withOptions(model.advice));
+  judge(title, tone, model.advice);
   fill(
     "facts",
     "Predicts ",
@@ -134,11 +160,16 @@ function scores({ model }) {
   fill("scores", ...(meters.length ? meters : [empty("No row has been scored yet.")]));
 }
 
+// Rows come a checkpoint at a time, so one second says little.
+function rateNow(rates) {
+  const latest = rates.slice(-RATE_SECONDS);
+  return latest.reduce((sum, [, rate]) => sum + rate / latest.length, 0);
+}
+
 function throughput({ rates }) {
-  const perSecond = rates.map(([, rate]) => rate);
-  const [now, peak] = [perSecond.at(-1), Math.max(0, ...perSecond)];
+  const peak = Math.max(0, ...rates.map(([, rate]) => rate));
   const atMost = peak ? `, at most ${compact(peak)}` : "";
-  fill("rates-about", `${count(now ?? 0)} rows a second now${atMost}`);
+  fill("rates-about", `${count(rateNow(rates))} rows a second now${atMost}`);
   lineChart("rates", [rates], {
     whenEmpty: "Measuring…",
     xText: (seconds) => (seconds ? `${count(-seconds)} s ago` : "now"),
@@ -149,8 +180,8 @@ function throughput({ rates }) {
 }
 
 // A lag that a few seconds of learning will clear is no cause for alarm, and is drawn so.
-function lag({ lag, rates }) {
-  const harmless = HARMLESS_LAG_S * (rates.at(-1)?.[1] ?? 0);
+function lag({ lag, rates, join }) {
+  const harmless = HARMLESS_LAG_S * rateNow(rates);
   const behind = lag.map(([, offsets]) => offsets);
   const [total, most] = [behind.reduce((a, b) => a + b, 0), Math.max(harmless, ...behind)];
   const meters = lag
@@ -160,34 +191,38 @@ function lag({ lag, rates }) {
       const text = offsets ? count(offsets) : "caught up";
       return meter(kind, `partition ${partition}`, offsets / most, text);
     });
-  fill("lag-about", total ? `${plural(total, "offset")} still to learn` : "by partition");
+  const about = total ? `${plural(total, "offset")} still to learn` : "by partition";
+  fill("lag-about", join ? `${about}, without the rows that wait for labels` : about);
   fill("lag", ...(meters.length ? meters : [empty("The input topic's offsets are not known.")]));
 }
 
-function rejections({ rejections, model }) {
-  const rows = rejections.map(({ partition, offset, reason, message }) =>
+function rejections({ rejections, model, join }) {
+  const place = (topic) => (topic ? `label in ${topic} · ` : "");
+  const rows = rejections.map(({ topic, partition, offset, reason, message }) =>
     element(
       "div",
       "rejection",
       element("span", "", reason),
-      element("span", "muted", `partition ${partition} · offset ${count(offset)}`),
+      element("span", "muted", `${place(topic)}partition ${partition} · offset ${count(offset)}`),
       Object.assign(element("code", "", message), { title: message }),
     ),
   );
-  const total = model.rows_rejected;
+  const total = (model?.rows_rejected ?? 0) + (join?.labels_rejected ?? 0);
   const areSome = rows.length && total > rows.length;
   const whenEmpty = total ? "None of them is at hand to show." : "None so far.";
   fill("rejections-about", areSome ? `the latest ${rows.length} of ${count(total)}` : "");
   fill("rejections", ...(rows.length ? rows : [empty(whenEmpty)]));
 }
 
-function notes({ model }) {
+function notes({ model, join }) {
   const changes = model.latest_changes.map(({ partition, offset, time }) => {
     const when = time ? `, ${new Date(time).toLocaleString()}` : "";
     return `A change at offset ${count(offset)} of partition ${partition}${when}.`;
   });
-  const items = [...model.notes, ...changes].map((note) => element("li", "", ...withOptions(note)));
+  const own = model.notes.filter((note) => !join?.advice.includes(note));
+  const items = [...own, ...changes].map((note) => element("li", "", ...withOptions(note)));
   fill("notes", items.length ? element("ul", "", ...items) : empty("Nothing to remark on."));
 }
 
-export const PANELS = [summary, cost, drift, scores, throughput, lag, rejections, notes];
+export const EARLY_PANELS = [labels, rejections]; // these need no model
+export const PANELS = [summary, cost, drift, scores, throughput, lag, notes];
