@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_electricity_prices_are_followed_better_than_by_river(data_dir):
-    frame = electricity(data_dir).head(8000)  # the quality benchmark takes all
+    frame = electricity(data_dir)
     ours, theirs = (
         log_loss(ahead(frame, model), frame["y"].to_numpy())
         for model in (Model(loss="logistic"), River("logistic"))

@@ -9,7 +9,7 @@ from streamsgd.learning.scores import COST, WEIGHT
 from streamsgd.model.published import Published
 from tests.support.streams import Topic, checked_report, fitting
 
-ROWS, HELD_OUT, ADS = 100_000, 20_000, 50_000
+ROWS, HELD_OUT, ADS = 200_000, 30_000, 100_000
 
 
 def log_loss(scores, y):
