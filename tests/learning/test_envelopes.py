@@ -81,7 +81,7 @@ def test_no_target_is_skipped_and_only_a_target_is_rejected(learn):
     [
         ([{"x": row["x"], "Y": row["y"]} for row in ROWS], 'Did you mean "Y"'),
         ([b"1.5,2.5"] * 1200, "JSON"),
-        ([{name: row[name]} for row in ROWS for name in row], "Join them upstream"),
+        ([{name: row[name]} for row in ROWS for name in row], "Join them with --labels"),
     ],
     ids=["mistyped target", "wrong format", "labels apart"],
 )
