@@ -8,7 +8,6 @@ import numpy as np
 
 from streamsgd.engine.settings import Settings
 from streamsgd.errors import StreamsgdError, quoted, suggestion
-from streamsgd.features.columns import covers
 from streamsgd.features.encoder import Encoder
 from streamsgd.features.featurizer import Featurized
 from streamsgd.features.loop import BARE
@@ -25,6 +24,7 @@ from streamsgd.features.plan import (
 )
 from streamsgd.features.profile import is_date_name, profile_of_table
 from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.names import covers
 from streamsgd.formats.table import NOWHERE, Cell, Table
 
 SAMPLE_MESSAGES = 1000  # doubled for as long as the sample can't tell

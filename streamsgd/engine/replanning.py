@@ -10,9 +10,9 @@ import numpy as np
 
 from streamsgd.engine.checkpoint import Checkpoint, Rewind
 from streamsgd.engine.feature_state import FeatureState, StrayMessages
-from streamsgd.features.columns import covers
 from streamsgd.features.plan import Plan, class_id
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.names import covers
 
 
 def must_relearn(state: Checkpoint, plan: Plan, log_start: int) -> bool:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from streamsgd.errors import UsageError, quoted, suggestion
+from streamsgd.formats.names import covers, has_field
 
 _NAME_LISTS = ("features", "ignore", "categorical", "numeric")
 
@@ -81,12 +82,7 @@ class Columns(BaseModel):
     def check_against(self, known: Iterable[str]) -> None:
         names = list(known)
         for option, name in self.mentioned():
-            if not any(covers([name], other) for other in names):
+            if not has_field(names, name):
                 raise UsageError(
                     f"{option}: there is no column {quoted(name)}. {suggestion(name, names)}"
                 )
-
-
-def covers(names: Iterable[str], column: str) -> bool:
-    """Whether the column is named, itself or through an object that it is nested in."""
-    return any(column == name or column.startswith(name + ".") for name in names)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from streamsgd.features.columns import Columns, covers
+from streamsgd.features.columns import Columns
 from streamsgd.features.featurizer import Fault, Featurized
 from streamsgd.features.plan import (
     CATEGORY,
@@ -32,6 +32,7 @@ from streamsgd.features.plan import (
     objects_of,
 )
 from streamsgd.features.profile import MAX_MAGNITUDE, MOST_CLASSES, is_key_name
+from streamsgd.formats.names import covers
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.table import Cell
 from streamsgd.formats.text import is_marker

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from streamsgd.features import loop
-from streamsgd.features.columns import Columns, covers
+from streamsgd.features.columns import Columns
 from streamsgd.features.derived import PERIODS
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.plan import Plan, Role, derivations, derived_columns, late_role_of
 from streamsgd.features.profile import profile_of_cell
 from streamsgd.formats.debezium import unwrapped
+from streamsgd.formats.names import covers
 from streamsgd.formats.records import MAX_FIELDS
 from streamsgd.formats.table import Table
 from streamsgd.formats.text import is_marker

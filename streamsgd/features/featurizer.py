@@ -10,11 +10,11 @@ import numpy as np
 from streamsgd.compiled import Floats, Ints
 from streamsgd.errors import quoted
 from streamsgd.features import loop
-from streamsgd.features.columns import covers
 from streamsgd.features.derived import Derivation, with_derived
 from streamsgd.features.plan import WORDY_NUMBER, Plan, as_float, class_id, label_key
 from streamsgd.features.profile import MAX_MAGNITUDE
 from streamsgd.formats.lists import emptied
+from streamsgd.formats.names import covers
 from streamsgd.formats.table import Cell, Table
 from streamsgd.formats.text import is_marker, label_of, numbers_in, spellings_of
 from streamsgd.learning.examples import Examples, Feature

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from streamsgd.errors import StreamsgdError, UsageError, quoted
-from streamsgd.features.columns import Columns, covers
+from streamsgd.features.columns import Columns
 from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
 from streamsgd.features.profile import (
     MOST_CLASSES,
@@ -22,6 +22,7 @@ from streamsgd.features.profile import (
     is_key_name,
 )
 from streamsgd.features.times import SMALLEST_TIME, Times, form_of
+from streamsgd.formats.names import covers
 from streamsgd.learning.losses import TRAITS, LossName
 from streamsgd.learning.terms import Terms
 from streamsgd.sources.source import Notation

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import polars as pl
@@ -71,3 +71,9 @@ def unwrapped_frame(frame: pl.DataFrame) -> tuple[pl.DataFrame, Sequence[int]]:
     if _OPERATION in frame and (table := Table.of(frame)) is not (after := unwrapped(table, None)):
         return after.frame(), after.skipped
     return frame, ()
+
+
+def unwrapped_record(record: dict[str, Any]) -> dict[str, Any]:
+    """The `after` of one event that is still nested, or else the record itself."""
+    after = record.get(_AFTER.removesuffix("."))
+    return after if _OPERATION in record and isinstance(after, dict) else record

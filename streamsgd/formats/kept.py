@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 import polars as pl
 
+from streamsgd.formats.debezium import unwrapped_record
 from streamsgd.formats.decoder import Decoder
 from streamsgd.formats.json.connect import is_wrapped
 from streamsgd.formats.lists import LIST
@@ -23,10 +24,6 @@ from streamsgd.formats.text import spelled
 
 _MAY_BE_NO_STRING = "^(true|false|-?[0-9]+)$"
 _JSON = json.JSONDecoder(parse_int=orjson.Fragment)  # orjson would round one beyond 64 bits
-
-
-def has_field(names: Sequence[str | None], name: str) -> bool:
-    return name in names or _is_object(names, name)
 
 
 def kept(name: str, table: Table, messages: Messages, decoder: Decoder) -> pl.Series:
@@ -83,8 +80,7 @@ def _json_record(body: bytes) -> Any:
 
 def _field(record: dict[str, Any], name: str) -> object:
     """An empty object is absent, as it is from a table."""
-    is_event = "op" in record and isinstance(record.get("after"), dict)
-    value = _at(record["after"] if is_event else record, name)
+    value = _at(unwrapped_record(record), name)
     return None if value == {} else value
 
 

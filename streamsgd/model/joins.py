@@ -11,7 +11,7 @@ from streamsgd.engine.checkpoint import Checkpoint, time_of
 from streamsgd.join import state as join
 from streamsgd.join.options import spelled_duration
 
-_QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99}
+QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99}
 _RECENT_SPANS = 48
 _FEWEST_LABELS, _MANY_UNMATCHED = 100, 0.02
 _MANY_NEAR_THE_END = 0.01  # of the delays, in the last three tenths of the wait
@@ -95,7 +95,7 @@ def _quantiles(delays: Ints, wait_s: float) -> dict[str, float]:
     if not delays.any():
         return {}
     shares, edges = np.append(0, delays[::-1].cumsum()) / delays.sum(), np.arange(-len(delays), 1)
-    return {n: wait_s * 2 ** (np.interp(q, shares, edges) / 4) for n, q in _QUANTILES.items()}
+    return {n: wait_s * 2 ** (np.interp(q, shares, edges) / 4) for n, q in QUANTILES.items()}
 
 
 def silence(topic: str, last_label_time: str | None) -> str:

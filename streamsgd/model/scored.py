@@ -8,8 +8,8 @@ import polars as pl
 
 from streamsgd.errors import UsageError, quoted, suggestion
 from streamsgd.formats.debezium import unwrapped_frame
-from streamsgd.formats.kept import has_field
 from streamsgd.formats.lists import with_lists_written
+from streamsgd.formats.names import covers, has_field
 from streamsgd.formats.table import Table
 from streamsgd.model.export import Export
 from streamsgd.model.predictor import Predictor
@@ -89,7 +89,7 @@ def _kept_columns(columns: list[str], keep: Sequence[str], source: Source) -> li
         if not has_field(columns, name):
             hint = suggestion(name, columns)
             raise UsageError(f"--keep: {source.name} has no column {quoted(name)}. {hint}")
-    return [*dict.fromkeys(c for name in keep for c in columns if has_field([c], name))] or columns
+    return [*dict.fromkeys(c for name in keep for c in columns if covers([name], c))] or columns
 
 
 def _with_features(source: Source, export: Export) -> Source:

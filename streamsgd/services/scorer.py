@@ -15,8 +15,9 @@ from streamsgd.engine.progress import Output
 from streamsgd.errors import StreamsgdError, UsageError, quoted, suggestion
 from streamsgd.formats.debezium import unwrapped
 from streamsgd.formats.json.writing import messages_with
-from streamsgd.formats.kept import has_field, kept
+from streamsgd.formats.kept import kept
 from streamsgd.formats.messages import Messages
+from streamsgd.formats.names import has_field
 from streamsgd.formats.table import Table
 from streamsgd.kafka.cluster import Cluster, TopicInfo, TopicSpec
 from streamsgd.kafka.errors import OffsetGap

@@ -6,11 +6,10 @@ from prometheus_client.core import Metric
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.join.joiner import now_ms
-from streamsgd.model.joins import JoinReport
+from streamsgd.model.joins import QUANTILES, JoinReport
 from streamsgd.web.metrics import labelled
 
 _ENDING_MS = 10_000  # the clock takes some seconds to declare a wait over
-_QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99}
 
 
 def lag_of(checkpoint: Checkpoint, offsets_behind: int) -> int:
@@ -39,5 +38,5 @@ def join_metrics(
         yield labelled(prefix + name, help, by, {k: getattr(j, field) for k, j in joins.items()})
     yield labelled(
         f"{prefix}label_delay_seconds", "From a row to its label.", (*by, "quantile"),
-        {(*k, _QUANTILES[n]): s for k, j in joins.items() for n, s in j.delays_s.items()},
+        {(*k, QUANTILES[n]): s for k, j in joins.items() for n, s in j.delays_s.items()},
     )  # fmt: skip

@@ -1,0 +1,12 @@
+"""Fields' names, which are dotted where the fields are nested in objects."""
+
+from collections.abc import Iterable
+
+
+def covers(names: Iterable[str], column: str) -> bool:
+    """Whether the column is named, itself or through an object that it is nested in."""
+    return any(column == name or column.startswith(name + ".") for name in names)
+
+
+def has_field(columns: Iterable[str], name: str) -> bool:
+    return any(covers([name], column) for column in columns)
