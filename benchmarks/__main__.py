@@ -9,7 +9,7 @@ import streamsgd
 import streamsgd_producer
 from streamsgd.process import prepare_libraries
 
-SUITES = ["learn", "shapes", "replay", "fit", "python_api", "serving", "small_work"]
+SUITES = ["learn", "shapes", "labels", "replay", "fit", "python_api", "serving", "small_work"]
 
 
 def main() -> None:
@@ -31,7 +31,11 @@ def main() -> None:
                 print(f"| {case} | {result} |", flush=True)
             continue
         print("| Case | Against | Ours, rows/s | Theirs | Ratio (range) |\n|---|---|--:|--:|--:|")
-        for case, peer, ours, theirs in suite.measure(arguments.repeats):
+        for measured in suite.measure(arguments.repeats):
+            if isinstance(measured, str):  # a note, after the table
+                print(f"\n{measured}", flush=True)
+                continue
+            case, peer, ours, theirs = measured
             ratios = [own / other for own, other in zip(ours, theirs, strict=True)]
             spread = f"{_short(min(ratios))} to {_short(max(ratios))}"
             rates = " | ".join(

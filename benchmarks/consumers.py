@@ -75,9 +75,7 @@ def only_fetching(feed: Feed) -> float:
         return rows / (time.perf_counter() - began)
 
 
-def river(
-    feed: Feed, prepare: Callable[[Any], dict[str, Any]] | None = None, kind: str = "Linear"
-) -> float:
+def river_learner(kind: str) -> Callable[[dict[str, Any], Any], None]:
     """Scale, predict, learn; by hand, which is quicker than River's pipeline."""
     from river import linear_model, optim, preprocessing
 
@@ -85,20 +83,30 @@ def river(
     model = getattr(linear_model, f"{kind}Regression")(optim.SGD(0.001))
     predict = model.predict_one if kind == "Linear" else model.predict_proba_one
 
+    def learn_one(x: dict[str, Any], y: Any) -> None:
+        scaler.learn_one(x)
+        x = scaler.transform_one(x)
+        predict(x)
+        model.learn_one(x, y)
+
+    return learn_one
+
+
+def river(
+    feed: Feed, prepare: Callable[[Any], dict[str, Any]] | None = None, kind: str = "Linear"
+) -> float:
+    learn_one = river_learner(kind)
+
     def learn(messages: list[Message]) -> None:
         for message in messages:
             try:
                 x = orjson.loads(message.value())
                 x = prepare(x) if prepare else x
-                y = x.pop("y")
-                scaler.learn_one(x)
+                learn_one(x, x.pop("y"))
             except ValueError, TypeError, AttributeError:
                 continue
-            x = scaler.transform_one(x)
-            predict(x)
-            model.learn_one(x, y)
 
-    return _drain(feed, learn, 2000)
+    return drain(feed, learn, 2000)
 
 
 def tuned_script(feed: Feed) -> float:
@@ -114,12 +122,10 @@ def tuned_script(feed: Feed) -> float:
         frame = pl.read_ndjson(b"\n".join(map(Message.value, messages)), schema=schema)
         model.partial_fit(frame.drop("y").to_numpy(order="c"), frame["y"].to_numpy())
 
-    return _drain(feed, learn, 10_000)
+    return drain(feed, learn, 10_000)
 
 
-def _drain(feed: Feed, learn: Callable[[list[Message]], None], batch: int) -> float:
-    gc.collect()
-    gc.disable()
+def consumer_of(feed: Feed) -> Consumer:
     consumer = Consumer(
         {
             "bootstrap.servers": feed.servers,
@@ -130,7 +136,16 @@ def _drain(feed: Feed, learn: Callable[[list[Message]], None], batch: int) -> fl
         }
     )
     consumer.assign([TopicPartition(feed.topic, p, 0) for p in range(feed.partitions)])
-    learn(first := consumer.consume(100, 30))
+    return consumer
+
+
+def drain(
+    feed: Feed, learn: Callable[[list[Message]], None], batch: int, untimed: int = 100
+) -> float:
+    gc.collect()
+    gc.disable()
+    consumer = consumer_of(feed)
+    learn(first := consumer.consume(untimed, 30))
     began, rows, left = time.perf_counter(), 0, feed.rows - len(first)
     while rows < left and time.perf_counter() - began < _PEER_SECONDS:
         learn(messages := consumer.consume(min(batch, left - rows), 30))

@@ -22,7 +22,7 @@ _IDLE_S = 10
 
 def measure(repeats: int) -> Iterator[tuple[str, str]]:
     def timed(*arguments: str | Path) -> str:
-        seconds = statistics.median(_run(*arguments)[0] for _ in range(repeats))
+        seconds = statistics.median(run(*arguments)[0] for _ in range(repeats))
         return f"{seconds:.2f} s"
 
     with tempfile.TemporaryDirectory() as folder:
@@ -32,7 +32,7 @@ def measure(repeats: int) -> Iterator[tuple[str, str]]:
         yield "`--help`", timed("--help")
         yield (
             "`fit`, 100 rows, first run (compiling)",
-            f"{_run(*fit, NUMBA_CACHE_DIR=folder)[0]:.1f} s",
+            f"{run(*fit, NUMBA_CACHE_DIR=folder)[0]:.1f} s",
         )
         yield "`fit`, 100 rows", timed(*fit, "-o", model)
         yield "`predict`, 100 rows", timed("predict", file, "--model", model)
@@ -62,11 +62,11 @@ def measure(repeats: int) -> Iterator[tuple[str, str]]:
 
 
 def _usage(*arguments: str | Path) -> str:
-    seconds, peak_bytes = _run(*arguments)
+    seconds, peak_bytes = run(*arguments)
     return f"{seconds:.1f} s, {peak_bytes / 2**20:,.0f} MiB"
 
 
-def _run(*arguments: str | Path, **environment: str) -> tuple[float, int]:
+def run(*arguments: str | Path, **environment: str) -> tuple[float, int]:
     """Its seconds, and its largest resident memory."""
     began, peak_bytes = time.perf_counter(), 0
     process = _start(*arguments, **environment)

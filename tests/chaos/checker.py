@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from streamsgd.engine.checkpoint import Checkpoint
 from streamsgd.engine.progress import Progress, Rejection
+from streamsgd.join.state import JoinState
 from streamsgd.store.topics import Topics
 from tests.support.learners import checkpoints_of, progress_of, rejections_of
 
@@ -45,7 +46,9 @@ def _in_partition(
         if counted != sent:
             yield f"{counted} rows were {fate}, and not {sent}"
     yield from _in_progress(state, found.progress, unbroken.progress)
-    reported = Counter(r.offset for r in found.rejections if r.partition == partition)
+    reported = Counter(
+        r.offset for r in found.rejections if (r.topic, r.partition) == (None, partition)
+    )
     bad = Counter(offset for offset, fate in fates.items() if fate == "rejected")
     if missing := bad - reported:
         yield f"offset {min(missing)} is missing from the rejected topic"
@@ -55,9 +58,11 @@ def _in_partition(
 
 
 def _bits(state: Checkpoint) -> bytes:
-    """But for its generation: on a backlog, terms are chosen only once."""
+    """But for its generation: on a backlog, terms are chosen only once. Nor the clock's part."""
     twin = state.clone()
     twin.position.generation = 0
+    if twin.join:
+        twin.join = JoinState(outcomes=twin.join.outcomes)
     return twin.to_bytes()
 
 

@@ -39,16 +39,23 @@ def _message(draw: random.Random, rows_each: float, is_bent: bool) -> bytes | No
     return json.dumps(row).encode()
 
 
-def feed(
-    servers: str, topic: str, partitions: int, seed: int, stop: threading.Event, is_bent: bool
-) -> None:
-    settings = {"enable.idempotence": True, "linger.ms": 40}
-    producer, draw = Producer(client_properties(servers) | settings), random.Random(seed)
-    sent, end = 0, _FIRST_ROWS * partitions
+class Sender:
+    def __init__(self, servers: str, topic: str) -> None:
+        settings = {"enable.idempotence": True, "linger.ms": 40}
+        self._producer, self._topic = Producer(client_properties(servers) | settings), topic
+
+    def send(self, message: bytes | None, partition: int) -> None:
+        self._producer.produce(self._topic, message, partition=partition)
+        self._producer.poll(0)
+
+    def finish(self) -> None:
+        assert self._producer.flush(60) == 0
+
+
+def feed(sender: Sender, partitions: int, seed: int, stop: threading.Event, is_bent: bool) -> None:
+    draw, sent, end = random.Random(seed), 0, _FIRST_ROWS * partitions
     while not stop.wait(_TICK_S) or sent < _FEWEST_ROWS * partitions:
         for row in range(sent, end):
-            message = _message(draw, row / partitions, is_bent)
-            producer.produce(topic, message, partition=draw.randrange(partitions))
-        producer.poll(0)
+            sender.send(_message(draw, row / partitions, is_bent), draw.randrange(partitions))
         sent, end = end, end + _ROWS_A_TICK * (20 if stop.is_set() else 1)
-    assert producer.flush(60) == 0
+    sender.finish()

@@ -4,17 +4,19 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from streamsgd.kafka.connection import Connection
 from streamsgd.store.topics import Topics
+from tests.chaos import labels
 from tests.chaos.checker import Evidence, violations
 from tests.chaos.faults import LEARNERS, Faults, Stalled, kinds_of
-from tests.chaos.feed import fate_of, feed
+from tests.chaos.feed import Sender, fate_of, feed
 from tests.chaos.fleet import Fleet
 from tests.chaos.proxy import Proxy
 from tests.support.brokers import ThreeBrokers
@@ -42,49 +44,54 @@ class Result:
         return "\n".join(lines + (self.violations or [self.passed]))
 
 
-def chaos(faults: int, seed: int, logs: Path, terms: str | None = None) -> Result:
-    result = Result()
+def chaos(
+    faults: int, seed: int, logs: Path, terms: str | None = None, joins: bool = False
+) -> Result:
+    result, options = Result(), {"epoch_size": _EPOCH_SIZE}
+    options |= ({"terms": terms} if terms else {}) | (labels.OPTIONS if joins else {})
     with Proxy() as proxy, ThreeBrokers(proxy=proxy.lead_to) as cluster:
-        topics = Topics(Connection.load(cluster.bootstrap_servers), "rows")
-        create_topic(cluster.bootstrap_servers, topics.input, _PARTITIONS)
-        arguments = f"learn --topic rows --target y --epoch-size {_EPOCH_SIZE} --log-format json"
-        arguments += f" --terms {terms}" if terms else ""
-        with closing(
-            Fleet([*arguments.split(), "--bootstrap-servers", proxy.servers], logs)
-        ) as fleet:
+        servers = cluster.bootstrap_servers
+        topics = Topics(Connection.load(servers), "rows")
+        create_topic(servers, topics.input, _PARTITIONS, labels.ANY_TIME)
+        sender = Sender(servers, topics.input)
+        if joins:
+            create_topic(servers, labels.TOPIC, labels.PARTITIONS, labels.ANY_TIME)
+            sender = labels.LateSender(servers, topics.input, seed)
+        arguments = ["learn", "--topic", topics.input, "--target", "y", "--log-format", "json"]
+        arguments += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        with closing(Fleet([*arguments, "--bootstrap-servers", proxy.servers], logs)) as fleet:
+            feeding = partial(feed, sender, _PARTITIONS, seed, is_bent=bool(terms))
+            kinds = itertools.islice(kinds_of(seed), faults)
             try:
-                _break(
-                    faults, seed, fleet, Faults(fleet, proxy, cluster, seed), topics, result, terms
-                )
+                _break(kinds, fleet, Faults(fleet, proxy, cluster, seed), feeding, result)
             except Stalled as stall:
                 result.violations.append(str(stall))
                 return result
             await_caught_up(topics, _RECOVERY_S)
+            if joins:
+                labels.await_audit(topics, _RECOVERY_S)
             result.violations += fleet.failures(leave_within_s=_RECOVERY_S)
         if terms:  # a choice may have been due as they left
-            learn_until_idle(topics, epoch_size=_EPOCH_SIZE, terms=terms)
-        _compare(topics, result, terms)
+            learn_until_idle(topics, **options)
+        _compare(topics, result, options)
     return result
 
 
 def _break(
-    count: int,
-    seed: int,
+    kinds: Iterable[str],
     fleet: Fleet,
     faults: Faults,
-    topics: Topics,
+    feed_until: Callable[[threading.Event], None],
     result: Result,
-    terms: str | None,
 ) -> None:
     stop = threading.Event()
-    servers = topics.connection.bootstrap_servers
     with ThreadPoolExecutor(1) as pool, ExitStack() as mending:
-        feeding = pool.submit(feed, servers, topics.input, _PARTITIONS, seed, stop, bool(terms))
+        feeding = pool.submit(feed_until, stop)
         mending.callback(stop.set)
         mending.callback(faults.close)
         for _ in range(LEARNERS):
             fleet.start()
-        inject(faults, itertools.islice(kinds_of(seed), count), result)
+        inject(faults, kinds, result)
     feeding.result()
 
 
@@ -98,15 +105,20 @@ def inject(faults: Faults, kinds: Iterable[str], result: Result) -> None:
             print(f"{result.faults.total():,} faults in {result.seconds:.0f} s", flush=True)
 
 
-def _compare(topics: Topics, result: Result, terms: str | None) -> None:
+def _compare(topics: Topics, result: Result, options: dict) -> None:
+    found, model, terms = Evidence.of(topics), report(topics), options.get("terms")
+    unbroken, join = replace(topics, name="unbroken"), None
+    if model.join:
+        join = labels.PlainJoin(topics, found)
+        result.violations += join.violations(model.labels_unmatched)
+        labels.begin_with_decisions(unbroken, found)
     fates: dict[int, dict[int, str]] = defaultdict(dict)
     for message in consume(topics.connection.bootstrap_servers, topics.input):
-        fates[message.partition()][message.offset()] = fate = fate_of(message.value())
+        fate = join.fate_of(message) if join else fate_of(message.value())
+        fates[message.partition()][message.offset()] = fate
         result.messages[fate] += 1
-    unbroken = replace(topics, name="unbroken")
-    learn_until_idle(unbroken, epoch_size=_EPOCH_SIZE, terms=terms)
-    result.violations += violations(fates, Evidence.of(topics), Evidence.of(unbroken))
-    model = report(topics)
+    learn_until_idle(unbroken, **options)
+    result.violations += violations(fates, found, Evidence.of(unbroken))
     if terms and "*" not in (model.terms or ""):
         result.violations.append(f"the terms {model.terms} have no cross")
     if not terms and not model.model_version.startswith("g1-"):
