@@ -70,24 +70,12 @@ class Joiner:
         outcomes.matches.add(
             label_ms[keyed[is_new & (fates[keyed] == MATCHED)]], self._options.wait_ms
         )
-        is_word, texts = values >= WORD, [*self._faults, *self.reading.words]
-        words = np.where(is_word, np.rint(values / WORD) + len(self._faults) - 1, NO_WORD).astype(
-            int
-        )
-        numbers, faults = (
-            np.where(is_word, np.nan, values),
-            np.where(fates < KEYLESS, NO_WORD, fates - KEYLESS),
-        )
-        own = (
-            self.reading.target,
-            self._options.key,
-            numbers,
-            words,
-            faults,
-            texts,
-            known_ms[:count],
-        )
-        return replace(messages[:count], targets=Targets(*own)), outcomes
+        words, worded = np.full(count, NO_WORD), np.flatnonzero(values >= WORD)
+        words[worded] = np.rint(values[worded] / WORD) + len(self._faults) - 1
+        values[worded], faults = np.nan, np.maximum(fates - KEYLESS, NO_WORD)
+        own = values, words, faults, [*self._faults, *self.reading.words], known_ms[:count]
+        targets = Targets(self.reading.target, self._options.key, *own)
+        return replace(messages[:count], targets=targets), outcomes
 
     def _limits(self, messages: Messages, decisions: Decisions) -> Ints:
         """For each row, the time past which it is in the future. Where that matters, it is kept."""
@@ -108,15 +96,16 @@ class Joiner:
     def _known(self, decisions: Decisions) -> tuple[object, ...]:
         wait_ms = self._options.wait_ms
         table = self.table or LabelTable(wait_ms, {}, EVER)
-        declared = [
+        pairs = [
             (partition << PLACE_BITS | offset, time_ms)
             for partition, own in sorted(decisions.declarations.items())
             for offset, time_ms in own
         ]
+        declared, ticks = np.array(pairs, np.int64).reshape(-1, 2).T.copy(), table.ticks[0].copy()
+        ticks = ticks[: loop.timely_ticks(table.ticks, table.tick_ms, declared, ticks)]
         return (
-            table.entries, table.values, table.heads, table.ticks, table.tick_ms,
-            np.array(declared, np.int64).reshape(-1, 2).T.copy(), table.floor_ms, table.deleted_ms,
-            self.horizon_ms(decisions), wait_ms, self.oldest_ms,
+            table.entries, table.values, table.heads, ticks, table.tick_ms, declared,
+            table.floor_ms, table.deleted_ms, self.horizon_ms(decisions), wait_ms, self.oldest_ms,
             self.reading.default,
         )  # fmt: skip
 

@@ -30,7 +30,7 @@ NOT_A_ROW, CROWDED = -1, -2
 MOST_OF_A_KEY = 100_000
 # A run of rows without a label of any key is a hole, once so many labels were to be expected.
 _FEWEST_OF_A_HOLE, _MISSED_LABELS = 200, 30
-_LABEL_BITS = 16
+_LABEL_BITS, _ROWS_AHEAD = 16, 128
 
 
 class AtHand(NamedTuple):
@@ -59,12 +59,15 @@ def settle(labels: tuple[Any, ...], rows: Any, state: Any, out: Any) -> int:
     """
     known, (keys, times, limits), (counts, delays, recent) = AtHand(*labels), rows, state
     (outcomes, targets, known_ms, label_ms, places), wait_ms, tick = out, known.wait_ms, 0
-    seen = counts[:OUTCOMES].sum()
+    seen, has_default = counts[:OUTCOMES].sum(), known.default == known.default
+    newest = max(recent)
     for i, key in enumerate(keys):
+        if i % _ROWS_AHEAD == 0:
+            _warm(known, keys[i : i + _ROWS_AHEAD], places[i:])
         time, outcome = times[i], NOT_A_ROW if key == NO_ROW else UNLABELLED
         targets[i], known_ms[i], places[i] = np.nan, 0, 0
         if outcome != NOT_A_ROW:
-            outcome = _flaw(key, time, limits[i], recent, known.oldest_ms)
+            outcome = _flaw(key, time, limits[i], recent, newest, known.oldest_ms)
         if outcome == UNLABELLED:
             if time - wait_ms < known.floor_ms:
                 return i
@@ -78,8 +81,9 @@ def settle(labels: tuple[Any, ...], rows: Any, state: Any, out: Any) -> int:
                 label_ms[i], places[i] = known.entries[best, TIME], known.entries[best, PLACE] + 1
             else:
                 targets[i], known_ms[i] = known.default, effect
-            tick = _tick_from(known.ticks, tick, time // known.tick_ms + 1)
-            if known.default == known.default and _is_blind(known, counts, time, tick, best >= 0):
+            if has_default:
+                tick = _tick_from(known.ticks, tick, time // known.tick_ms + 1)
+            if has_default and _is_blind(known, counts, time, tick, best >= 0):
                 outcome, targets[i] = BLIND, np.nan
             elif best >= 0:
                 share = max(label_ms[i] - time, 1) / wait_ms
@@ -88,17 +92,28 @@ def settle(labels: tuple[Any, ...], rows: Any, state: Any, out: Any) -> int:
         outcomes[i] = outcome
         if outcome != NOT_A_ROW:
             recent[seen % RECENT_TIMES], seen = time, seen + 1
+            newest = max(newest, time)
             counts[outcome] += 1
     return len(keys)
 
 
 @inlined
-def _flaw(key: int, time: int, limit: int, recent: Ints, oldest_ms: int) -> int:
+def _warm(known: AtHand, keys: Ints, links: Ints) -> None:
+    """Bring their chains into the cache. In loops this short, the misses overlap."""
+    for k, key in enumerate(keys):
+        links[k] = known.heads[head_of(known.heads, key)]
+    for _ in range(2):
+        for k in range(len(keys)):
+            links[k] = known.entries[np.uint64(max(links[k] - 1, 0)), LINK] & (1 << LINK_BITS) - 1
+
+
+@inlined
+def _flaw(key: int, time: int, limit: int, recent: Ints, newest: int, oldest_ms: int) -> int:
     """UNLABELLED for a row that has none."""
     if key == NO_KEY or time > limit:
         return KEYLESS if key == NO_KEY else EARLY_STAMP
     far_later = 0
-    for k in range(RECENT_TIMES):
+    for k in range(RECENT_TIMES if newest > time + oldest_ms else 0):
         far_later += (recent[k] > time + oldest_ms) & (recent[k] <= limit)
     return OLD_STAMP if time <= 0 or 2 * far_later > RECENT_TIMES else UNLABELLED
 
@@ -113,7 +128,9 @@ def _first_label(known: AtHand, key: int, time: int) -> tuple[int, int]:
             return best, first[0]
         entry = entries[np.uint64(link - 1)]
         if entry[KEY] == key and abs(entry[TIME] - time) <= known.wait_ms:
-            effect = max(entry[TIME] + (entry[LINK] >> LINK_BITS), _declared(known, entry[PLACE]))
+            effect = max(
+                entry[TIME] + (entry[LINK] >> LINK_BITS), _declared(known.declared, entry[PLACE])
+            )
             if _precedes((effect, entry[TIME], entry[PLACE]), first):
                 best, first = link - 1, (effect, entry[TIME], entry[PLACE])
         link = entry[LINK] & (1 << LINK_BITS) - 1
@@ -126,14 +143,28 @@ def _precedes(a: tuple[int, int, int], b: tuple[int, int, int]) -> bool:
 
 
 @inlined
-def _declared(known: AtHand, place: int) -> int:
+def _declared(declared: Ints, place: int) -> int:
     """The time up to which the clock had closed a label's partition when it came; or 0."""
-    places, low, high = known.declared[0], 0, known.declared.shape[1]
+    places, low, high = declared[0], 0, declared.shape[1]
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if places[middle] <= place else (low, middle)
     is_own = low > 0 and places[low - 1] >> PLACE_BITS == place >> PLACE_BITS
-    return int(known.declared[1, low - 1]) if is_own else 0
+    return int(declared[1, low - 1]) if is_own else 0
+
+
+@kernel
+def timely_ticks(ticks: Ints, tick_ms: int, declared: Ints, out: Ints) -> int:
+    """Those with a label that came before the clock had passed them. Returns how many.
+
+    Labels that are filled in later light no hole, or its rows would be relearned as unlabelled.
+    """
+    count = 0
+    for k, tick in enumerate(ticks[0]):
+        is_new = count == 0 or out[count - 1] != tick
+        if is_new and _declared(declared, ticks[1, k]) // tick_ms <= tick:
+            out[count], count = tick, count + 1
+    return count
 
 
 @inlined
@@ -158,7 +189,9 @@ def _is_blind(known: AtHand, counts: Ints, time: int, tick: int, is_matched: boo
     )
     before = tick - 1 - (tick > 0 and ticks[tick - 1] == time // known.tick_ms)
     has_before = before >= 0 and ticks[before] > (time - wait_ms) // known.tick_ms
-    if has_after and (has_before or counts[IN_THE_DARK] <= counts[HOLE_AT]):
+    # While few rows have had a label, labels may just be rare, and one is enough to end a hole.
+    is_over = has_before and (has_after or counts[MATCHED] < _MISSED_LABELS)
+    if is_over if counts[IN_THE_DARK] > counts[HOLE_AT] else has_after:
         counts[IN_THE_DARK] = 0
         return time < known.deleted_ms
     if counts[IN_THE_DARK] == 0:

@@ -57,9 +57,12 @@ class Reading:
 
     def keys_of_rows(self, table: Table, messages: Messages) -> Ints:
         """NO_ROW for a message that can't be read, holds nothing to learn, or is a label."""
-        inner = unwrapped(table, None if self._shares_topic else self._columns)
+        inner = unwrapped(table, None)
         keys = keys_of(inner, messages, self.options.key)
         keys[[*inner.faults, *inner.skipped]] = NO_ROW
+        if inner is not table and self._columns.updates != "learn":
+            # A database's row is joined as it was written. An update may give its outcome away.
+            keys[hashes_in(table, "op") == hashes_of(["u"])] = NO_ROW
         if self._shares_topic:
             keys[self._are_labels(inner)] = NO_ROW
         return keys

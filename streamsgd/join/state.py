@@ -24,13 +24,9 @@ class ByTime(State):
     counts: dict[int, int] = {}
 
     def add(self, times_ms: Ints, wait_ms: int) -> None:
-        spans = span_of(times_ms, wait_ms)
-        firsts = np.flatnonzero(np.diff(spans, prepend=-1))
-        spans, of_runs = np.unique(spans[firsts], return_inverse=True)
-        added = np.bincount(of_runs, np.diff(firsts, append=len(times_ms))).astype(int)
-        counts = Counter(self.counts) + Counter(
-            dict(zip(spans.tolist(), added.tolist(), strict=True))
-        )
+        spans, added = np.unique(span_of(times_ms, wait_ms), return_counts=True)
+        counts = Counter(self.counts)
+        counts.update(dict(zip(spans.tolist(), added.tolist(), strict=True)))
         for span in sorted(counts.keys() - {0})[:-_KEPT_SPANS]:
             counts[0] += counts.pop(span)
         self.counts = dict(sorted(counts.items()))

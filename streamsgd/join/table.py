@@ -79,9 +79,10 @@ class LabelTable:
         self.deleted_ms = NEVER  # before which retention has taken them
         self.latest_ms = NEVER
         self.tick_ms = -(-wait_ms // _TICKS)
-        self.ticks = np.empty(0, np.int64)  # those in which any label takes effect
+        # Those in which any label takes effect, each with the first such place in a partition.
+        self.ticks = np.empty((2, 0), np.int64)
         self.count = 0
-        self.entries = np.empty((_FEWEST_ENTRIES, LINK + 1), np.int64)
+        self.entries = np.zeros((_FEWEST_ENTRIES, LINK + 1), np.int64)
         self.heads = np.zeros(2 * _FEWEST_ENTRIES, np.int32)
 
     def add(
@@ -93,16 +94,19 @@ class LabelTable:
         if not len(times):
             return
         self.latest_ms, ticks = max(self.latest_ms, int(times.max())), effects // self.tick_ms
-        self.ticks = np.union1d(self.ticks, ticks[np.diff(ticks, prepend=NEVER) != 0])
+        places = messages.offsets[labels.rows] | partition << PLACE_BITS
+        firsts = np.diff(ticks, prepend=NEVER) != 0
+        both = np.hstack((self.ticks, (ticks[firsts], places[firsts])))
+        pairs = both[0] << 64 - PLACE_BITS | both[1] >> PLACE_BITS
+        self.ticks = both.take(np.unique(pairs, return_index=True)[1], axis=1)
         if self.count + len(times) > len(self.entries):
             self._make_room(len(times))
-        places = messages.offsets[labels.rows] | partition << PLACE_BITS
         new = labels.keys, times, labels.values.view(np.int64), places, effects
         self.count = _insert(self.entries, self.heads, self.count, self.floor_ms, new)
 
     def _make_room(self, more: int) -> None:
         self.floor_ms = max(self.floor_ms, self.needed_ms)
-        self.ticks = self.ticks[self.ticks >= self.floor_ms // self.tick_ms]
+        self.ticks = self.ticks.compress(self.ticks[0] >= self.floor_ms // self.tick_ms, axis=1)
         self.count = _keep_since(self.entries, self.count, self.floor_ms)
         if self.count + more > MOST_LABELS:
             raise StreamsgdError(

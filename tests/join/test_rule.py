@@ -254,3 +254,31 @@ def test_options_that_make_no_join_are_named(options, named):
 def test_a_wait_is_the_same_however_it_is_spelled():
     waits = {Settings(target="y", labels="l", wait=text).wait for text in ("90m", "1.5H", "1h 30m")}
     assert waits == {"1h30m"}
+
+
+def test_labels_that_fill_a_hole_too_late_leave_it_a_hole_when_its_rows_are_learned_again():
+    rows, labels = views(6000, START, step_ms=500)
+    missed = [own for own in labels if rows[2000].time_ms < own.time_ms < rows[4000].time_ms]
+    first = Joined(**CLICKS).labels(labels[: labels.index(missed[0])])
+    first.labels(labels[labels.index(missed[-1]) + 1 :]).declare().rows(rows)
+    again = Joined(**CLICKS)
+    again.table = again.joiner.table = first.labels(missed).table
+    again.partition.state.keep_decisions(first.partition.state)
+    assert again.rows(rows).report().join.rows_in_holes == first.report().join.rows_in_holes > 1500
+    assert again.report().theta == first.report().theta
+
+
+def test_labels_that_are_only_rare_are_no_hole():
+    rows, _ = views(10_000, START, step_ms=10_000)
+    labels = [Event(time_ms + 5000, {"id": row["id"]}) for time_ms, row in rows[250::500]]
+    join = Joined(**CLICKS).labels(labels).rows(rows).declare().report().join
+    assert join.rows_matched == approx(20, abs=1) and join.rows_in_holes < 60
+
+
+def test_a_database_row_is_joined_as_it_was_written_and_not_at_each_update():
+    rows, labels = trips(50, START)
+    written = [Event(t, {"op": "c", "before": None, "after": row}) for t, row in rows]
+    updated = [Event(t + 9000, {"op": "u", "before": row, "after": row}) for t, row in rows]
+    told = [Event(t, {"op": "c", "before": None, "after": label}) for t, label in labels]
+    report = Joined(wait="2h").labels(told).rows(written + updated).declare().report()
+    assert (report.rows_learned, report.rows_skipped) == (50, 50)

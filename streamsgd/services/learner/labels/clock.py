@@ -16,11 +16,10 @@ from streamsgd.join.joiner import now_ms
 from streamsgd.join.reading import NO_ROW
 from streamsgd.join.table import NEVER, LabelTable
 from streamsgd.kafka.cluster import Bounds
-from streamsgd.services.learner.labels.feed import LabelFeed
+from streamsgd.services.learner.labels.feed import GRACE_MS, LabelFeed
 from streamsgd.services.learner.owner import Owner
 from streamsgd.store.model_store import ModelStore
 
-_GRACE_MS = 1000  # for a label to get from its producer to the log
 _LIVE_MS = 60_000  # labels that are no older are not history that is being written
 _QUIET_S, _ALL_QUIET_S = 1.0, 5.0
 _MISSED_LABELS = 12  # that were to be expected since the last, if the feed is broken
@@ -35,31 +34,45 @@ class Clock:
         self._feed, self._store, self._is_in_a_hurry = feed, store, is_in_a_hurry
         self._options = feed.reading.options
         self._grown: dict[int, tuple[int, float]] = {}  # each partition's end, and since when
+        self._unread: dict[int, tuple[int, int]] = {}  # an end that it had, and the time then
         self._declared_s: dict[tuple[int, int], float] = {}
 
     def tick(self, owners: Collection[Owner], row_bounds: Mapping[int, Bounds]) -> None:
         """Look at the labels' ends, and declare what the waiting rows need."""
-        feed, clock_ms = self._feed, now_ms() - _GRACE_MS * (not self._is_in_a_hurry)
+        feed, clock_ms = self._feed, now_ms() - GRACE_MS * (not self._is_in_a_hurry)
         feed.look()
         quiet_s = {p: self._quiet_s(p, bounds.end) for p, bounds in feed.bounds.items()}
         waiting = [owner for owner in owners if owner.partition.awaited_row_ms is not None]
         if not (table := feed.joiner.table):
             return
-        limit_ms = min(table.latest_ms - _GRACE_MS, clock_ms)
-        if feed.has_read_all:
+        ended = {p: ms for p in feed.bounds if (ms := self._ended_ms(table, p, clock_ms))}
+        limit_ms = table.latest_ms - GRACE_MS
+        is_quiet = len(ended) == len(feed.bounds) and min(quiet_s.values()) >= _ALL_QUIET_S
+        if is_quiet or feed.has_read_all or self.is_silent:
             self.is_silent = self._has_stopped(table, waiting, row_bounds)
-            if min(quiet_s.values()) >= _ALL_QUIET_S:
-                limit_ms = min(table.latest_ms + 1, clock_ms) if self.is_silent else clock_ms
-                self.reached_ms = limit_ms
+        if is_quiet:
+            limit_ms = table.latest_ms + 1 if self.is_silent else clock_ms
+            self.reached_ms = min(limit_ms, *ended.values())
         is_live = table.latest_ms > clock_ms - _LIVE_MS
-        ended = [p for p in feed.bounds if feed.has_read(p) and (is_live or quiet_s[p] >= _QUIET_S)]
         for owner in waiting:
             # No further, or the labels of history that is written later would all be too late.
             last_ms = max((int(own.max(initial=0)) for own in self.times_of(owner)), default=0)
-            for partition in ended:
-                self._declare(
-                    owner, table, partition, min(limit_ms, last_ms + self._options.wait_ms + 1)
-                )
+            needed_ms = last_ms + self._options.wait_ms + 1
+            for partition, ended_ms in ended.items():
+                if is_live or quiet_s[partition] >= _QUIET_S:
+                    self._declare(owner, table, partition, min(limit_ms, needed_ms, ended_ms))
+
+    def _ended_ms(self, table: LabelTable, partition: int, clock_ms: int) -> int | None:
+        """A time at which the partition had no more than has been read.
+
+        One whose producers always have a transaction open is never read to its present end.
+        """
+        present = self._feed.bounds[partition].end, clock_ms
+        for end, time_ms in (present, self._unread.setdefault(partition, present)):
+            if table.logs[partition].next_offset >= end:
+                self._unread[partition] = present
+                return time_ms
+        return None
 
     def _quiet_s(self, partition: int, end: int) -> float:
         if self._grown.get(partition, (-1, 0))[0] != end:
@@ -98,12 +111,15 @@ class Clock:
             return True
         since, firsts = 0, None
         for owner in waiting:
-            since += sum(int(np.sum(times > table.latest_ms)) for times in self.times_of(owner))
+            are_later = np.concatenate([*self.times_of(owner), []]) > table.latest_ms
+            since += int(are_later.sum())
             if (end := row_bounds[owner.number].stable_end) > owner.fetched_offset:
                 firsts = firsts or self._store.cluster.offsets_at(
                     self._store.topics.input, table.latest_ms + 1
                 )
-                since += max(end - max(firsts[owner.number], owner.fetched_offset), 0)
+                # One row that is stamped ahead says nothing of those that follow it.
+                if (first := firsts[owner.number]) >= owner.fetched_offset or are_later[-1:].any():
+                    since += max(end - max(first, owner.fetched_offset), 0)
         labels, rows = (
             sum(b.end - b.start for b in own.values()) for own in (self._feed.bounds, row_bounds)
         )

@@ -9,9 +9,7 @@ import numpy as np
 
 from streamsgd.engine.checkpoint import time_of
 from streamsgd.formats.decoder import Decoder
-from streamsgd.formats.messages import Messages
 from streamsgd.join.joiner import now_ms
-from streamsgd.join.reading import Labels
 from streamsgd.join.state import Decisions, Waiting
 from streamsgd.join.table import EVER
 from streamsgd.kafka.closing import Closing
@@ -20,7 +18,7 @@ from streamsgd.model.joins import silence
 from streamsgd.services.learner.job import LearnerJob
 from streamsgd.services.learner.labels.checks import KeyCheck, check_retention
 from streamsgd.services.learner.labels.clock import Clock
-from streamsgd.services.learner.labels.feed import LabelFeed
+from streamsgd.services.learner.labels.feed import LabelFeed, Part
 from streamsgd.services.learner.owner import Owner
 from streamsgd.store.model_store import ModelStore
 
@@ -34,12 +32,8 @@ class Joining(Closing):
     def __init__(
         self, job: LearnerJob, store: ModelStore, decoder: Decoder, owners: Mapping[int, Owner]
     ) -> None:
-        self._job, self._store, self._owners, self._wait_ms = (
-            job,
-            store,
-            owners,
-            job.settings.wait_ms,
-        )
+        self._job, self._store, self._owners = job, store, owners
+        self._wait_ms = job.settings.wait_ms
         self._feed = feed = LabelFeed(job.settings, store, decoder)
         self.joiner, self._clock = feed.joiner, Clock(feed, store, job.until_idle)
         for topic in {job.topics.input, feed.topic}:
@@ -50,7 +44,6 @@ class Joining(Closing):
         self._checked: object = None
         self._row_bounds: dict[int, Bounds] = {}
         self._looked_s = self._check_s = self._warned_s = -math.inf
-        self.is_behind = False  # whether labels are there that rows wait for
 
     def close(self) -> None:
         self._feed.close()
@@ -58,6 +51,10 @@ class Joining(Closing):
     @property
     def has_matched(self) -> bool:
         return self._check is None
+
+    @property
+    def is_behind(self) -> bool:
+        return self._feed.is_behind
 
     @property
     def has_read_all(self) -> bool:
@@ -87,6 +84,7 @@ class Joining(Closing):
         """To follow each turn of the learning."""
         look_s = _HURRIED_LOOK_S if self._job.until_idle else _LOOK_S
         is_due = time.monotonic() > self._looked_s + look_s
+        self._feed.is_behind = False
         if not self._owners:
             return
         if is_due:
@@ -125,16 +123,11 @@ class Joining(Closing):
             auditor = self._owners.get(_AUDITOR)
             audited = auditor.join.decisions.audit.next_offsets if auditor else {}
             offsets = {p: audited.get(p, 0) for p in feed.bounds} if auditor else {}
-            before, table = (
-                table,
-                feed.cover(min(awaited if table else [earliest_ms, now_ms()]), offsets),
-            )
-            self._clock.reached_ms = self._clock.reached_ms if table is before else None
-        table.needed_ms = feed.floor_for(min(earliest_ms, table.latest_ms, now_ms()))
-        self.is_behind = False
+            row_ms = min(awaited if table else [earliest_ms, now_ms()])
+            if feed.cover(row_ms, offsets) is not table:
+                self._clock.reached_ms = None
         for part in feed.read(earliest_ms, waits=earliest_ms in (*awaited, EVER)):
-            self._audit(*part)
-            self.is_behind = True
+            self._audit(part)
 
     def _settled_ms(self, owner: Owner) -> int | None:
         """The time of its next row, as far as that is known; or 0 if it has none."""
@@ -145,10 +138,10 @@ class Joining(Closing):
             return 0
         return owner.join.outcomes.clock_ms
 
-    def _audit(self, partition: int, messages: Messages, labels: Labels, next_offset: int) -> None:
+    def _audit(self, part: Part) -> None:
         if not (auditor := self._owners.get(_AUDITOR)):
             return
-        audit = auditor.join.decisions.audit
+        (partition, messages, labels, next_offset, _), audit = part, auditor.join.decisions.audit
         first = int(messages.offsets.searchsorted(audited := audit.next_offsets.get(partition, 0)))
         audit.next_offsets[partition] = max(audited, next_offset)
         audit.usable.add(messages.timestamps_ms[labels.rows[labels.rows >= first]], self._wait_ms)
@@ -164,17 +157,15 @@ class Joining(Closing):
         table, clock, is_held_up = self.joiner.table, self._clock, False
         last_ms = max(table.latest_ms, 0) if table else 0
         for owner in self._owners.values():
-            awaited_ms, end = (
-                owner.partition.awaited_row_ms,
-                self._row_bounds[owner.number].stable_end,
-            )
+            awaited_ms = owner.partition.awaited_row_ms
+            end = self._row_bounds[owner.number].stable_end
             rows = sum(map(len, clock.times_of(owner))) + max(end - owner.fetched_offset, 0)
             waiting = owner.join.waiting = Waiting(
                 rows=rows, settled_ms=self._settled_ms(owner) or 0
             )
             if awaited_ms is None:
                 continue
-            horizon_ms = self.joiner.horizon_ms(owner.join.decisions)
+            horizon_ms = max(self.joiner.horizon_ms(owner.join.decisions), 0)
             is_stuck = not self.has_matched or horizon_ms >= (clock.reached_ms or EVER)
             waiting.stuck_at = end if is_stuck and self._job.until_idle else 0
             if (clock.is_silent or not self.has_matched) and awaited_ms + self._wait_ms < now_ms():
