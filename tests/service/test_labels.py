@@ -1,15 +1,17 @@
 """Labels on a topic of their own, on a real broker."""
 
 import logging
+from collections import deque
 from dataclasses import replace
 
 import pytest
+from confluent_kafka import Producer
 from pytest import approx
 
 from streamsgd.engine.version import Version
 from streamsgd.errors import StreamsgdError
 from streamsgd.store.rollback import roll_back
-from tests.support.clients import create_topic, delete_records, eventually
+from tests.support.clients import client_properties, create_topic, delete_records, eventually
 from tests.support.joins import MINUTE, Event, ago, batch_join, send_events, trips, views
 from tests.support.learners import (
     checkpoints_of,
@@ -170,6 +172,63 @@ def test_rows_whose_labels_retention_has_taken_are_left_out(topics, labels):
     delete_records(topics.connection.bootstrap_servers, labels, 500)
     gone = sum(row.time_ms < clicks[500].time_ms for row in rows)
     assert learned(topics, labels, **CLICKS).join.rows_in_holes == approx(gone, abs=200)
+
+
+def test_a_learner_exits_when_retention_has_taken_every_label(topics, labels):
+    rows, clicks = views(1000, ago(DAY))
+    send_events(topics, topics.input, rows)
+    send_events(topics, labels, clicks)
+    learned(topics, labels, **CLICKS)
+    delete_records(topics.connection.bootstrap_servers, labels, len(clicks))
+    send_events(topics, topics.input, views(500, ago(DAY / 2), first=1000)[0])
+    model = learned(topics, labels, **CLICKS)
+    assert (model.rows_waiting, model.join.is_silent) == (500, True)
+
+
+@pytest.mark.slow
+def test_a_burst_of_labels_beside_an_empty_partition_holds_no_row_for_ever(topics, labels):
+    start = ago(DAY)
+    late = [Event(start + i // 400, {"id": i, "y": i % 5, "z": "z" * 900}) for i in range(30_000)]
+    send_events(topics, topics.input, [Event(start, {"id": i, "x": i % 7}) for i in range(-1, 99)])
+    create_topic(topics.connection.bootstrap_servers, labels, 2)
+    send_events(topics, labels, late)
+    assert learned(topics, labels, wait="1ms").rows_learned == 99
+
+
+@pytest.mark.slow
+def test_one_row_stamped_ahead_does_not_make_the_labels_seem_stopped(topics, labels):
+    rows, clicks = views(20_000, ago(60 * DAY))
+    rows = [Event(time, row | {"z": "z" * 900}) for time, row in rows]  # more than one fetch
+    rows[100] = Event(ago(30 * DAY), rows[100].value)
+    send_events(topics, topics.input, rows)
+    send_events(topics, labels, clicks)
+    assert learned(topics, labels, **CLICKS).rows_learned == 20_000
+
+
+@pytest.mark.slow
+def test_waits_end_though_a_transaction_of_labels_is_always_open(topics, labels):
+    rows, clicks = views(200, ago(2000), step_ms=0)
+    send_events(topics, topics.input, rows)
+    send_events(topics, labels, [Event(rows[0].time_ms, click.value) for click in clicks])
+    properties = client_properties(topics.connection.bootstrap_servers)
+    producers = deque(Producer(properties | {"transactional.id": labels + n}) for n in "ab")
+
+    def begin_next() -> None:
+        producers.rotate()
+        producers[0].begin_transaction()
+        producers[0].produce(labels, b'{"id": "nobody"}')
+        producers[0].flush()
+
+    def has_learned_all():
+        begin_next()
+        producers[1].commit_transaction()
+        return (model := reported(topics)) and model.rows_learned == 200
+
+    for producer in producers:
+        producer.init_transactions()
+    begin_next()
+    with learning(topics, labels=labels, key="id", **CLICKS | {"wait": "100ms"}):
+        eventually(has_learned_all)
 
 
 @pytest.mark.slow
