@@ -173,7 +173,7 @@ def _choice(
         plan.cycles,
         most_cells,
         settings.quantile or 0.5,
-        times=[name for name, role in plan.roles.items() if role.derived and role.derived.form],
+        times=plan.times,
         starts=starts,
     )
     return choose(given, settings.terms)

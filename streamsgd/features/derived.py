@@ -1,4 +1,4 @@
-"""Columns that are made from one field: a time's hour, season and weekday, words, and items."""
+"""Columns made from one field: a time's hour, season, weekday and trend; words; and items."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,14 @@ from streamsgd.formats.table import Cell, Table
 from streamsgd.formats.text import spellings_of
 from streamsgd.sources.source import Notation
 
-Part = Literal["hour", "season", "weekday", "words", "items"]
+Part = Literal["hour", "season", "weekday", "trend", "words", "items"]
 PERIODS = {"hour": 24.0, "season": 366.0}
+NUMBERS: tuple[Part, ...] = ("hour", "season", "trend")
 BAGS = {"words": bags.words, "items": bags.items}
 TIME_PARTS: tuple[Part, ...] = ("hour", "season", "weekday")
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 _EPOCH = datetime(1970, 1, 1)
+_EPOCH_DAY = _EPOCH.toordinal()
 
 
 class Derivation(BaseModel):
@@ -70,9 +72,9 @@ def with_derived(table: Table, derived: Mapping[str, Derivation]) -> Table:
 def _add_times(extension: Extension, name: str, how: Derivation, cells: Sequence[Cell]) -> None:
     form, zone = how.form or "epoch", ZoneInfo(how.timezone) if how.timezone else None
     named = {part: column for column, part in how.columns(name).items()}
-    hour, season, weekday = (extension.field(named.get(part)) for part in TIME_PARTS)
-    of_weekdays = [(hour, season, code) for code in extension.texts(weekday, WEEKDAYS)]
-    of_others = (extension.field(None if how.is_number else name),) * 3
+    *numbers, weekday = (extension.field(named.get(part)) for part in (*NUMBERS, "weekday"))
+    of_weekdays = [(*numbers, code) for code in extension.texts(weekday, WEEKDAYS)]
+    of_others = (extension.field(None if how.is_number else name),) * 4
     codes, values = extension.codes, extension.values
     for cell in cells:
         try:
@@ -81,11 +83,12 @@ def _add_times(extension: Extension, name: str, how: Derivation, cells: Sequence
             at, lack = _EPOCH if how.is_number else None, math.inf
         if at:
             codes += of_weekdays[at.weekday()]
-            values += at.hour + at.minute / 60 + at.second / 3600, _season(at.toordinal()), 0.0
+            day, hour = at.toordinal(), at.hour + at.minute / 60 + at.second / 3600
+            values += hour, _season(day), day - _EPOCH_DAY + hour / 24, 0.0
         else:
             codes += of_others
-            values += lack, lack, lack
-    extension.sizes += [3] * len(cells)
+            values += lack, lack, lack, lack
+    extension.sizes += [4] * len(cells)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamsgd.features import loop
 from streamsgd.features.columns import Columns, covers
-from streamsgd.features.derived import PERIODS
+from streamsgd.features.derived import NUMBERS
 from streamsgd.features.featurizer import Featurized, Featurizer
 from streamsgd.features.plan import Plan, Role, derivations, derived_columns, late_role_of
 from streamsgd.features.profile import profile_of_cell
@@ -52,7 +52,7 @@ class Encoder:
         columns, roles = self._columns, self._plan.roles | self._late_roles
         uses = {name: _USES.get(role.kind, loop.IGNORED) for name, role in roles.items()}
         for name, part in derived_columns(roles).items():
-            uses[name] = loop.SPARSE if part in PERIODS else loop.CATEGORY
+            uses[name] = loop.SPARSE if part in NUMBERS else loop.CATEGORY
         uses |= {name: j for j, name in enumerate(self._dense) if uses.get(name) == loop.SPARSE}
         uses[columns.target] = loop.TARGET
         if columns.weight:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from streamsgd.errors import StreamsgdError, UsageError, quoted
 from streamsgd.features.columns import Columns, covers
-from streamsgd.features.derived import BAGS, PERIODS, TIME_PARTS, Derivation, Part
+from streamsgd.features.derived import BAGS, NUMBERS, PERIODS, TIME_PARTS, Derivation, Part
 from streamsgd.features.profile import (
     MOST_CLASSES,
     Profile,
@@ -36,6 +36,7 @@ MAP_ROWS, NEW_KEYS = 100, 0.97  # a map of ids is in so many rows, and so many o
 STRAY_CLASSES = 0.01  # the values of a target that may be neither class, for each of the rarer
 _FEWEST_OF_A_RARER = 10  # rows of the rarer class, beside which a value can be a stray
 _FEWEST_OF_A_CLASS, _SURELY_A_CLASS = 4, 100  # rows of a third value
+_TREND_DAYS = 28  # that a file spans, for its times to have a trend
 FIRST_TEXT_ID = 2.0**60  # of a class; its numbers are taken to lie below
 
 
@@ -125,7 +126,14 @@ class Plan(BaseModel):
     def numbers(self) -> list[str]:
         """The dense ones."""
         own = [name for name, role in self.roles.items() if role.kind == "number"]
-        return list(dict.fromkeys([*own, *self.cycles]))
+        made = [name for name, part in derived_columns(self.roles).items() if part in NUMBERS]
+        return list(dict.fromkeys([*own, *made]))
+
+    @property
+    def times(self) -> list[str]:
+        """The numbers that say when."""
+        own = [name for name, how in derivations(self.roles).items() if how.is_number]
+        return own + [name for name, part in derived_columns(self.roles).items() if part == "trend"]
 
     @property
     def cycles(self) -> dict[str, float]:
@@ -368,8 +376,10 @@ def _time_role(name: str, found: Profile, asked: list[str], columns: Columns, wh
     is_number = (
         _role_of(name, found, columns.model_copy(update={"terms": None}), whole).kind == "number"
     )
+    # A stream's first messages may span a minute, beside which a pause would be absurd.
+    has_trend = whole and times.days >= _TREND_DAYS and "season" in parts and not is_number
     derived = Derivation(
-        parts=parts,
+        parts=(*parts, "trend") if has_trend else parts,
         form=times.form,
         timezone=columns.timezone,
         notation=notation,

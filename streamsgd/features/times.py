@@ -69,6 +69,7 @@ class Times(BaseModel):
     form: Form = "epoch"
     has_clock: bool = True
     is_ambiguous: bool = False  # whether its dates could have the day or the month first
+    days: int = 0  # from the earliest to the latest, of those that are text
 
 
 def moment(cell: Cell, form: Form, zone: tzinfo | None) -> datetime | None:
@@ -169,12 +170,14 @@ def written_times(texts: Sequence[str]) -> Times | None:
         return None
     has_clock = _has_clock(found, is_written=any(":" in text for text in texts))
     are_dated = max(len(by_day), len(by_month)) >= _MOST * len(texts)
+    ordinals = [at.toordinal() for at in max(by_day, by_month, key=len)] or [0]
+    days = max(ordinals) - min(ordinals)
     if are_dated and len(by_day) != len(by_month):
         form: Form = "day-first" if len(by_day) > len(by_month) else "month-first"
-        return Times(form=form, has_clock=has_clock)
+        return Times(form=form, has_clock=has_clock, days=days)
     is_ambiguous = sum(bool(_EITHER_WAY.match(text)) for text in texts) > (1 - _MOST) * len(texts)
     form = "epoch" if are_dated and not is_ambiguous else "clock"
-    return Times(form=form, has_clock=has_clock, is_ambiguous=is_ambiguous)
+    return Times(form=form, has_clock=has_clock, is_ambiguous=is_ambiguous, days=days)
 
 
 def counted_times(name: str, numbers: Sequence[float]) -> Times | None:

@@ -181,16 +181,19 @@ def test_a_sample_that_a_change_cut_short_is_not_the_last(monkeypatch):
     assert "x*zone" in backlog.report().terms
 
 
-@pytest.mark.parametrize("name", ["age", "created_at"])
+@pytest.mark.parametrize("name", ["age", "created_at", "text"])
 def test_a_trend_goes_on_for_a_while_and_no_further(name):
     day = np.linspace(0, 200, 1600)
     frame = bent(1600).with_columns(
         pl.Series(name, 1.76e9 + day * 86_400), y=pl.col("y") + day / 10
     )
     frame = frame.with_columns(pl.col(name) - 1.76e9 * (name == "age"))
+    far = "2100-01-01T00:00:00" if name == "text" else 4e9
+    if name == "text":
+        frame = frame.with_columns(pl.from_epoch(pl.col(name).cast(int)).cast(str))
     model = Model.of(export_of(fitting(frame[:1200], terms="auto")[0]))
     assert error_of(model, frame[1200:]) < 0.8
-    assert model.predict_one({name: 4e9, "x": 0, "zone": "a"}) < 25
+    assert model.predict_one({name: far, "x": 0, "zone": "a"}) < 25
 
 
 @pytest.mark.parametrize(

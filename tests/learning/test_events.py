@@ -196,7 +196,8 @@ def test_a_file_of_events_is_replayed_whole(tmp_path):
         with Dataset.of(source := Source(str(tmp_path / name))) as dataset:
             plan, _ = decide(dataset.columns, settings, None, whole=True)
         table = Decoder().decode(messages_of(pl.concat(sources.read(source))))
-        assert features(settings, plan, table)[-1] == LAST_PARTS | {"items(tags)": ["a", "b"]}
+        more = {"items(tags)": ["a", "b"], "trend(f)": pytest.approx(LAST.timestamp() / 86_400)}
+        assert features(settings, plan, table)[-1] == LAST_PARTS | more
 
 
 def test_words_of_any_script():
