@@ -35,7 +35,7 @@ def app_of(feed: Feed, access: Access) -> ASGIApp:
 
 
 def _api(feed: Feed, metrics: ServingMetrics) -> FastAPI:
-    app = FastAPI(title="streamsgd", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="streamsgd", version=__version__, docs=None)
     no_model = openapi.refusals(openapi.NO_MODEL)
 
     @app.post("/predict", **openapi.PREDICT)

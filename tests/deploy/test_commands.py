@@ -28,6 +28,11 @@ PODS = {
 }
 LOCAL = {"0.0.0.0": "127.0.0.1", "8000": "0", "9100": "0"}
 TOKEN = {"Authorization": "Bearer secret"}
+ONLY_OF_A_JOIN = {  # the tests of late labels in tests/web read these
+    "streamsgd_labels_silent",
+    "streamsgd_model_labels_silent",
+    "streamsgd_model_recent_share_unmatched",
+}
 DELIVERY = {"distance_km": 5, "rain_mm": 1, "vehicle": "scooter"}
 
 
@@ -86,7 +91,8 @@ def test_the_compose_stack_converges_and_serves_the_metrics_that_alerts_name(sta
         subprocess.run([sys.executable, flag, local], check=True)
         metrics += stack[name].http.get("/metrics", headers=TOKEN).text
     alerted = re.findall(r"streamsgd_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text())
-    assert set(alerted) <= set(re.findall(r"^streamsgd_\w+", metrics, re.MULTILINE))
+    missing = set(alerted) - set(re.findall(r"^streamsgd_\w+", metrics, re.MULTILINE))
+    assert missing == ONLY_OF_A_JOIN
     assert [running.end(signal.SIGTERM) for running in stack.values()] == [0, 0, 0]
 
 

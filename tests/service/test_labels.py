@@ -121,8 +121,11 @@ def test_rows_whose_wait_is_not_over_are_left_waiting(topics, labels):
     rows, clicks = views(3000, ago(5 * MINUTE))
     send_events(topics, topics.input, rows, 2)
     send_events(topics, labels, [click for click in clicks if click.time_ms < ago(0)])
+    began = ago(0)
     model = learned(topics, labels, **CLICKS)
-    assert model.rows_waiting == 3000 - model.rows_learned == approx(1200, abs=100)
+    fewest, most = (sum(row.time_ms > t - 2 * MINUTE for row in rows) for t in (ago(0), began))
+    assert model.rows_waiting == 3000 - model.rows_learned
+    assert fewest - 100 <= model.rows_waiting <= most + 100
     assert not model.join.is_silent
 
 
