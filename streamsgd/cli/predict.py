@@ -12,6 +12,7 @@ from typer import Argument, Option
 from streamsgd.cli.app import command, stop_on_signal
 from streamsgd.cli.options import FileOptions, KafkaOptions
 from streamsgd.errors import UsageError
+from streamsgd.formats.names import names_in
 
 if TYPE_CHECKING:
     from streamsgd.model.predictor import Predictor
@@ -51,7 +52,7 @@ class PredictOptions:
 
     @property
     def kept(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, map(str.strip, self.keep.split(",")))))
+        return tuple(dict.fromkeys(names_in(self.keep)))
 
 
 @command

@@ -1,6 +1,5 @@
 """What the user says about the columns."""
 
-import csv
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Literal, Self
@@ -9,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from streamsgd.errors import UsageError, quoted, suggestion
-from streamsgd.formats.names import covers, has_field
+from streamsgd.formats.names import covers, has_field, names_in
 
 _NAME_LISTS = ("features", "ignore", "categorical", "numeric")
 
@@ -31,12 +30,7 @@ class Columns(BaseModel):
     @field_validator(*_NAME_LISTS, mode="before")
     @classmethod
     def _split(cls, names: object) -> object:
-        """Text is a row of CSV, so a name that holds a comma goes in quotes."""
-        if not isinstance(names, str):
-            return () if names is None else names
-        return [
-            name.strip() for row in csv.reader(names.splitlines()) for name in row if name.strip()
-        ]
+        return names_in(names) if isinstance(names, str) else () if names is None else names
 
     @field_validator("timezone")
     @classmethod

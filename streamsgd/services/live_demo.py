@@ -44,7 +44,7 @@ def live_demo(topics: Topics, pace: Pace, stop: threading.Event) -> Iterator[Non
     job = LearnerJob(topics, settings, checkpoint_interval_s=_CHECKPOINT_S)
     specs = [TopicSpec(topics.input), TopicSpec(labels), *topics.learner_specs()]
     with Cluster(topics.connection) as cluster:
-        for topic in filter(cluster.describe, (spec.name for spec in specs)):
+        if topic := next((spec.name for spec in specs if cluster.describe(spec.name)), None):
             raise UsageError(f"Topic {topic} exists already, and the demo needs a fresh one.")
         try:
             cluster.ensure([replace(spec, optional_configs=_BRIEF) for spec in specs])

@@ -32,7 +32,7 @@ def run_through_kafka(
 ) -> Published:
     """`stop` ends it early, and is set when it has ended."""
     with Cluster(topics.connection) as cluster:
-        for topic in filter(cluster.describe, (topics.input, topics.state)):
+        if topic := next(filter(cluster.describe, (topics.input, topics.state)), None):
             raise UsageError(f"Topic {topic} exists already, and `run` needs a fresh one.")
         rows = TopicSpec(topics.input, schedule.partitions or 1)
         cluster.ensure([rows, compacted(topics.replay), *topics.learner_specs()])

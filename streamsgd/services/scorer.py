@@ -177,7 +177,7 @@ class Scorer:
     def _kept(self, table: Table, messages: Messages, taken: list[str]) -> list[pl.Series]:
         if not (names := self._job.keep):
             return []
-        for name in filter(taken.__contains__, names):
+        if name := next((name for name in names if name in taken), None):
             raise UsageError(
                 f"--keep: each answer has its own {quoted(name)}. Leave that name out."
             )
