@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from benchmarks.streams import STREAMS, Served, Stream, judged, log_loss
+from benchmarks.streams import STREAMS, Stream, judged, log_loss
 from streamsgd import Model
 from streamsgd.compiled import Floats
 from streamsgd.engine.settings import Settings
@@ -188,16 +188,21 @@ class River:
         labels = {value: 1.0 for value in row.values() if isinstance(value, str)}
         return self._scaler.transform_one(numbers) | labels
 
+    def learn_one(self, x: dict[str, Any], y: float) -> None:
+        self._model.learn_one(self._features(x, True), bool(y) if self._is_logistic else y)
+
+    def predict_one(self, x: dict[str, Any]) -> float:
+        features = self._features(x, False)
+        if self._is_logistic:
+            return self._model.predict_proba_one(features)[True]
+        return self._model.predict_one(features)
+
     def learn_many(self, rows: pl.DataFrame) -> None:
-        for row in rows.iter_rows(named=True):
-            y = row.pop("y")
-            self._model.learn_one(self._features(row, True), bool(y) if self._is_logistic else y)
+        for x, y in zip(rows.drop("y").iter_rows(named=True), rows["y"], strict=True):
+            self.learn_one(x, y)
 
     def predict_many(self, rows: pl.DataFrame) -> Floats:
-        features = (self._features(row, False) for row in rows.iter_rows(named=True))
-        if self._is_logistic:
-            return np.array([self._model.predict_proba_one(x)[True] for x in features])
-        return np.array([self._model.predict_one(x) for x in features])
+        return np.array([self.predict_one(x) for x in rows.iter_rows(named=True)])
 
 
 def _rivers_ratio(stream: Stream) -> float:
@@ -227,12 +232,12 @@ def stream_rows() -> Iterator[list[str]]:
         yield [name, f"{stream.limit:g}", median, worst, counts, river]
 
 
-def ahead(frame: pl.DataFrame, model: Served, rows: int = 48) -> Floats:
+def ahead(frame: pl.DataFrame, model: Model | River, rows: int = 48) -> Floats:
     """Each row's prediction, by a model that has yet to learn the `rows` before it."""
-    chances, features = np.full(frame.height, 0.5), frame.drop("y")
+    chances, features, y = np.full(frame.height, 0.5), frame.drop("y").to_dicts(), frame["y"]
     for row in range(frame.height - rows - 1):
-        model.learn_many(frame.slice(row, 1))
-        [chances[row + rows + 1]] = model.predict_many(features.slice(row + rows + 1, 1))
+        model.learn_one(features[row], y[row])
+        chances[row + rows + 1] = model.predict_one(features[row + rows + 1])
     return chances
 
 
