@@ -141,6 +141,7 @@ def test_a_join_is_shown_from_before_its_first_label(connection, topic, page):
         expect(page.locator("#silence")).to_be_hidden()
         expect(page.locator("#rejections")).to_contain_text(f"label in {labels}")
         found = samples(page.request.get(f"{url}/metrics").text())
+        assert found[("streamsgd_model_labels_silent",)] == 0
         share = found[("streamsgd_model_share_matched",)]
         expect(page.locator("#labels")).to_contain_text(f"{100 * share:.3g}%")
         assert found[("streamsgd_model_recent_share_unmatched",)] == pytest.approx(
