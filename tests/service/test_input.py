@@ -107,7 +107,7 @@ def test_t4_another_format_stops_with_nothing_committed(topics, count):
 
 def test_t5_labels_apart_from_their_features_stop_with_advice(topics):
     send(topics, [{name: row[name]} for row in rows(600) for name in "xy"])
-    with pytest.raises(StreamsgdError, match="Join them upstream"):
+    with pytest.raises(StreamsgdError, match="Join them with --labels"):
         learn_until_idle(topics)
     assert_nothing_is_committed(topics)
 
