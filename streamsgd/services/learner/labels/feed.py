@@ -23,7 +23,7 @@ _POLL_S = 0.05
 GRACE_MS = 1000  # for a label to get from its producer to the log
 
 
-class Part(NamedTuple):
+class LabelBatch(NamedTuple):
     partition: int
     messages: Messages
     labels: Labels
@@ -42,7 +42,7 @@ class LabelFeed(Closing):
         self._reader = Reader(store.topics.connection)
         self._slack_ms = self._wait_ms // 4  # for rows that are out of order
         self._decoders = ThreadPoolExecutor(1, "labels")
-        self._ahead: deque[Future[list[Part]]] = deque()
+        self._ahead: deque[Future[list[LabelBatch]]] = deque()
         self.is_behind = False  # whether labels are there that rows wait for
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ class LabelFeed(Closing):
         fetches = self._reader.read(self.topic, partition, bounds.start, bounds.stable_end)
         return next((fetched.messages for fetched in fetches if len(fetched.messages)), None)
 
-    def read(self, row_ms: int, waits: bool) -> Iterator[Part]:
+    def read(self, row_ms: int, waits: bool) -> Iterator[LabelBatch]:
         """Add what has come of the partitions that a row of that time needs, and no earlier one."""
         table = self.joiner.table
         assert table
@@ -122,14 +122,14 @@ class LabelFeed(Closing):
                 self.share += (len(part.labels.rows) - self.share * count) / (count + 1000)
                 yield part
 
-    def _parts_of(self, fetched: Fetched) -> list[Part]:
+    def _parts_of(self, fetched: Fetched) -> list[LabelBatch]:
         whole, latest_ms, parts = fetched.messages, now_ms() + self.reading.options.skew_ms, []
         for start in range(0, max(len(whole), 1), _MESSAGES_AT_ONCE):
             end = start + _MESSAGES_AT_ONCE
             messages = whole[start:end]
             labels = self.reading.labels(self._decoder.decode(messages), messages, latest_ms)
             next_offset = whole.offsets.item(end) if end < len(whole) else fetched.next_offset
-            parts.append(Part(fetched.partition, messages, labels, next_offset, latest_ms))
+            parts.append(LabelBatch(fetched.partition, messages, labels, next_offset, latest_ms))
         return parts
 
     def joined(self, fetches: Iterator[Messages]) -> Iterator[Entry]:

@@ -18,7 +18,7 @@ from streamsgd.model.joins import silence
 from streamsgd.services.learner.job import LearnerJob
 from streamsgd.services.learner.labels.checks import KeyCheck, check_retention
 from streamsgd.services.learner.labels.clock import Clock
-from streamsgd.services.learner.labels.feed import LabelFeed, Part
+from streamsgd.services.learner.labels.feed import LabelBatch, LabelFeed
 from streamsgd.services.learner.owner import Owner
 from streamsgd.store.model_store import ModelStore
 
@@ -138,7 +138,7 @@ class Joining(Closing):
             return 0
         return owner.join.outcomes.clock_ms
 
-    def _audit(self, part: Part) -> None:
+    def _audit(self, part: LabelBatch) -> None:
         if not (auditor := self._owners.get(_AUDITOR)):
             return
         (partition, messages, labels, next_offset, _), audit = part, auditor.join.decisions.audit
